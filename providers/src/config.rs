@@ -1,0 +1,27 @@
+//! What a network provider is told when it opens, and what it tells about a machine.
+
+/// The job's and the user's choices for one endpoint.
+#[derive(Clone, Debug, Default)]
+pub struct Config {
+    /// This process's rank.
+    pub rank: usize,
+    /// The number of ranks in the job.
+    pub ranks: usize,
+    /// The RDMA device or network interface (`FARSIDE_DEVICE`).
+    pub device: Option<String>,
+    /// The RDMA device's port (`FARSIDE_PORT`).
+    pub port: Option<u8>,
+    /// The entry of the port's GID table (`FARSIDE_GID_INDEX`).
+    pub gid_index: Option<u8>,
+    /// Whether loopback reaches every rank. Unless a device is named, nothing else is listened on.
+    pub loopback_suffices: bool,
+}
+
+/// A device or interface that a provider could use.
+#[derive(Clone, Debug)]
+pub struct Device {
+    /// What `FARSIDE_DEVICE` would hold.
+    pub name: String,
+    /// One line for a person: link, address, version.
+    pub details: String,
+}

@@ -1,0 +1,55 @@
+//! What can go wrong in a provider.
+
+use std::io;
+
+/// The result of a provider's call.
+pub type Result<T> = std::result::Result<T, Error>;
+
+/// The kind of an [`Error`].
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Fault {
+    /// The provider's library could not be loaded.
+    MissingLibrary,
+    /// The library offers no such provider, or no device that would serve.
+    NoDevice,
+    /// The locked-memory limit is too low.
+    LockedMemory,
+    /// Memory, descriptors or the device's resources ran out.
+    Exhausted,
+    /// This rank died or cannot be reached.
+    PeerLost(usize),
+    /// Any other failure of the system or the device.
+    System,
+}
+
+/// A fault, with a message that names its cause and its cure. One word wide, so that results on
+/// the data path stay in registers.
+#[derive(Debug, thiserror::Error)]
+#[error("{}", .0.1)]
+pub struct Error(Box<(Fault, String)>);
+
+impl Error {
+    /// An error of the given kind.
+    #[cold]
+    pub fn new(fault: Fault, message: impl Into<String>) -> Self {
+        Self(Box::new((fault, message.into())))
+    }
+
+    /// The system's refusal of `action`, which reads like "map a segment".
+    #[cold]
+    pub fn system(action: &str, cause: io::Error) -> Self {
+        let (fault, cure) = match cause.raw_os_error() {
+            Some(libc::EMFILE | libc::ENFILE) => (Fault::Exhausted, "; raise `ulimit -n`"),
+            Some(libc::ENOMEM | libc::ENOSPC) => {
+                (Fault::Exhausted, "; free some windows or ask for less memory")
+            }
+            _ => (Fault::System, ""),
+        };
+        Self::new(fault, format!("cannot {action}: {cause}{cure}"))
+    }
+
+    /// The kind of this error.
+    pub fn fault(&self) -> Fault {
+        self.0.0
+    }
+}

@@ -1,0 +1,13 @@
+//! Farside's providers: each moves bytes between processes and states what it can do, behind the
+//! one [`Transport`] trait. None knows of windows or epochs.
+
+mod config;
+mod error;
+mod transport;
+
+pub use config::{Config, Device};
+pub use error::{Error, Fault, Result};
+pub use transport::{
+    Access, Atomic, Capabilities, Events, Local, Post, Region, Remote, Sleep, Ticket, Transport,
+    Wake,
+};

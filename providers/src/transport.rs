@@ -1,0 +1,221 @@
+//! The contract between the engine and whatever moves its bytes.
+
+use std::os::fd::RawFd;
+
+use serde::{Deserialize, Serialize};
+
+use crate::Result;
+
+/// What a provider can do. The engine chooses its routes from this alone.
+#[derive(Clone, Debug)]
+pub struct Capabilities {
+    /// The longest [`Transport::write_inline`]. At least 8.
+    pub inline_bytes_max: usize,
+    /// The longest single write or read.
+    pub transfer_bytes_max: usize,
+    /// The longest frame. At least 4,096.
+    pub frame_bytes_max: usize,
+    /// Whether [`Transport::atomic`] works. Its updates exclude each other, but never the CPU's.
+    pub atomics: bool,
+    /// Whether atomics to one peer apply in the order of posting.
+    pub orders_atomics: bool,
+    /// Whether writes, reads and atomics wait until their target polls.
+    pub needs_target_progress: bool,
+    /// Whether every [`Local`] must lie in a registered region.
+    pub needs_local_registration: bool,
+    /// Whether a write *to this endpoint* can complete while a signal on another adapter could
+    /// still overtake its data. A read posted behind the write closes the gap.
+    pub completes_before_visible: bool,
+}
+
+/// The place of an operation among those posted to one peer. Tickets rise, and start above zero.
+pub type Ticket = u64;
+
+/// The answer to posting an operation.
+#[must_use]
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Post {
+    /// The operation is complete.
+    Done,
+    /// The operation is complete once [`Events::completed`] reports this ticket or a later one.
+    InFlight(Ticket),
+    /// Nothing was posted. Poll, then repeat the call.
+    Busy,
+}
+
+/// Who may do what with a region.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Access {
+    /// This endpoint reads it. The pages may be read-only.
+    Source,
+    /// This endpoint reads and writes it.
+    Local,
+    /// Peers too write it, read it and apply atomics to it.
+    Remote,
+}
+
+/// Registered memory. It stays registered until [`Transport::deregister`].
+#[derive(Debug)]
+pub struct Region {
+    /// How peers name its first byte.
+    pub remote: Remote,
+    /// What a [`Local`] inside it must carry.
+    pub descriptor: usize,
+    /// The provider's own record of it.
+    pub(crate) handle: usize,
+}
+
+/// A buffer of this process.
+#[derive(Clone, Copy, Debug)]
+pub struct Local {
+    /// The first byte.
+    pub start: *mut u8,
+    /// The length: above zero, and within [`Capabilities::transfer_bytes_max`].
+    pub bytes: usize,
+    /// That of the [`Region`] around it, or zero where the provider needs no local registration.
+    pub descriptor: usize,
+}
+
+/// A byte in a peer's region.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Remote {
+    /// A virtual address or an offset, as the provider prefers.
+    pub address: u64,
+    /// The region's key.
+    pub key: u64,
+}
+
+impl Remote {
+    /// The byte that lies `offset_bytes` further on in the same region.
+    #[inline]
+    #[must_use]
+    pub fn plus(self, offset_bytes: usize) -> Self {
+        Self { address: self.address.wrapping_add(offset_bytes as u64), ..self }
+    }
+}
+
+/// An update of an aligned 64-bit word, which fetches the word's earlier value.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Atomic {
+    /// Adds, wrapping around.
+    FetchAdd(u64),
+    /// Stores `new` if the word holds `expected`.
+    CompareSwap {
+        /// The value to look for.
+        expected: u64,
+        /// The value to leave.
+        new: u64,
+    },
+}
+
+/// Whether a frame must end its receiver's sleep.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Wake {
+    /// The receiver may not expect the frame.
+    Always,
+    /// The receiver is polling for it. A provider may wake it all the same.
+    IfFree,
+}
+
+/// What [`Transport::prepare_sleep`] found.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Sleep {
+    /// There is work already: poll.
+    NotNow,
+    /// This descriptor turns readable when a frame with [`Wake::Always`] arrives, or when a peer's
+    /// operation needs this endpoint to poll. It lives as long as the endpoint, even if aborted.
+    Until(RawFd),
+    /// The provider cannot signal work. Sleep briefly, then poll.
+    Briefly,
+}
+
+/// Receives what [`Transport::poll`] finds.
+pub trait Events {
+    /// Every operation posted to `peer`, up to and including `through`, is complete: written data
+    /// has been delivered, fetched data has arrived, and the buffers are free.
+    fn completed(&mut self, peer: usize, through: Ticket);
+
+    /// A frame has arrived. It may come from anyone who can reach the endpoint.
+    fn frame(&mut self, frame: &[u8]);
+}
+
+/// One endpoint of a provider. Peers are named by their rank in the job, and a rank is its own
+/// peer too.
+///
+/// Once connected, no method but `register` and `deregister` allocates or blocks. An error from
+/// posting or polling is final: the caller must [`abort`](Self::abort).
+pub trait Transport: Send {
+    /// What this endpoint can do.
+    fn capabilities(&self) -> &Capabilities;
+
+    /// What peers need to reach this endpoint.
+    fn address(&self) -> Vec<u8>;
+
+    /// Learns the address of every rank, in rank order. No rank posts before all have done so.
+    fn connect(&mut self, addresses: &[Vec<u8>]) -> Result<()>;
+
+    /// Registers `bytes` bytes, at least one, from `start`. An error changes nothing.
+    ///
+    /// # Safety
+    /// The memory must stay mapped, and fit for `access`, until it is deregistered.
+    unsafe fn register(&mut self, start: *mut u8, bytes: usize, access: Access) -> Result<Region>;
+
+    /// Ends a registration made by this endpoint.
+    fn deregister(&mut self, region: Region);
+
+    /// Writes from any memory, which is the caller's again on return.
+    ///
+    /// # Safety
+    /// `source` must be readable for `bytes` bytes: at least one, and at most
+    /// [`Capabilities::inline_bytes_max`].
+    unsafe fn write_inline(
+        &mut self,
+        peer: usize,
+        source: *const u8,
+        bytes: usize,
+        target: Remote,
+    ) -> Result<Post>;
+
+    /// Writes `source` to the peer.
+    ///
+    /// # Safety
+    /// `source` must stay readable until the operation completes or the endpoint is aborted.
+    unsafe fn write(&mut self, peer: usize, source: Local, target: Remote) -> Result<Post>;
+
+    /// Reads from the peer into `sink`.
+    ///
+    /// # Safety
+    /// `sink` must stay writable until the operation completes or the endpoint is aborted.
+    unsafe fn read(&mut self, peer: usize, sink: Local, target: Remote) -> Result<Post>;
+
+    /// Updates a word at the peer, and fetches its earlier value into `sink`, an aligned word.
+    ///
+    /// # Safety
+    /// As for [`read`](Self::read).
+    unsafe fn atomic(
+        &mut self,
+        peer: usize,
+        atomic: Atomic,
+        sink: Local,
+        target: Remote,
+    ) -> Result<Post>;
+
+    /// Makes sure that every ticket issued for `peer` will be reported. A provider that signals
+    /// selectively may otherwise leave the last ones unreported. False means busy.
+    fn request_completion(&mut self, peer: usize) -> Result<bool>;
+
+    /// Sends a copy of `frame`, which is not empty. Frames to one peer arrive in order, and in no
+    /// order with other operations. False means busy.
+    fn send(&mut self, peer: usize, frame: &[u8], wake: Wake) -> Result<bool>;
+
+    /// Makes progress, and reports a bounded amount of news. True means that there was some.
+    fn poll(&mut self, events: &mut impl Events) -> Result<bool>;
+
+    /// Arranges to be woken. Poll once more between this call and the sleep: what arrived
+    /// before it need not wake anyone.
+    fn prepare_sleep(&mut self) -> Result<Sleep>;
+
+    /// Stops all traffic for good: on return, neither a posted operation nor a peer touches this
+    /// process's memory through this endpoint. Only `deregister` may be called afterwards.
+    fn abort(&mut self);
+}
