@@ -1,0 +1,69 @@
+//! The launcher: starts ranks, serves them PMI-1, and sees the job to its end.
+
+mod cores;
+mod pmi;
+mod rank;
+mod signals;
+mod supervisor;
+
+use std::ffi::OsString;
+use std::num::NonZeroUsize;
+use std::process::{Command, ExitCode};
+
+use anyhow::Context;
+
+use self::rank::Rank;
+use self::signals::Signals;
+use self::supervisor::Supervisor;
+
+/// What to start, and how.
+pub struct Job {
+    pub program: OsString,
+    pub arguments: Vec<OsString>,
+    pub ranks: NonZeroUsize,
+    pub provider: Option<String>,
+    pub ranks_per_node: Option<NonZeroUsize>,
+    /// Whether each rank gets a core to itself when there are enough.
+    pub bind: bool,
+}
+
+impl Job {
+    /// Runs the job until every rank has ended. The status is that of the first failure.
+    pub fn run(&self) -> anyhow::Result<ExitCode> {
+        // Before the first rank starts, so that no exit goes unseen.
+        let signals = Signals::intercept().context("cannot intercept signals")?;
+        let cores = if self.bind { cores::assign(self.ranks.get()) } else { None };
+
+        let mut ranks = Vec::new();
+        for number in 0..self.ranks.get() {
+            let core = cores.as_ref().map(|cores| cores[number]);
+            match Rank::start(self.command(number), core) {
+                Ok(rank) => ranks.push(rank),
+                Err(error) => {
+                    let (status, cause) = rank::explain_start_failure(&error);
+                    let program = self.program.display();
+                    crate::tell(format_args!("cannot start `{program}` as rank {number}: {cause}"));
+                    // The ranks that did start die with the launcher.
+                    return Ok(ExitCode::from(status));
+                }
+            }
+        }
+        Supervisor::new(ranks, signals).run().map(ExitCode::from)
+    }
+
+    fn command(&self, rank: usize) -> Command {
+        let mut command = Command::new(&self.program);
+        command.args(&self.arguments);
+        command.env("PMI_RANK", rank.to_string()).env("PMI_SIZE", self.ranks.to_string());
+        if let Some(provider) = &self.provider {
+            command.env("FARSIDE_PROVIDER", provider.to_string());
+        }
+        if let Some(ranks_per_node) = self.ranks_per_node {
+            command.env("FARSIDE_RANKS_PER_NODE", ranks_per_node.to_string());
+        }
+        if rank != 0 {
+            command.stdin(std::process::Stdio::null());
+        }
+        command
+    }
+}

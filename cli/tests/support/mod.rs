@@ -1,0 +1,118 @@
+//! Runs the built `farside` command under a time limit and captures what it prints.
+
+#![allow(dead_code, reason = "each test binary uses its own part of this module")]
+
+use std::ffi::OsStr;
+use std::fmt;
+use std::os::unix::process::CommandExt;
+use std::process::{Child, Command, Stdio};
+use std::sync::mpsc;
+use std::time::Duration;
+use std::{env, thread};
+
+use nix::sys::signal::{Signal, killpg};
+use nix::unistd::Pid;
+
+/// The path of the built command.
+pub const FARSIDE: &str = env!("CARGO_BIN_EXE_farside");
+
+/// Generous, because it is there to catch hangs on a busy machine, not to time anything.
+pub const TIME_LIMIT: Duration = Duration::from_secs(300);
+
+/// The `farside` command with these arguments, prepared by [`command`].
+pub fn farside(arguments: impl IntoIterator<Item: AsRef<OsStr>>) -> Command {
+    let mut farside = command(FARSIDE);
+    farside.args(arguments);
+    farside
+}
+
+/// A command with its output captured, no input, and none of the caller's Farside settings.
+pub fn command(program: impl AsRef<OsStr>) -> Command {
+    let mut command = Command::new(program);
+    for (name, _) in env::vars_os() {
+        if ["FARSIDE_", "PMI_"].iter().any(|prefix| name.to_string_lossy().starts_with(prefix)) {
+            command.env_remove(name);
+        }
+    }
+    // A group of its own lets a timeout end everything that it started.
+    command.process_group(0).stdin(Stdio::null()).stdout(Stdio::piped()).stderr(Stdio::piped());
+    command
+}
+
+/// Runs a command from [`command`] or [`farside`] to its end.
+pub trait Run {
+    /// Panics if the command outlasts `limit`.
+    fn run_within(&mut self, limit: Duration) -> Outcome;
+
+    /// Panics if the command outlasts [`TIME_LIMIT`].
+    #[track_caller]
+    fn run(&mut self) -> Outcome {
+        self.run_within(TIME_LIMIT)
+    }
+}
+
+impl Run for Command {
+    #[track_caller]
+    fn run_within(&mut self, limit: Duration) -> Outcome {
+        match self.spawn() {
+            Ok(child) => finish(child, limit),
+            Err(error) => panic!("cannot start {self:?}: {error}"),
+        }
+    }
+}
+
+/// Waits until the child has exited and all that it started have closed its output.
+#[track_caller]
+pub fn finish(child: Child, limit: Duration) -> Outcome {
+    let group = Pid::from_raw(child.id() as i32);
+    let (sender, receiver) = mpsc::channel();
+    thread::spawn(move || sender.send(child.wait_with_output().expect("the child can be awaited")));
+    let in_time = receiver.recv_timeout(limit).ok();
+    let timed_out = in_time.is_none();
+    let output = in_time.unwrap_or_else(|| {
+        killpg(group, Signal::SIGKILL).expect("the late command can be killed");
+        receiver.recv_timeout(limit).expect("killing the late command closes its output")
+    });
+    let outcome = Outcome {
+        status: output.status.code(),
+        stdout: String::from_utf8_lossy(&output.stdout).into_owned(),
+        stderr: String::from_utf8_lossy(&output.stderr).into_owned(),
+    };
+    assert!(!timed_out, "still running after {limit:?}\n{outcome}");
+    outcome
+}
+
+/// How a command ended. Displays in full, for assertions' messages.
+pub struct Outcome {
+    /// `None` if a signal killed the command itself.
+    pub status: Option<i32>,
+    pub stdout: String,
+    pub stderr: String,
+}
+
+impl Outcome {
+    #[track_caller]
+    pub fn succeeds(self) -> Self {
+        self.exits_with(0)
+    }
+
+    #[track_caller]
+    pub fn exits_with(self, status: i32) -> Self {
+        assert_eq!(self.status, Some(status), "{self}");
+        self
+    }
+
+    /// Asserts that stderr contains `text`.
+    #[track_caller]
+    pub fn says(self, text: &str) -> Self {
+        assert!(self.stderr.contains(text), "stderr lacks {text:?}\n{self}");
+        self
+    }
+}
+
+impl fmt::Display for Outcome {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let Self { status, stdout, stderr } = self;
+        write!(formatter, "status: {status:?}\n--- stdout\n{stdout}--- stderr\n{stderr}")
+    }
+}
