@@ -3,6 +3,7 @@
 
 mod config;
 mod error;
+pub mod shm;
 mod transport;
 
 pub use config::{Config, Device};

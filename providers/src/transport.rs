@@ -11,7 +11,7 @@ use crate::Result;
 pub struct Capabilities {
     /// The longest [`Transport::write_inline`]. At least 8.
     pub inline_bytes_max: usize,
-    /// The longest single write or read.
+    /// The longest single write or read. Zero if the endpoint carries only frames.
     pub transfer_bytes_max: usize,
     /// The longest frame. At least 4,096.
     pub frame_bytes_max: usize,

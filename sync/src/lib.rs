@@ -1,1 +1,12 @@
-//! Farside.
+//! Farside's synchronisation protocols, one to a file.
+//!
+//! Each member of a group or window owns a block of 64-bit words that the others can reach. The
+//! protocols see nothing but those [`Words`]: no provider, no element type and no clock.
+
+#![forbid(unsafe_code)]
+
+pub mod barrier;
+pub mod lock;
+mod words;
+
+pub use words::{Awaited, Word, Words, block_words};

@@ -1,0 +1,117 @@
+//! Anonymous files, and how another process of the node opens and maps one.
+
+use std::ffi::CStr;
+use std::fs::File;
+use std::io;
+use std::os::fd::{AsRawFd, FromRawFd, RawFd};
+use std::os::unix::fs::OpenOptionsExt;
+use std::ptr;
+
+use serde::{Deserialize, Serialize};
+
+use crate::{Error, Fault, Result};
+
+/// The size of a page.
+pub fn page_bytes() -> usize {
+    // SAFETY: `sysconf` takes no pointer.
+    unsafe { libc::sysconf(libc::_SC_PAGESIZE) as usize }
+}
+
+/// Turns a system call's failure into an error about `action`.
+pub(super) fn checked(status: libc::c_int, action: &str) -> Result<libc::c_int> {
+    if status < 0 { Err(Error::system(action, io::Error::last_os_error())) } else { Ok(status) }
+}
+
+/// A file with no path: it vanishes with the last process that holds it, however that one ends.
+pub(super) fn anonymous_file(name: &CStr) -> Result<File> {
+    // SAFETY: `name` is a C string.
+    let fd = unsafe { libc::memfd_create(name.as_ptr(), libc::MFD_CLOEXEC) };
+    let fd = checked(fd, "create shared memory")?;
+    // SAFETY: the descriptor is new, and nothing else owns it.
+    Ok(unsafe { File::from_raw_fd(fd) })
+}
+
+/// A descriptor of another process. Only processes of the same user can open it.
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+pub(super) struct Descriptor {
+    pub(super) pid: u32,
+    fd: RawFd,
+}
+
+impl Descriptor {
+    pub(super) fn of(file: &impl AsRawFd) -> Self {
+        Self { pid: std::process::id(), fd: file.as_raw_fd() }
+    }
+
+    pub(super) fn open(self) -> Result<File> {
+        let path = format!("/proc/{}/fd/{}", self.pid, self.fd);
+        let opened =
+            File::options().read(true).write(true).custom_flags(libc::O_NONBLOCK).open(&path);
+        opened.map_err(|cause| match cause.kind() {
+            io::ErrorKind::PermissionDenied | io::ErrorKind::NotFound => Error::new(
+                Fault::System,
+                format!(
+                    "cannot open a peer's shared memory at {path}: {cause}; run all ranks as one \
+                     user with /proc mounted, or set FARSIDE_RANKS_PER_NODE=1 to use the network"
+                ),
+            ),
+            _ => Error::system("open a peer's shared memory", cause),
+        })
+    }
+}
+
+/// Pages of a shared file in this process's address space.
+#[derive(Debug)]
+pub struct Mapping {
+    start: *mut u8,
+    reserved: *mut libc::c_void,
+    reserved_bytes: usize,
+}
+
+// SAFETY: a mapping belongs to the process, and hands out only a raw pointer.
+unsafe impl Send for Mapping {}
+// SAFETY: as above.
+unsafe impl Sync for Mapping {}
+
+impl Mapping {
+    /// Maps `bytes` bytes of `file` from a page boundary, at a multiple of `alignment`.
+    pub(super) fn new(file: &File, offset: u64, bytes: usize, alignment: usize) -> Result<Self> {
+        let map = |at: *mut u8, bytes, protection, flags, fd, offset| {
+            // SAFETY: `at` is null, or lies with all its bytes in the reservation made below.
+            match unsafe { libc::mmap(at.cast(), bytes, protection, flags, fd, offset) } {
+                libc::MAP_FAILED => {
+                    Err(Error::system("map shared memory", io::Error::last_os_error()))
+                }
+                start => Ok(start),
+            }
+        };
+        let share = |at, flags| {
+            let protection = libc::PROT_READ | libc::PROT_WRITE;
+            map(at, bytes, protection, libc::MAP_SHARED | flags, file.as_raw_fd(), offset as _)
+        };
+        if alignment <= page_bytes() {
+            let reserved = share(ptr::null_mut(), 0)?;
+            return Ok(Self { start: reserved.cast(), reserved, reserved_bytes: bytes });
+        }
+        let reserved_bytes = bytes.saturating_add(alignment);
+        let flags = libc::MAP_PRIVATE | libc::MAP_ANONYMOUS | libc::MAP_NORESERVE;
+        let reserved = map(ptr::null_mut(), reserved_bytes, libc::PROT_NONE, flags, -1, 0)?;
+        let start = reserved.map_addr(|address| address.next_multiple_of(alignment)).cast();
+        let mapping = Self { start, reserved, reserved_bytes };
+        share(start, libc::MAP_FIXED)?;
+        Ok(mapping)
+    }
+
+    /// The first byte.
+    #[inline]
+    pub fn start(&self) -> *mut u8 {
+        self.start
+    }
+}
+
+impl Drop for Mapping {
+    fn drop(&mut self) {
+        // SAFETY: these pages are this value's own, and pointers into them may not outlive it.
+        unsafe { libc::munmap(self.reserved, self.reserved_bytes) };
+    }
+}

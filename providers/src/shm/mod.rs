@@ -1,0 +1,14 @@
+//! Shared memory, for the ranks of one node.
+//!
+//! Memory that Farside allocates comes from [`Segments`], and peers map it: reaching it takes a
+//! plain copy and no endpoint. The [`Shm`] endpoint serves the rest: frames, and memory that
+//! peers cannot map.
+
+mod endpoint;
+mod mailbox;
+mod mapping;
+mod segments;
+
+pub use endpoint::Shm;
+pub use mapping::{Mapping, page_bytes};
+pub use segments::{Extent, Segment, Segments};

@@ -1,0 +1,170 @@
+//! Memory that every rank of a node can map.
+//!
+//! Each rank owns one sparse anonymous file, which its peers open once. A segment is a range of
+//! such a file, so it costs no descriptor. Ranges are never reused: freeing one punches a hole.
+
+use std::fs::{self, File};
+use std::os::fd::AsRawFd;
+use std::sync::{Arc, Mutex, PoisonError};
+
+use serde::{Deserialize, Serialize};
+
+use super::mapping::{Descriptor, Mapping, anonymous_file, checked, page_bytes};
+use crate::{Error, Fault, Result};
+
+/// Below this size, asking the kernel how much memory is left costs more than it protects.
+const LARGE_BYTES: usize = 16 << 20;
+
+/// Names a segment to the other ranks of its node.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Extent {
+    owner: usize,
+    offset: u64,
+    bytes: usize,
+}
+
+/// This rank's file, and those of its node.
+#[derive(Debug)]
+pub struct Segments {
+    rank: usize,
+    own: Arc<File>,
+    length: Mutex<u64>,
+    peers: Vec<Option<Arc<File>>>,
+}
+
+impl Segments {
+    /// Creates this rank's file.
+    pub fn new(rank: usize) -> Result<Self> {
+        let own = anonymous_file(c"farside")?;
+        // SAFETY: the argument is a valid `flock`.
+        let status = unsafe { libc::fcntl(own.as_raw_fd(), libc::F_SETLK, &sign_of_life()) };
+        checked(status, "lock shared memory")?;
+        Ok(Self { rank, own: Arc::new(own), length: Mutex::new(0), peers: Vec::new() })
+    }
+
+    /// What the node's other ranks need to open this rank's file.
+    pub fn address(&self) -> Vec<u8> {
+        postcard::to_stdvec(&Descriptor::of(&self.own)).expect("integers serialise")
+    }
+
+    /// Opens the files of the node. The address of a rank on another node is empty.
+    pub fn connect(&mut self, addresses: &[Vec<u8>]) -> Result<()> {
+        let open = |(rank, address): (usize, &Vec<u8>)| match postcard::from_bytes(address) {
+            _ if rank == self.rank => Ok(Some(self.own.clone())),
+            Ok::<Descriptor, _>(descriptor) => Ok(Some(Arc::new(descriptor.open()?))),
+            Err(_) => Ok(None),
+        };
+        self.peers = addresses.iter().enumerate().map(open).collect::<Result<_>>()?;
+        Ok(())
+    }
+
+    /// Makes a zeroed segment of at least `bytes` bytes. It takes no memory until it is touched.
+    pub fn create(&self, bytes: usize, alignment: usize) -> Result<Segment> {
+        if bytes >= LARGE_BYTES {
+            check_available(bytes)?;
+        }
+        let bytes = bytes.max(1).next_multiple_of(page_bytes());
+        let mut length = self.length.lock().unwrap_or_else(PoisonError::into_inner);
+        let offset = *length;
+        let end = offset + bytes as u64;
+        self.own.set_len(end).map_err(|cause| Error::system("grow shared memory", cause))?;
+        *length = end;
+        let mapping = Mapping::new(&self.own, offset, bytes, alignment)?;
+        let extent = Extent { owner: self.rank, offset, bytes };
+        Ok(Segment { mapping, extent, file: self.own.clone(), is_own: true })
+    }
+
+    /// Maps a segment that a rank of this node made.
+    pub fn map(&self, extent: Extent, alignment: usize) -> Result<Segment> {
+        let file = self.peers[extent.owner].clone().expect("the owner is on this node");
+        let mapping = Mapping::new(&file, extent.offset, extent.bytes, alignment)?;
+        Ok(Segment { mapping, extent, file, is_own: false })
+    }
+
+    /// Whether `rank` is on this node and its process has ended. A stopped one has not.
+    pub fn has_died(&self, rank: usize) -> bool {
+        let Some(file) = self.peers[rank].as_ref().filter(|_| rank != self.rank) else {
+            return false;
+        };
+        let mut lock = sign_of_life();
+        // SAFETY: the argument is a valid `flock`.
+        let status = unsafe { libc::fcntl(file.as_raw_fd(), libc::F_GETLK, &mut lock) };
+        status == 0 && lock.l_type == libc::F_UNLCK as _
+    }
+}
+
+/// A record lock on the whole file. The kernel drops it when its process ends, and a forked child
+/// does not inherit it.
+fn sign_of_life() -> libc::flock {
+    libc::flock { l_type: libc::F_WRLCK as _, l_whence: 0, l_start: 0, l_len: 0, l_pid: 0 }
+}
+
+/// The kernel lets an anonymous file outgrow the machine, and then kills someone.
+fn check_available(bytes: usize) -> Result<()> {
+    let report = fs::read_to_string("/proc/meminfo")
+        .map_err(|cause| Error::system("read /proc/meminfo", cause))?;
+    let kibibytes = |field| {
+        let value = report.lines().find_map(|line| line.strip_prefix(field))?;
+        value.split_whitespace().next()?.parse::<usize>().ok()
+    };
+    let available =
+        1024 * ["MemAvailable:", "SwapFree:"].into_iter().flat_map(kibibytes).sum::<usize>();
+    if bytes <= available {
+        return Ok(());
+    }
+    let message = format!(
+        "cannot allocate {bytes} bytes on a node with {available} available; free some windows or \
+         ask for less memory"
+    );
+    Err(Error::new(Fault::Exhausted, message))
+}
+
+/// A mapped segment. Its memory goes back to the system when its maker drops it.
+#[derive(Debug)]
+pub struct Segment {
+    mapping: Mapping,
+    extent: Extent,
+    file: Arc<File>,
+    is_own: bool,
+}
+
+impl Segment {
+    /// The first byte.
+    #[inline]
+    pub fn start(&self) -> *mut u8 {
+        self.mapping.start()
+    }
+
+    /// The length, a whole number of pages.
+    pub fn bytes(&self) -> usize {
+        self.extent.bytes
+    }
+
+    /// Its name on the node.
+    pub fn extent(&self) -> Extent {
+        self.extent
+    }
+
+    /// Gives a range its memory now: near the caller's core, and with an error rather than a
+    /// signal if there is none.
+    pub fn commit(&self, offset_bytes: usize, bytes: usize) -> Result<()> {
+        if bytes == 0 {
+            return Ok(());
+        }
+        checked(self.allocate(0, offset_bytes, bytes), "allocate shared memory").map(drop)
+    }
+
+    fn allocate(&self, mode: libc::c_int, offset_bytes: usize, bytes: usize) -> libc::c_int {
+        let offset = self.extent.offset + offset_bytes as u64;
+        // SAFETY: `fallocate` takes no pointer.
+        unsafe { libc::fallocate(self.file.as_raw_fd(), mode, offset as _, bytes as _) }
+    }
+}
+
+impl Drop for Segment {
+    fn drop(&mut self) {
+        if self.is_own {
+            self.allocate(libc::FALLOC_FL_PUNCH_HOLE | libc::FALLOC_FL_KEEP_SIZE, 0, self.bytes());
+        }
+    }
+}

@@ -1,0 +1,148 @@
+//! A reader-writer lock in one word, taken and released by fetch-add alone.
+//!
+//! Writers take tickets, so they are served first come, first served. The writer whose turn it is
+//! enters on seeing no readers. If it sees some it raises `YIELDING`, which tells new readers two
+//! things: that a writer waits, and that none is inside. A new reader then steps back, but only
+//! for [`PATIENCE`]: in strict order, readers that each hold one lock and want the other's would
+//! deadlock behind the writers that wait for them.
+//!
+//! Uncontended, taking and releasing cost one operation each.
+
+use std::time::Duration;
+
+use crate::words::{Awaited, Word, Words};
+
+/// How long a waiting writer holds a new reader back.
+pub const PATIENCE: Duration = Duration::from_millis(5);
+
+const READER: u64 = 1;
+const YIELDING: u64 = 1 << 23;
+const SERVING: u64 = 1 << 24;
+/// The top field, so that its carry falls off the word.
+const NEXT_TICKET: u64 = 1 << 44;
+const TICKETS: u64 = NEXT_TICKET / SERVING;
+
+#[derive(Clone, Copy)]
+struct State(u64);
+
+impl State {
+    fn has_readers(self) -> bool {
+        !self.0.is_multiple_of(YIELDING)
+    }
+
+    fn is_yielding(self) -> bool {
+        self.0 & YIELDING != 0
+    }
+
+    fn serving(self) -> u64 {
+        self.0 / SERVING % TICKETS
+    }
+
+    fn next_ticket(self) -> u64 {
+        self.0 / NEXT_TICKET
+    }
+
+    fn has_writers(self) -> bool {
+        self.serving() != self.next_ticket()
+    }
+}
+
+/// A lock that is held.
+#[must_use]
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Held {
+    /// Beside other readers.
+    Shared,
+    /// Alone.
+    Exclusive {
+        /// Whether the ticket is the last before the numbers start again.
+        is_last_ticket: bool,
+    },
+}
+
+/// The lock of one member.
+pub struct Lock<'a, W> {
+    words: &'a W,
+    member: usize,
+}
+
+impl<'a, W: Words> Lock<'a, W> {
+    /// The lock in `member`'s block.
+    pub fn of(words: &'a W, member: usize) -> Self {
+        Self { words, member }
+    }
+
+    /// Waits until no writer is inside, and keeps writers out.
+    #[inline]
+    pub fn shared(&self) -> Result<Held, W::Error> {
+        let seen = self.fetch_add(READER)?;
+        if seen.has_writers() {
+            self.enter_among_writers(seen)?;
+        }
+        Ok(Held::Shared)
+    }
+
+    /// Waits until nobody is inside, and keeps everybody out.
+    #[inline]
+    pub fn exclusive(&self) -> Result<Held, W::Error> {
+        let seen = self.fetch_add(NEXT_TICKET)?;
+        if seen.has_writers() || seen.has_readers() {
+            self.enter_in_turn(seen)?;
+        }
+        Ok(Held::Exclusive { is_last_ticket: seen.next_ticket() == TICKETS - 1 })
+    }
+
+    /// Releases the lock. What it protected must have been flushed, or be ordered before this.
+    #[inline]
+    pub fn release(&self, held: Held) -> Result<(), W::Error> {
+        let change = match held {
+            Held::Shared => READER.wrapping_neg(),
+            Held::Exclusive { is_last_ticket: false } => SERVING,
+            // Takes back the carry into the next field.
+            Held::Exclusive { is_last_ticket: true } => SERVING.wrapping_sub(NEXT_TICKET),
+        };
+        self.words.add(self.member, Word::LOCK, change)
+    }
+
+    #[cold]
+    fn enter_among_writers(&self, mut seen: State) -> Result<(), W::Error> {
+        if seen.is_yielding() {
+            self.words.add(self.member, Word::LOCK, READER.wrapping_neg())?;
+            let deadline = self.words.now() + PATIENCE;
+            self.watch(|now| now.serving() != seen.serving() || self.words.now() >= deadline)?;
+            seen = self.fetch_add(READER)?;
+        }
+        // We are counted, so no writer enters from now on. One may be inside already, unless it
+        // says that it is not, or its turn has passed.
+        if seen.has_writers() && !seen.is_yielding() {
+            self.watch(|now| now.is_yielding() || now.serving() != seen.serving())?;
+        }
+        Ok(())
+    }
+
+    #[cold]
+    fn enter_in_turn(&self, mut seen: State) -> Result<(), W::Error> {
+        let ticket = seen.next_ticket();
+        if seen.serving() != ticket {
+            seen = self.watch(|now| now.serving() == ticket)?;
+        }
+        while seen.has_readers() {
+            self.words.add(self.member, Word::LOCK, YIELDING)?;
+            self.watch(|now| !now.has_readers())?;
+            // A reader may have come in since; lowering the flag tells us atomically.
+            seen = self.fetch_add(YIELDING.wrapping_neg())?;
+        }
+        Ok(())
+    }
+
+    #[inline]
+    fn fetch_add(&self, change: u64) -> Result<State, W::Error> {
+        self.words.fetch_add(self.member, Word::LOCK, change).map(State)
+    }
+
+    fn watch(&self, is_ready: impl Fn(State) -> bool) -> Result<State, W::Error> {
+        self.words.wait(Awaited::Lock(self.member), || {
+            Ok(Some(self.fetch_add(0)?).filter(|&state| is_ready(state)))
+        })
+    }
+}

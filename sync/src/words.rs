@@ -1,0 +1,78 @@
+//! The control block of a member, and what the protocols may do with it.
+
+use std::time::Duration;
+
+/// Words with different writers sit on different cache lines.
+const LINE_WORDS: usize = 8;
+
+/// A word's index in a member's block.
+///
+/// A word is either *counted* ([`Words::add`], [`Words::fetch_add`]) or *stored*
+/// ([`Words::store`]), never both, as the two may be performed by different actors.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Word(pub usize);
+
+impl Word {
+    pub(crate) const LOCK: Self = Self(0);
+
+    pub(crate) fn barrier(round: u32, parity: u32) -> Self {
+        Self((1 + round as usize) * LINE_WORDS + parity as usize)
+    }
+}
+
+/// The rounds in which news can spread to all `members` by doubling.
+pub(crate) fn rounds(members: usize) -> u32 {
+    members.next_power_of_two().ilog2()
+}
+
+/// The length of each block in a group of `members`: whole cache lines, which start as zeroes.
+pub fn block_words(members: usize) -> usize {
+    Word::barrier(rounds(members), 0).0
+}
+
+/// What a wait is for, and which member it depends on.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Awaited {
+    /// A member's signal in a barrier.
+    Barrier(usize),
+    /// A member's lock.
+    Lock(usize),
+}
+
+/// One member's view of everyone's control blocks.
+///
+/// Every update releases and every read acquires: whoever sees an update also sees what its
+/// maker did before it, once that was flushed.
+pub trait Words {
+    /// Why a member could not be reached.
+    type Error;
+
+    /// This member's number.
+    fn rank(&self) -> usize;
+
+    /// How many members there are.
+    fn members(&self) -> usize;
+
+    /// Reads a word of this member's own block. A store that is arriving may be seen in part.
+    fn own(&self, word: Word) -> u64;
+
+    /// Stores a word. It will arrive without another call, but need not have when this returns.
+    fn store(&self, member: usize, word: Word, value: u64) -> Result<(), Self::Error>;
+
+    /// Adds to a word atomically, wrapping around. It arrives as a store does, and before this
+    /// member's later updates of the word.
+    fn add(&self, member: usize, word: Word, value: u64) -> Result<(), Self::Error>;
+
+    /// Like [`add`](Self::add), but waits for the word's earlier value.
+    fn fetch_add(&self, member: usize, word: Word, value: u64) -> Result<u64, Self::Error>;
+
+    /// Repeats `attempt` until it gives a value.
+    fn wait<T>(
+        &self,
+        awaited: Awaited,
+        attempt: impl FnMut() -> Result<Option<T>, Self::Error>,
+    ) -> Result<T, Self::Error>;
+
+    /// The time since some fixed moment.
+    fn now(&self) -> Duration;
+}
