@@ -150,6 +150,19 @@ fn survivors_are_asked_to_end_and_then_killed() {
 }
 
 #[test]
+fn a_failed_job_takes_its_wrapped_programs_with_it() {
+    let script = "(sleep 600; true) & pmi cmd=barrier_in; [ $PMI_RANK = 1 ] && exit 3; wait";
+    // A surviving `sleep` would hold the output open past the limit.
+    job("-n 2", script).run_within(PROMPTLY).exits_with(3);
+}
+
+#[test]
+fn a_failed_job_spares_children_that_are_not_its_own() {
+    let script = r#"(sleep 1; echo spared >&2) & exec "$0" run -n 1 false"#;
+    command("bash").args(["-c", script, FARSIDE]).run().exits_with(1).says("spared");
+}
+
+#[test]
 fn an_abort_ends_the_job_with_its_code() {
     for (code, status) in [(42, 42), (0, 1), (256, 1)] {
         let script =

@@ -1,6 +1,7 @@
 //! The launcher: starts ranks, serves them PMI-1, and sees the job to its end.
 
 mod cores;
+mod orphans;
 mod pmi;
 mod rank;
 mod signals;
@@ -12,6 +13,7 @@ use std::process::{Command, ExitCode};
 
 use anyhow::Context;
 
+use self::orphans::Orphans;
 use self::rank::Rank;
 use self::signals::Signals;
 use self::supervisor::Supervisor;
@@ -32,6 +34,7 @@ impl Job {
     pub fn run(&self) -> anyhow::Result<ExitCode> {
         // Before the first rank starts, so that no exit goes unseen.
         let signals = Signals::intercept().context("cannot intercept signals")?;
+        let orphans = Orphans::adopt();
         let cores = if self.bind { cores::assign(self.ranks.get()) } else { None };
 
         let mut ranks = Vec::new();
@@ -48,7 +51,7 @@ impl Job {
                 }
             }
         }
-        Supervisor::new(ranks, signals).run().map(ExitCode::from)
+        Supervisor::new(ranks, orphans, signals).run().map(ExitCode::from)
     }
 
     fn command(&self, rank: usize) -> Command {

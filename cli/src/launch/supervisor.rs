@@ -12,6 +12,7 @@ use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
 use nix::sys::signal::Signal;
 use nix::unistd::Pid;
 
+use super::orphans::Orphans;
 use super::pmi::{Action, Server};
 use super::rank::Rank;
 use super::signals::{Event, Signals};
@@ -22,6 +23,7 @@ const GRACE_BEFORE_KILL: Duration = Duration::from_secs(2);
 
 pub struct Supervisor {
     ranks: Vec<Rank>,
+    orphans: Orphans,
     signals: Signals,
     pmi: Server,
     first_failure: Option<u8>,
@@ -30,9 +32,9 @@ pub struct Supervisor {
 }
 
 impl Supervisor {
-    pub fn new(ranks: Vec<Rank>, signals: Signals) -> Self {
+    pub fn new(ranks: Vec<Rank>, orphans: Orphans, signals: Signals) -> Self {
         let pmi = Server::new(ranks.len());
-        Self { ranks, signals, pmi, first_failure: None, next_signal: None }
+        Self { ranks, orphans, signals, pmi, first_failure: None, next_signal: None }
     }
 
     /// Returns the job's exit status once every rank has ended.
@@ -49,6 +51,9 @@ impl Supervisor {
             }
             self.fail_if_barrier_is_deserted();
             self.escalate();
+        }
+        if self.first_failure.is_some() {
+            self.orphans.kill_all();
         }
         Ok(self.first_failure.unwrap_or(0))
     }
@@ -107,6 +112,7 @@ impl Supervisor {
                 self.fail(rank, status, what_happened);
             }
         }
+        self.orphans.reap(|child| self.ranks.iter().any(|rank| rank.pid() == Some(child)));
         Ok(())
     }
 
