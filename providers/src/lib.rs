@@ -3,6 +3,7 @@
 
 mod config;
 mod error;
+pub mod fabric;
 pub mod shm;
 mod transport;
 

@@ -140,10 +140,15 @@ impl Transport for Shm {
             // SAFETY: the sink is a live byte. Writing nothing tests the second call harmlessly.
             let may_copy = unsafe {
                 self.copy(libc::process_vm_readv, rank, sink, address.probe).is_ok()
-                    && self.copy(libc::process_vm_writev, rank, Local { bytes: 0, ..sink }, 0).is_ok()
+                    && self
+                        .copy(libc::process_vm_writev, rank, Local { bytes: 0, ..sink }, 0)
+                        .is_ok()
             };
             if !may_copy {
-                tracing::debug!(rank, "the kernel forbids process_vm_*: frames will carry the data");
+                tracing::debug!(
+                    rank,
+                    "the kernel forbids process_vm_*: frames will carry the data"
+                );
                 self.capabilities.transfer_bytes_max = 0;
             }
         }
@@ -164,7 +169,9 @@ impl Transport for Shm {
         target: Remote,
     ) -> Result<Post> {
         // SAFETY: the write is over when it returns.
-        unsafe { self.write(peer, Local { start: source.cast_mut(), bytes, descriptor: 0 }, target) }
+        unsafe {
+            self.write(peer, Local { start: source.cast_mut(), bytes, descriptor: 0 }, target)
+        }
     }
 
     unsafe fn write(&mut self, peer: usize, source: Local, target: Remote) -> Result<Post> {

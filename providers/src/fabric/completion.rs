@@ -1,0 +1,90 @@
+//! Reads the completion queue.
+
+use std::mem::{self, MaybeUninit};
+use std::time::{Duration, Instant};
+
+use super::object::call;
+use super::staging::Purpose;
+use super::sys::{FI_EAGAIN, FI_EAVAIL, fi_cq_err_entry, fi_cq_msg_entry};
+use super::{Fabric, failure};
+use crate::{Error, Events, Result, Ticket};
+
+/// The most completions that one poll reports.
+const BATCH: usize = 32;
+
+/// How long a closing endpoint waits for its last frames to leave.
+const LINGER: Duration = Duration::from_secs(1);
+
+impl Fabric {
+    #[inline]
+    pub(super) fn reap(&mut self, events: &mut impl Events) -> Result<bool> {
+        let mut entries = [MaybeUninit::<fi_cq_msg_entry>::uninit(); BATCH];
+        // SAFETY: the queue is open, and has entries of this format.
+        let status =
+            unsafe { call!(self.endpoint.queue(), ops.read(entries.as_mut_ptr().cast(), BATCH)) };
+        let count = match status as i32 {
+            count @ 0.. => count as usize,
+            status if status == -FI_EAGAIN => 0,
+            status => return Err(self.diagnose(-status)),
+        };
+        for entry in &entries[..count] {
+            // SAFETY: libfabric filled in the first `count`.
+            let entry = unsafe { entry.assume_init_ref() };
+            match self.staging.purpose(entry.op_context).expect("completions carry our contexts") {
+                Purpose::Operation(slot) => {
+                    if let Some((peer, through)) = self.operations.complete(slot) {
+                        events.completed(peer, through);
+                    }
+                }
+                Purpose::Send(slot) => _ = self.sends.complete(slot),
+                Purpose::Receive(slot) => {
+                    self.inbox.complete(slot, entry.len, &self.staging, events);
+                }
+            }
+        }
+        self.inbox.replenish(&self.endpoint, &self.staging)?;
+        Ok(count > 0)
+    }
+
+    /// Explains why the queue could not be read.
+    #[cold]
+    fn diagnose(&mut self, code: i32) -> Error {
+        // SAFETY: all zeroes is a valid entry, and asks for no provider-specific data.
+        let mut entry: fi_cq_err_entry = unsafe { mem::zeroed() };
+        let queue = self.endpoint.queue();
+        // SAFETY: the queue is open.
+        if code != FI_EAVAIL || unsafe { call!(queue, ops.readerr(&mut entry, 0)) } != 1 {
+            return failure::local("read libfabric's completions", code);
+        }
+        match self.staging.purpose(entry.op_context) {
+            Some(Purpose::Operation(slot)) => {
+                failure::towards(self.operations.peer(slot), entry.err)
+            }
+            Some(Purpose::Send(slot)) => failure::towards(self.sends.peer(slot), entry.err),
+            Some(Purpose::Receive(_)) | None => {
+                failure::local("receive from a rank, which may have died", entry.err)
+            }
+        }
+    }
+
+    /// Lets accepted frames leave. Some providers send only when polled, and the last frame of
+    /// a job is often the one that releases a peer from the last barrier.
+    pub(super) fn linger(&mut self) {
+        let start = Instant::now();
+        while !self.sends.all_vacant() && start.elapsed() < LINGER {
+            match self.reap(&mut Discard) {
+                Ok(true) => {}
+                Ok(false) => std::thread::yield_now(),
+                Err(_) => break,
+            }
+        }
+    }
+}
+
+struct Discard;
+
+impl Events for Discard {
+    fn completed(&mut self, _peer: usize, _through: Ticket) {}
+
+    fn frame(&mut self, _frame: &[u8]) {}
+}

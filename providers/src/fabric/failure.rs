@@ -1,0 +1,65 @@
+//! Turns libfabric's error codes into errors that name a cause and a cure.
+
+use std::ffi::c_int;
+use std::io;
+
+use super::library::Library;
+use crate::{Error, Fault};
+
+/// libfabric's own codes start here. Lower ones are the system's.
+const FIRST_OWN_CODE: c_int = 256;
+
+/// A failure of `action`, which reads like "open a domain". The code may have either sign.
+#[cold]
+pub(super) fn local(action: &str, code: c_int) -> Error {
+    match code.abs() {
+        code @ ..FIRST_OWN_CODE => Error::system(action, io::Error::from_raw_os_error(code)),
+        code => {
+            let cure = "FI_LOG_LEVEL=warn makes libfabric say more";
+            Error::new(Fault::System, format!("cannot {action}: {}; {cure}", explain(code)))
+        }
+    }
+}
+
+/// A failure of an action that locks pages in memory.
+#[cold]
+pub(super) fn pinning(action: &str, code: c_int) -> Error {
+    let mut limit = libc::rlimit { rlim_cur: libc::RLIM_INFINITY, rlim_max: 0 };
+    // SAFETY: the call fills in our local.
+    unsafe { libc::getrlimit(libc::RLIMIT_MEMLOCK, &mut limit) };
+    if !matches!(code.abs(), libc::ENOMEM | libc::EPERM) || limit.rlim_cur == libc::RLIM_INFINITY {
+        return local(action, code);
+    }
+    let message = format!(
+        "cannot {action}: the locked-memory limit of {} KiB is too low; raise it with \
+         `ulimit -l unlimited`, or as memlock in /etc/security/limits.conf",
+        limit.rlim_cur / 1024
+    );
+    Error::new(Fault::LockedMemory, message)
+}
+
+/// A failure of an operation or a frame on its way to `peer`.
+#[cold]
+pub(super) fn towards(peer: usize, code: c_int) -> Error {
+    use libc::*;
+    match code.abs() {
+        // Providers cancel, or fail with EIO, whatever a broken connection was carrying.
+        ECANCELED | EIO | EREMOTEIO | EPIPE | ENOTCONN | ESHUTDOWN | ECONNABORTED | ECONNRESET
+        | ECONNREFUSED | ETIMEDOUT | EHOSTDOWN | EHOSTUNREACH | ENETDOWN | ENETUNREACH => {
+            peer_lost(peer, &explain(code))
+        }
+        // `sockets` says this once it has dropped the connection.
+        ENOENT => peer_lost(peer, "its connection has closed"),
+        _ => local(&format!("complete an operation on rank {peer}"), code),
+    }
+}
+
+#[cold]
+pub(super) fn peer_lost(peer: usize, cause: &str) -> Error {
+    let cure = "see whether it died, and that FARSIDE_DEVICE names a network that reaches it";
+    Error::new(Fault::PeerLost(peer), format!("lost rank {peer}: {cause}; {cure}"))
+}
+
+fn explain(code: c_int) -> String {
+    Library::get().expect("only a loaded library gives codes").explain(code.abs())
+}

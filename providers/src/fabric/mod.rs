@@ -1,0 +1,181 @@
+//! The libfabric provider: one reliable-datagram endpoint of `tcp`, `sockets` or any other of
+//! libfabric's providers, from version 1.17 on.
+//!
+//! Set-up runs from `library` through `offer` to `endpoint`. On the data path, `post` takes one of
+//! the `slots` and lends its part of `staging` to libfabric, and `completion` takes it back.
+
+mod completion;
+mod endpoint;
+mod failure;
+mod inbox;
+mod library;
+mod object;
+mod offer;
+mod peer;
+mod post;
+mod slots;
+mod staging;
+#[doc(hidden)]
+pub mod sys;
+
+// For the raw-libfabric benchmark, which shares our set-up but not our data path.
+#[doc(hidden)]
+pub use endpoint::{Endpoint, QueueShape};
+pub use offer::devices;
+
+use crate::{
+    Access, Atomic, Capabilities, Config, Events, Local, Post, Region, Remote, Result, Sleep,
+    Transport, Wake,
+};
+use inbox::Inbox;
+use peer::Peer;
+use slots::Slots;
+use staging::{FRAME_BYTES_MAX, INLINE_BYTES_MAX, OPERATIONS, RECEIVES, SENDS, Staging};
+
+/// Providers claim any size, but pass lengths to system calls that stop short of 2 GiB.
+const TRANSFER_BYTES_MAX: usize = 1 << 30;
+
+/// An endpoint of one of libfabric's providers.
+///
+/// Dropping it gives frames that [`send`](Transport::send) accepted up to a second to leave.
+pub struct Fabric {
+    // Closes before `staging` is freed.
+    endpoint: Endpoint,
+    staging: Staging,
+    operations: Slots,
+    sends: Slots,
+    inbox: Inbox,
+    peers: Vec<Peer>,
+    capabilities: Capabilities,
+}
+
+impl Fabric {
+    /// Opens an endpoint. `provider` is libfabric's name, such as "tcp" or "verbs;ofi_rxm".
+    pub fn open(provider: &str, config: &Config) -> Result<Self> {
+        let entries = (OPERATIONS + SENDS + RECEIVES).into();
+        let mut endpoint = Endpoint::open(provider, config, QueueShape { entries, sleeps: true })?;
+        let terms = endpoint.terms;
+        let capabilities = Capabilities {
+            inline_bytes_max: INLINE_BYTES_MAX,
+            transfer_bytes_max: terms.message_bytes_max.min(TRANSFER_BYTES_MAX),
+            frame_bytes_max: terms.message_bytes_max.min(FRAME_BYTES_MAX),
+            atomics: endpoint.has_atomics(),
+            orders_atomics: terms.orders_atomics,
+            // We asked for manual progress, and some providers that claim otherwise need it too.
+            needs_target_progress: true,
+            needs_local_registration: terms.local_registration,
+            completes_before_visible: false,
+        };
+        // Our slots must run out before the provider's, which are not shared fairly.
+        let operations = (terms.posts_max / 2).clamp(1, OPERATIONS.into()) as u16;
+        let mut this = Self {
+            // SAFETY: the order of the fields drops the endpoint first.
+            staging: unsafe { Staging::new(&mut endpoint) }?,
+            operations: Slots::new(operations, config.ranks),
+            sends: Slots::new(SENDS, config.ranks),
+            inbox: Inbox::new(&endpoint),
+            peers: Vec::new(),
+            capabilities,
+            endpoint,
+        };
+        this.inbox.replenish(&this.endpoint, &this.staging)?;
+        Ok(this)
+    }
+}
+
+impl Transport for Fabric {
+    #[inline]
+    fn capabilities(&self) -> &Capabilities {
+        &self.capabilities
+    }
+
+    fn address(&self) -> Vec<u8> {
+        self.endpoint.address().to_vec()
+    }
+
+    fn connect(&mut self, addresses: &[Vec<u8>]) -> Result<()> {
+        let resolve = |address: &Vec<u8>| self.endpoint.resolve(address).map(Peer::new);
+        self.peers = addresses.iter().map(resolve).collect::<Result<_>>()?;
+        Ok(())
+    }
+
+    unsafe fn register(&mut self, start: *mut u8, bytes: usize, access: Access) -> Result<Region> {
+        // SAFETY: the caller's promises are the same.
+        unsafe { self.endpoint.register(start, bytes, access) }
+    }
+
+    fn deregister(&mut self, region: Region) {
+        self.endpoint.deregister(region);
+    }
+
+    #[inline]
+    unsafe fn write_inline(
+        &mut self,
+        peer: usize,
+        source: *const u8,
+        bytes: usize,
+        target: Remote,
+    ) -> Result<Post> {
+        let inject_bytes_max = self.endpoint.terms.inject_bytes_max;
+        // SAFETY: the route is fresh, and the caller's promises are the same.
+        self.post_operation(peer, |route| unsafe {
+            route.write_inline(source, bytes, target, inject_bytes_max)
+        })
+    }
+
+    #[inline]
+    unsafe fn write(&mut self, peer: usize, source: Local, target: Remote) -> Result<Post> {
+        // SAFETY: the route is fresh, and the caller's promises are the same.
+        self.post_operation(peer, |route| unsafe { route.write(source, target) })
+    }
+
+    #[inline]
+    unsafe fn read(&mut self, peer: usize, sink: Local, target: Remote) -> Result<Post> {
+        // SAFETY: the route is fresh, and the caller's promises are the same.
+        self.post_operation(peer, |route| unsafe { route.read(sink, target) })
+    }
+
+    #[inline]
+    unsafe fn atomic(
+        &mut self,
+        peer: usize,
+        atomic: Atomic,
+        sink: Local,
+        target: Remote,
+    ) -> Result<Post> {
+        // SAFETY: the route is fresh, and the caller's promises are the same.
+        self.post_operation(peer, |route| unsafe { route.atomic(atomic, sink, target) })
+    }
+
+    #[inline]
+    fn request_completion(&mut self, _peer: usize) -> Result<bool> {
+        // Every operation has a completion of its own.
+        Ok(true)
+    }
+
+    fn send(&mut self, peer: usize, frame: &[u8], _wake: Wake) -> Result<bool> {
+        self.post_frame(peer, frame)
+    }
+
+    #[inline]
+    fn poll(&mut self, events: &mut impl Events) -> Result<bool> {
+        self.reap(events)
+    }
+
+    fn prepare_sleep(&mut self) -> Result<Sleep> {
+        self.endpoint.prepare_sleep()
+    }
+
+    fn abort(&mut self) {
+        self.endpoint.shut();
+    }
+}
+
+impl Drop for Fabric {
+    fn drop(&mut self) {
+        // Progress would let an unfinished operation touch a buffer that may be gone by now.
+        if !self.endpoint.is_shut() && self.operations.all_vacant() {
+            self.linger();
+        }
+    }
+}

@@ -1,0 +1,223 @@
+//! Asks libfabric what a provider offers, and chooses among the offers.
+
+use std::ffi::{CStr, CString, c_char};
+use std::net::{IpAddr, Ipv4Addr};
+use std::ptr;
+
+use super::library::{API_VERSION, Library};
+use super::sys::*;
+use crate::{Config, Device, Error, Fault, Result};
+
+/// The providers that listen on the kernel's sockets, and so can keep to loopback.
+const SOCKET_PROVIDERS: [&str; 4] = ["tcp", "sockets", "net", "udp"];
+
+/// Lists the devices or network interfaces on which libfabric's `provider` would serve.
+pub fn devices(provider: &str) -> Result<Vec<Device>> {
+    let offers = Offers::query(provider)?;
+    let describe = |offer: Offer| {
+        let address = offer.ip_address().map(|ip| format!("{ip}, ")).unwrap_or_default();
+        let details = format!("{address}{}, {}", offer.provider(), offers.library.release());
+        Device { name: offer.device(), details }
+    };
+    Ok(offers.best_by_device().into_iter().map(describe).collect())
+}
+
+/// A list of `fi_info`, freed on drop.
+pub(super) struct Offers {
+    library: &'static Library,
+    first: *mut fi_info,
+}
+
+impl Offers {
+    /// What `provider` offers with atomics, or failing that, without.
+    pub fn query(provider: &str) -> Result<Self> {
+        let library = Library::get()?;
+        let absent = |cause: &str| {
+            let message = format!(
+                "{} offers no provider `{provider}` with reliable one-sided operations here \
+                 ({cause}); check the name against `fi_info -l`, and that its device is up and \
+                 FI_PROVIDER does not hide it",
+                library.release()
+            );
+            Error::new(Fault::NoDevice, message)
+        };
+        let name = CString::new(provider).ok().filter(|name| !name.is_empty());
+        let name = name.ok_or_else(|| absent("not a name"))?;
+        Self::matching(library, &name, FI_MSG | FI_RMA | FI_ATOMIC)
+            .or_else(|_| Self::matching(library, &name, FI_MSG | FI_RMA))
+            .map_err(|code| absent(&library.explain(code)))
+    }
+
+    fn matching(
+        library: &'static Library,
+        provider: &CStr,
+        capabilities: u64,
+    ) -> std::result::Result<Self, i32> {
+        // SAFETY: duplicating null allocates a zeroed `fi_info` and its attributes.
+        let hints = Self { library, first: unsafe { (library.dupinfo)(ptr::null()) } };
+        // SAFETY: the hints are ours alone, and freeing them frees the copy of the name.
+        unsafe {
+            let hints = hints.first.as_mut().ok_or(libc::ENOMEM)?;
+            hints.caps = capabilities;
+            hints.mode = FI_CONTEXT | FI_CONTEXT2;
+            (*hints.fabric_attr).prov_name = libc::strdup(provider.as_ptr());
+            (*hints.ep_attr).type_ = FI_EP_RDM;
+            (*hints.tx_attr).op_flags = FI_DELIVERY_COMPLETE;
+            (*hints.tx_attr).msg_order = FI_ORDER_SAS;
+            (*hints.rx_attr).msg_order = FI_ORDER_SAS;
+            let domain = &mut *hints.domain_attr;
+            domain.threading = FI_THREAD_DOMAIN;
+            // Automatic progress starts a thread that would spin on the rank's only core.
+            domain.data_progress = FI_PROGRESS_MANUAL;
+            domain.resource_mgmt = FI_RM_ENABLED;
+            domain.mr_mode =
+                FI_MR_LOCAL | FI_MR_VIRT_ADDR | FI_MR_ALLOCATED | FI_MR_PROV_KEY | FI_MR_ENDPOINT;
+        }
+        let (any, mut first) = (ptr::null(), ptr::null_mut());
+        // SAFETY: the hints are valid, and the list that comes back is ours to free.
+        match unsafe { (library.getinfo)(API_VERSION, any, any, 0, hints.first, &mut first) } {
+            0 => Ok(Self { library, first }),
+            status => Err(-status),
+        }
+    }
+
+    /// The offer on the device that `config` names, or else on one that reaches every rank.
+    pub fn choose(&self, config: &Config) -> Result<Offer<'_>> {
+        let offers = self.best_by_device();
+        let provider = offers[0].provider();
+        let on_sockets = provider.split(';').any(|layer| SOCKET_PROVIDERS.contains(&layer));
+        let find = |suits: &dyn Fn(&Offer) -> bool| offers.iter().copied().find(suits);
+        let (chosen, wanted) = match &config.device {
+            Some(name) => (find(&|offer| offer.device() == *name), format!("device `{name}`")),
+            None if config.loopback_suffices && on_sockets => {
+                (find(&|offer| offer.is_loopback()), "loopback interface".into())
+            }
+            None => (find(&|offer| !offer.is_loopback()), "device that reaches other nodes".into()),
+        };
+        chosen.ok_or_else(|| {
+            let names: Vec<_> = offers.iter().map(|offer| offer.device()).collect();
+            let cure = format!("set FARSIDE_DEVICE to one of: {}", names.join(", "));
+            Error::new(Fault::NoDevice, format!("provider `{provider}` has no {wanted}; {cure}"))
+        })
+    }
+
+    /// One offer for each device, in libfabric's order of preference but with IPv6 last: it
+    /// lists link-local addresses, which other nodes cannot use.
+    fn best_by_device(&self) -> Vec<Offer<'_>> {
+        // SAFETY: each link is null or leads to an entry that lives as long as the list.
+        let follow = |link: *mut fi_info| unsafe { link.as_ref() }.map(Offer);
+        let mut offers: Vec<_> =
+            std::iter::successors(follow(self.first), |offer| follow(offer.0.next)).collect();
+        offers.sort_by_key(|offer| offer.ip_address().is_some_and(|ip| ip.is_ipv6()));
+        let mut seen = std::collections::HashSet::new();
+        offers.retain(|offer| seen.insert(offer.device()));
+        offers
+    }
+}
+
+impl Drop for Offers {
+    fn drop(&mut self) {
+        // SAFETY: the list is ours, and no `Offer` outlives it.
+        unsafe { (self.library.freeinfo)(self.first) }
+    }
+}
+
+/// One way to open a provider on one device.
+#[derive(Clone, Copy)]
+pub(super) struct Offer<'list>(&'list fi_info);
+
+impl Offer<'_> {
+    /// For libfabric's calls, which only read it although they do not say `const`.
+    pub fn as_ptr(self) -> *mut fi_info {
+        ptr::from_ref(self.0).cast_mut()
+    }
+
+    /// The provider's full name, such as "tcp;ofi_rxm".
+    pub fn provider(self) -> String {
+        // SAFETY: an offer has all its attributes, and their names are strings or null.
+        unsafe { text((*self.0.fabric_attr).prov_name) }
+    }
+
+    pub fn device(self) -> String {
+        // SAFETY: as in `provider`.
+        unsafe { text((*self.0.domain_attr).name) }
+    }
+
+    pub fn terms(self) -> Terms {
+        const ATOMIC_ORDER: u64 =
+            FI_ORDER_ATOMIC_RAR | FI_ORDER_ATOMIC_RAW | FI_ORDER_ATOMIC_WAR | FI_ORDER_ATOMIC_WAW;
+        // SAFETY: an offer has all its attributes.
+        let (domain, endpoint, transmit, receive) =
+            unsafe { (*self.0.domain_attr, *self.0.ep_attr, *self.0.tx_attr, *self.0.rx_attr) };
+        let ordered_bytes =
+            [endpoint.max_order_raw_size, endpoint.max_order_war_size, endpoint.max_order_waw_size];
+        let demands = |bit| domain.mr_mode & bit != 0;
+        Terms {
+            local_registration: demands(FI_MR_LOCAL),
+            virtual_addresses: demands(FI_MR_VIRT_ADDR),
+            pins_memory: demands(FI_MR_ALLOCATED),
+            provider_keys: demands(FI_MR_PROV_KEY),
+            regions_bind_to_endpoint: demands(FI_MR_ENDPOINT),
+            key_bytes: domain.mr_key_size,
+            inject_bytes_max: transmit.inject_size,
+            message_bytes_max: endpoint.max_msg_size,
+            posts_max: transmit.size,
+            receives_max: receive.size,
+            atomics: self.0.caps & FI_ATOMIC != 0,
+            orders_atomics: transmit.msg_order & receive.msg_order & ATOMIC_ORDER == ATOMIC_ORDER
+                && ordered_bytes.iter().all(|&bytes| bytes >= size_of::<u64>()),
+        }
+    }
+
+    fn is_loopback(self) -> bool {
+        self.ip_address().is_some_and(|ip| ip.is_loopback())
+    }
+
+    fn ip_address(self) -> Option<IpAddr> {
+        let address = self.0.src_addr;
+        let formats = [FI_SOCKADDR, FI_SOCKADDR_IN, FI_SOCKADDR_IN6];
+        if address.is_null() || !formats.contains(&self.0.addr_format) {
+            return None;
+        }
+        // SAFETY: in these formats the address is a `sockaddr`, whose family tells its type.
+        unsafe {
+            match (*address.cast::<libc::sockaddr>()).sa_family.into() {
+                libc::AF_INET => {
+                    let word = (*address.cast::<libc::sockaddr_in>()).sin_addr.s_addr;
+                    Some(Ipv4Addr::from(word.to_ne_bytes()).into())
+                }
+                libc::AF_INET6 => {
+                    Some((*address.cast::<libc::sockaddr_in6>()).sin6_addr.s6_addr.into())
+                }
+                _ => None,
+            }
+        }
+    }
+}
+
+/// What an offer demands and allows.
+#[derive(Clone, Copy, Debug)]
+pub(super) struct Terms {
+    pub local_registration: bool,
+    pub virtual_addresses: bool,
+    pub pins_memory: bool,
+    pub provider_keys: bool,
+    pub regions_bind_to_endpoint: bool,
+    pub key_bytes: usize,
+    pub inject_bytes_max: usize,
+    pub message_bytes_max: usize,
+    pub posts_max: usize,
+    pub receives_max: usize,
+    pub atomics: bool,
+    pub orders_atomics: bool,
+}
+
+/// # Safety
+/// `string` must be null or a C string.
+unsafe fn text(string: *const c_char) -> String {
+    if string.is_null() {
+        return String::new();
+    }
+    // SAFETY: the caller vouches for it.
+    unsafe { CStr::from_ptr(string) }.to_string_lossy().into_owned()
+}

@@ -1,0 +1,52 @@
+//! What we know of one peer: its name, and whether it answers.
+
+use std::time::{Duration, Instant};
+
+use super::failure;
+use super::sys::fi_addr_t;
+use crate::Result;
+
+/// How long a peer may take to accept a connection.
+const PATIENCE: Duration = Duration::from_secs(30);
+
+pub(super) struct Peer {
+    pub name: fi_addr_t,
+    unreachable_since: Option<Instant>,
+}
+
+impl Peer {
+    pub fn new(name: fi_addr_t) -> Self {
+        Self { name, unreachable_since: None }
+    }
+
+    /// The provider took a post for this peer.
+    #[inline]
+    pub fn reached(&mut self) {
+        self.unreachable_since = None;
+    }
+
+    /// The provider said "try again" with nothing in flight to this peer, so it is connecting.
+    /// rxm never says anything else of a peer that is gone: only time tells the two apart.
+    pub fn not_reached(&mut self, rank: usize, now: Instant) -> Result<()> {
+        if now - *self.unreachable_since.get_or_insert(now) < PATIENCE {
+            return Ok(());
+        }
+        Err(failure::peer_lost(rank, &format!("no connection after {PATIENCE:?}")))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::Fault;
+
+    #[test]
+    fn a_peer_is_lost_after_unbroken_refusals() {
+        let (mut peer, start) = (Peer::new(0), Instant::now());
+        peer.not_reached(3, start).unwrap();
+        peer.reached();
+        peer.not_reached(3, start + PATIENCE).unwrap();
+        let error = peer.not_reached(3, start + 2 * PATIENCE).unwrap_err();
+        assert_eq!(error.fault(), Fault::PeerLost(3));
+    }
+}

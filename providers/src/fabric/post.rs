@@ -1,0 +1,188 @@
+//! Posts operations and frames.
+
+use std::ffi::c_void;
+use std::time::Instant;
+
+use libc::iovec;
+
+use super::object::call;
+use super::staging::{FRAME_BYTES_MAX, INLINE_BYTES_MAX, Loan, Purpose};
+use super::sys::*;
+use super::{Fabric, failure};
+use crate::{Atomic, Local, Post, Remote, Result};
+
+/// Flags replace the endpoint's defaults, and without these a write completes before it lands.
+const DELIVERED: u64 = FI_COMPLETION | FI_DELIVERY_COMPLETE;
+
+/// What every post needs.
+#[derive(Clone, Copy)]
+pub(super) struct Route {
+    endpoint: *mut fid_ep,
+    peer: fi_addr_t,
+    loan: Loan,
+}
+
+impl Fabric {
+    /// Finds a slot for the operation that `post` hands to libfabric, and issues its ticket.
+    #[inline]
+    pub(super) fn post_operation(
+        &mut self,
+        peer: usize,
+        post: impl FnOnce(Route) -> isize,
+    ) -> Result<Post> {
+        let Some(slot) = self.operations.vacancy(peer) else { return Ok(Post::Busy) };
+        let status = post(self.route(peer, Purpose::Operation(slot)));
+        Ok(match self.was_taken(peer, status)? {
+            true => Post::InFlight(self.operations.occupy(peer)),
+            false => Post::Busy,
+        })
+    }
+
+    pub(super) fn post_frame(&mut self, peer: usize, frame: &[u8]) -> Result<bool> {
+        assert!(frame.len() <= FRAME_BYTES_MAX, "the frame is too long");
+        let Some(slot) = self.sends.vacancy(peer) else { return Ok(false) };
+        // SAFETY: the slot is vacant, and the frame fits its buffer.
+        let status = unsafe { self.route(peer, Purpose::Send(slot)).send(frame) };
+        let taken = self.was_taken(peer, status)?;
+        if taken {
+            self.sends.occupy(peer);
+        }
+        Ok(taken)
+    }
+
+    #[inline]
+    fn route(&self, peer: usize, purpose: Purpose) -> Route {
+        let loan = self.staging.loan(purpose);
+        Route { endpoint: self.endpoint.as_ptr(), peer: self.peers[peer].name, loan }
+    }
+
+    #[inline]
+    fn was_taken(&mut self, peer: usize, status: isize) -> Result<bool> {
+        if status != 0 {
+            return self.refused(peer, -status as i32).map(|()| false);
+        }
+        self.peers[peer].reached();
+        Ok(true)
+    }
+
+    #[cold]
+    fn refused(&mut self, peer: usize, code: i32) -> Result<()> {
+        match code {
+            FI_EAGAIN if self.operations.holds_any(peer) || self.sends.holds_any(peer) => Ok(()),
+            FI_EAGAIN => self.peers[peer].not_reached(peer, Instant::now()),
+            _ => Err(failure::towards(peer, code)),
+        }
+    }
+}
+
+/// Each method returns libfabric's status.
+///
+/// # Safety
+/// The route must come fresh from a vacant slot of the right kind, and the arguments must keep
+/// the promises of the [`Transport`](crate::Transport) method of the same name.
+impl Route {
+    /// Stages the data, so that a provider may demand a descriptor or inject nothing at all.
+    #[inline]
+    pub unsafe fn write_inline(
+        self,
+        source: *const u8,
+        bytes: usize,
+        target: Remote,
+        inject_bytes_max: usize,
+    ) -> isize {
+        debug_assert!(bytes <= INLINE_BYTES_MAX);
+        let Loan { buffer, descriptor, .. } = self.loan;
+        let staged = Local { start: buffer, bytes, descriptor: descriptor as usize };
+        let inject = if bytes <= inject_bytes_max { FI_INJECT } else { 0 };
+        // SAFETY: the data fits the buffer, which stays untouched until the write completes.
+        unsafe {
+            buffer.copy_from_nonoverlapping(source, bytes);
+            self.write_with(DELIVERED | inject, staged, target)
+        }
+    }
+
+    #[inline]
+    pub unsafe fn write(self, source: Local, target: Remote) -> isize {
+        // SAFETY: the caller's promises are the same.
+        unsafe { self.write_with(DELIVERED, source, target) }
+    }
+
+    #[inline]
+    unsafe fn write_with(self, flags: u64, source: Local, target: Remote) -> isize {
+        let message = fi_msg_rma {
+            msg_iov: &iovec { iov_base: source.start.cast(), iov_len: source.bytes },
+            desc: &mut (source.descriptor as *mut c_void),
+            iov_count: 1,
+            addr: self.peer,
+            rma_iov: &fi_rma_iov { addr: target.address, len: source.bytes, key: target.key },
+            rma_iov_count: 1,
+            context: self.loan.context,
+            data: 0,
+        };
+        // SAFETY: the source and the context outlive the write. The message need not.
+        unsafe { call!(self.endpoint, rma.writemsg(&message, flags)) }
+    }
+
+    #[inline]
+    pub unsafe fn read(self, sink: Local, target: Remote) -> isize {
+        let Self { endpoint, peer, loan } = self;
+        let (start, descriptor) = (sink.start.cast(), sink.descriptor as *mut c_void);
+        let Remote { address, key } = target;
+        // SAFETY: the sink and the context outlive the read.
+        unsafe {
+            call!(
+                endpoint,
+                rma.read(start, sink.bytes, descriptor, peer, address, key, loan.context)
+            )
+        }
+    }
+
+    #[inline]
+    #[rustfmt::skip] // The arguments read best in their groups.
+    pub unsafe fn atomic(self, atomic: Atomic, sink: Local, target: Remote) -> isize {
+        let Self { endpoint, peer, loan } = self;
+        let operands = loan.buffer.cast::<u64>();
+        // SAFETY: the buffer holds two words. It, the sink and the context outlive the update.
+        unsafe {
+            match atomic {
+                Atomic::FetchAdd(addend) => {
+                    operands.write(addend);
+                    call!(endpoint, atomic.readwrite(
+                        operands.cast(), 1, loan.descriptor,
+                        sink.start.cast(), sink.descriptor as *mut c_void,
+                        peer, target.address, target.key,
+                        FI_UINT64, FI_SUM, loan.context,
+                    ))
+                }
+                Atomic::CompareSwap { expected, new } => {
+                    operands.cast::<[u64; 2]>().write([new, expected]);
+                    call!(endpoint, atomic.compwrite(
+                        operands.cast(), 1, loan.descriptor,
+                        operands.add(1).cast(), loan.descriptor,
+                        sink.start.cast(), sink.descriptor as *mut c_void,
+                        peer, target.address, target.key,
+                        FI_UINT64, FI_CSWAP, loan.context,
+                    ))
+                }
+            }
+        }
+    }
+
+    unsafe fn send(self, frame: &[u8]) -> isize {
+        let Loan { context, buffer, mut descriptor } = self.loan;
+        let message = fi_msg {
+            msg_iov: &iovec { iov_base: buffer.cast(), iov_len: frame.len() },
+            desc: &mut descriptor,
+            iov_count: 1,
+            addr: self.peer,
+            context,
+            data: 0,
+        };
+        // SAFETY: the frame fits the buffer, which stays untouched until the send completes.
+        unsafe {
+            buffer.copy_from_nonoverlapping(frame.as_ptr(), frame.len());
+            // We only want the buffer back. Asking for more would cost an acknowledgement.
+            call!(self.endpoint, msg.sendmsg(&message, FI_COMPLETION | FI_INJECT_COMPLETE))
+        }
+    }
+}

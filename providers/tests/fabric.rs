@@ -1,0 +1,352 @@
+//! Two libfabric endpoints in one thread, where a test decides who makes progress and when.
+//!
+//! `FARSIDE_TEST_FABRICS` replaces the providers under test, "tcp sockets".
+
+use std::os::fd::RawFd;
+use std::time::{Duration, Instant};
+
+use farside_providers::fabric::{self, Fabric};
+use farside_providers::{
+    Access, Atomic, Config, Events, Fault, Local, Post, Region, Result, Sleep, Ticket, Transport,
+    Wake,
+};
+
+const ORIGIN: usize = 0;
+const TARGET: usize = 1;
+
+fn config(rank: usize) -> Config {
+    Config { rank, ranks: 2, loopback_suffices: true, ..Config::default() }
+}
+
+#[derive(Default)]
+struct News {
+    through: [Ticket; 2],
+    frames: Vec<Vec<u8>>,
+}
+
+impl Events for News {
+    fn completed(&mut self, peer: usize, through: Ticket) {
+        assert!(through > self.through[peer], "watermarks rise");
+        self.through[peer] = through;
+    }
+
+    fn frame(&mut self, frame: &[u8]) {
+        self.frames.push(frame.to_vec());
+    }
+}
+
+/// An endpoint, what it has reported, and a region that is both its window and its buffer.
+struct Rank {
+    fabric: Fabric,
+    news: News,
+    region: Region,
+    memory: Vec<u64>,
+}
+
+impl Rank {
+    fn open(provider: &str, rank: usize, words: usize) -> Self {
+        let mut fabric = Fabric::open(provider, &config(rank)).unwrap();
+        let mut memory = vec![0u64; words];
+        // SAFETY: the memory is dropped after the endpoint.
+        let region =
+            unsafe { fabric.register(memory.as_mut_ptr().cast(), 8 * words, Access::Remote) };
+        Self { fabric, news: News::default(), region: region.unwrap(), memory }
+    }
+
+    fn local(&mut self, first_word: usize, words: usize) -> Local {
+        let start = self.memory.as_mut_ptr().wrapping_add(first_word).cast();
+        Local { start, bytes: 8 * words, descriptor: self.region.descriptor }
+    }
+
+    fn poll(&mut self) -> Result<bool> {
+        self.fabric.poll(&mut self.news)
+    }
+
+    /// Polls only if a sleeper would now be awake. Says whether it would.
+    fn poll_if_woken(&mut self, sleep: &mut Sleep) -> bool {
+        let woken = !matches!(*sleep, Sleep::Until(descriptor) if !is_readable(descriptor));
+        if woken {
+            self.poll().unwrap();
+            *sleep = self.fabric.prepare_sleep().unwrap();
+            self.poll().unwrap();
+        }
+        woken
+    }
+}
+
+struct Pair {
+    origin: Rank,
+    target: Rank,
+}
+
+impl Pair {
+    fn each(words: usize, test: impl Fn(Pair)) {
+        let providers = std::env::var("FARSIDE_TEST_FABRICS").unwrap_or("tcp sockets".into());
+        for provider in providers.split(' ') {
+            println!("on {provider}");
+            let [mut origin, mut target] =
+                [ORIGIN, TARGET].map(|rank| Rank::open(provider, rank, words));
+            let addresses = [origin.fabric.address(), target.fabric.address()];
+            origin.fabric.connect(&addresses).unwrap();
+            target.fabric.connect(&addresses).unwrap();
+            test(Pair { origin, target });
+        }
+    }
+
+    fn poll_until(&mut self, mut done: impl FnMut(&mut Self) -> bool) {
+        repeat_until(|| {
+            done(self) || {
+                self.origin.poll().unwrap();
+                self.target.poll().unwrap();
+                false
+            }
+        });
+    }
+
+    /// Repeats `post` for as long as it is busy.
+    fn post(&mut self, mut post: impl FnMut(&mut Self) -> Result<Post>) -> Ticket {
+        let mut ticket = 0;
+        self.poll_until(|pair| {
+            if let Post::InFlight(issued) = post(pair).unwrap() {
+                ticket = issued;
+            }
+            ticket > 0
+        });
+        ticket
+    }
+
+    fn complete(&mut self, peer: usize, post: impl FnMut(&mut Self) -> Result<Post>) {
+        let ticket = self.post(post);
+        self.poll_until(|pair| pair.origin.news.through[peer] >= ticket);
+    }
+
+    /// The origin writes `value` to a word of `peer`.
+    fn put(&mut self, peer: usize, word: usize, value: u64) -> Result<Post> {
+        let remote = [&self.origin, &self.target][peer].region.remote.plus(8 * word);
+        // SAFETY: the source is a word.
+        unsafe { self.origin.fabric.write_inline(peer, (&raw const value).cast(), 8, remote) }
+    }
+
+    /// The origin updates the target's first word, and fetches into its own word `sink`.
+    fn update(&mut self, atomic: Atomic, sink: usize) -> Result<Post> {
+        let sink = self.origin.local(sink, 1);
+        // SAFETY: the sink outlives the endpoint.
+        unsafe { self.origin.fabric.atomic(TARGET, atomic, sink, self.target.region.remote) }
+    }
+}
+
+/// The deadline only turns a hang into a failure.
+fn repeat_until(mut done: impl FnMut() -> bool) {
+    let deadline = Instant::now() + Duration::from_secs(100);
+    while !done() {
+        assert!(Instant::now() < deadline, "no progress");
+    }
+}
+
+fn is_readable(fd: RawFd) -> bool {
+    let mut interest = libc::pollfd { fd, events: libc::POLLIN, revents: 0 };
+    // SAFETY: there is one entry.
+    unsafe { libc::poll(&mut interest, 1, 0) };
+    assert_eq!(interest.revents & libc::POLLNVAL, 0, "the descriptor is open");
+    interest.revents != 0
+}
+
+#[test]
+fn a_reported_ticket_means_that_its_write_and_all_before_it_have_landed() {
+    Pair::each(3000, |mut pair| {
+        let mut posted = 0;
+        pair.poll_until(|pair| {
+            while posted < 3000 && pair.put(TARGET, posted, 1).unwrap() != Post::Busy {
+                posted += 1;
+            }
+            pair.origin.poll().unwrap();
+            let through = pair.origin.news.through[TARGET] as usize;
+            assert!(pair.target.memory[..through].iter().all(|&word| word == 1));
+            through == 3000
+        });
+    });
+}
+
+#[test]
+fn large_transfers_cross_in_both_directions_at_once() {
+    const WORDS: usize = 1 << 20;
+    Pair::each(3 * WORDS, |mut pair| {
+        let pattern = |seed: u64| (0..WORDS as u64).map(|word| word ^ seed).collect::<Vec<_>>();
+        let (sent, fetched) = (pattern(1 << 40), pattern(1 << 50));
+        pair.origin.memory[..WORDS].copy_from_slice(&sent);
+        pair.target.memory[..WORDS].copy_from_slice(&fetched);
+        let (source, sink) = (pair.origin.local(0, WORDS), pair.origin.local(WORDS, WORDS));
+        let reply = pair.target.local(0, WORDS);
+        let (here, there) = (pair.origin.region.remote, pair.target.region.remote);
+        // SAFETY: the buffers outlive the endpoints.
+        unsafe {
+            pair.post(|pair| pair.origin.fabric.write(TARGET, source, there.plus(8 * WORDS)));
+            pair.post(|pair| pair.target.fabric.write(ORIGIN, reply, here.plus(16 * WORDS)));
+            pair.complete(TARGET, |pair| pair.origin.fabric.read(TARGET, sink, there));
+        }
+        pair.poll_until(|pair| pair.target.news.through[ORIGIN] == 1);
+        assert!(pair.target.memory[WORDS..2 * WORDS] == sent);
+        assert!(pair.origin.memory[WORDS..].chunks(WORDS).all(|part| part == fetched));
+    });
+}
+
+#[test]
+fn atomics_in_flight_keep_their_own_operands() {
+    Pair::each(1000, |mut pair| {
+        assert!(pair.origin.fabric.capabilities().atomics);
+        for addend in 0..1000 {
+            pair.post(|pair| pair.update(Atomic::FetchAdd(addend), addend as usize));
+        }
+        pair.poll_until(|pair| pair.origin.news.through[TARGET] == 1000);
+        for (expected, left) in [(7, 499_500), (499_500, 9)] {
+            pair.complete(TARGET, |pair| pair.update(Atomic::CompareSwap { expected, new: 9 }, 0));
+            assert_eq!((pair.origin.memory[0], pair.target.memory[0]), (499_500, left));
+        }
+    });
+}
+
+#[test]
+fn a_stalled_peer_leaves_room_for_others() {
+    Pair::each(1, |mut pair| {
+        pair.complete(TARGET, |pair| pair.put(TARGET, 0, 1));
+        // Atomics, because a device may complete writes without its host.
+        while pair.update(Atomic::FetchAdd(1), 0).unwrap() != Post::Busy {}
+        repeat_until(|| {
+            pair.origin.poll().unwrap();
+            pair.put(ORIGIN, 0, 5).unwrap() != Post::Busy
+        });
+        repeat_until(|| {
+            pair.origin.poll().unwrap();
+            pair.origin.news.through[ORIGIN] == 1
+        });
+        assert_eq!((pair.origin.memory[0], pair.origin.news.through[TARGET]), (5, 1));
+    });
+}
+
+#[test]
+fn frames_keep_their_order_under_back_pressure() {
+    Pair::each(1, |mut pair| {
+        let longest = pair.origin.fabric.capabilities().frame_bytes_max;
+        let frames: Vec<_> = (0..1500).map(|n| vec![n as u8; [longest, 1, 300][n % 3]]).collect();
+        let mut unsent = frames.iter().peekable();
+        pair.poll_until(|pair| {
+            // The receiver runs only once the sender is stuck.
+            let Rank { fabric, news, .. } = &mut pair.origin;
+            while unsent
+                .next_if(|frame| fabric.send(TARGET, frame, Wake::IfFree).unwrap())
+                .is_some()
+                || fabric.poll(news).unwrap()
+            {}
+            pair.target.news.frames.len() == frames.len()
+        });
+        assert!(pair.target.news.frames == frames);
+    });
+}
+
+#[test]
+fn a_frame_outlives_its_sender() {
+    Pair::each(1, |mut pair| {
+        pair.complete(TARGET, |pair| pair.put(TARGET, 0, 1));
+        pair.poll_until(|pair| pair.origin.fabric.send(TARGET, b"last", Wake::Always).unwrap());
+        let Pair { origin, mut target } = pair;
+        drop(origin);
+        repeat_until(|| target.poll().unwrap());
+        assert_eq!(target.news.frames, [b"last"]);
+    });
+}
+
+#[test]
+fn a_sleeping_target_wakes_for_connections_operations_and_frames() {
+    Pair::each(1, |mut pair| {
+        let mut sleep = Sleep::NotNow;
+        let mut serve = |pair: &mut Pair, step: &dyn Fn(&mut Pair) -> bool| {
+            repeat_until(|| !pair.target.poll_if_woken(&mut sleep) || sleep == Sleep::Briefly);
+            repeat_until(|| {
+                pair.origin.poll().unwrap();
+                pair.target.poll_if_woken(&mut sleep);
+                step(pair)
+            });
+        };
+        serve(&mut pair, &|pair| pair.put(TARGET, 0, 1).unwrap() != Post::Busy);
+        serve(&mut pair, &|pair| pair.origin.news.through[TARGET] == 1);
+        serve(&mut pair, &|pair| pair.put(TARGET, 0, 2).unwrap() != Post::Busy);
+        serve(&mut pair, &|pair| pair.origin.news.through[TARGET] == 2);
+        serve(&mut pair, &|pair| pair.update(Atomic::FetchAdd(1), 0).unwrap() != Post::Busy);
+        serve(&mut pair, &|pair| pair.origin.news.through[TARGET] == 3);
+        serve(&mut pair, &|pair| pair.origin.fabric.send(TARGET, b"up", Wake::Always).unwrap());
+        serve(&mut pair, &|pair| pair.target.news.frames == [b"up"]);
+        assert_eq!(pair.target.memory, [3]);
+    });
+}
+
+#[test]
+fn tcp_has_a_descriptor_that_survives_abort() {
+    let mut rank = Rank::open("tcp", ORIGIN, 1);
+    let mut sleep = Sleep::NotNow;
+    repeat_until(|| !rank.poll_if_woken(&mut sleep));
+    let Sleep::Until(descriptor) = sleep else { unreachable!("only a descriptor lets it sleep") };
+    rank.fabric.abort();
+    is_readable(descriptor);
+}
+
+#[test]
+fn an_aborted_target_is_untouched_and_reported_lost() {
+    Pair::each(1, |mut pair| {
+        pair.complete(TARGET, |pair| pair.put(TARGET, 0, 1));
+        pair.target.fabric.abort();
+        let mut outcome = Ok(false);
+        repeat_until(|| {
+            outcome = pair.put(TARGET, 0, 2).and_then(|_| pair.origin.poll());
+            outcome.is_err()
+        });
+        let error = outcome.unwrap_err();
+        assert_eq!(error.fault(), Fault::PeerLost(TARGET), "{error}");
+        assert_eq!((pair.target.memory[0], pair.origin.news.through[TARGET]), (1, 1));
+        pair.origin.fabric.abort();
+        for Rank { mut fabric, region, .. } in [pair.origin, pair.target] {
+            fabric.deregister(region);
+        }
+    });
+}
+
+#[test]
+fn one_node_keeps_to_loopback() {
+    for provider in ["tcp", "sockets"] {
+        // A `sockaddr_in`: family, port, address.
+        assert_eq!(Fabric::open(provider, &config(0)).unwrap().address()[4..8], [127, 0, 0, 1]);
+        let devices = fabric::devices(provider).unwrap();
+        let loopback = devices.iter().find(|device| device.name == "lo").unwrap();
+        assert!(
+            loopback.details.starts_with("127.0.0.1") && loopback.details.contains("libfabric")
+        );
+    }
+}
+
+#[test]
+fn bad_settings_name_their_cure() {
+    for provider in ["no-such-provider", "", "t\0cp"] {
+        let error = fabric::devices(provider).unwrap_err();
+        assert!(error.fault() == Fault::NoDevice && error.to_string().contains("fi_info -l"));
+    }
+    let config = Config { device: Some("no-such-device".into()), ..config(0) };
+    let error = Fabric::open("tcp", &config).err().unwrap();
+    let message = error.to_string();
+    assert_eq!(error.fault(), Fault::NoDevice);
+    assert!(message.split_once("one of:").unwrap().1.contains("lo"), "{message}");
+
+    let mut rank = Rank::open("tcp", ORIGIN, 1);
+    let error = rank.fabric.connect(&[rank.fabric.address(), Vec::new()]).unwrap_err();
+    assert!(error.to_string().contains("FARSIDE_PROVIDER"), "{error}");
+}
+
+#[test]
+fn loading_leaves_signals_alone() {
+    fabric::devices("tcp").unwrap();
+    // SAFETY: all zeroes is a valid action, and the call only fills it in.
+    let handler = unsafe {
+        let mut action: libc::sigaction = std::mem::zeroed();
+        libc::sigaction(libc::SIGTERM, std::ptr::null(), &mut action);
+        action.sa_sigaction
+    };
+    assert_eq!(handler, libc::SIG_DFL);
+}
