@@ -6,6 +6,7 @@ mod error;
 pub mod fabric;
 pub mod shm;
 mod transport;
+pub mod verbs;
 
 pub use config::{Config, Device};
 pub use error::{Error, Fault, Result};

@@ -1,0 +1,258 @@
+//! The endpoint, which joins the parts behind [`Transport`].
+
+use std::mem::MaybeUninit;
+use std::time::{Duration, Instant};
+
+use super::completion_queue::CompletionQueue;
+use super::device::Adapter;
+use super::frames::{FRAME_BYTES_MAX, Frames, RECEIVE_BUFFERS};
+use super::memory::{Domain, Registration};
+use super::queue_pair::{self, Blueprint, End};
+use super::send_queues::{Operation, SendQueue, SendQueues};
+use super::sys::{self, IBV_SEND_INLINE, IBV_SEND_SIGNALED, IBV_SEND_SOLICITED};
+use super::tag::Tag;
+use crate::{
+    Access, Atomic, Capabilities, Config, Error, Events, Fault, Local, Post, Region, Remote,
+    Result, Sleep, Ticket, Transport, Wake,
+};
+
+/// The most completions that one poll reports.
+const POLL_BATCH: usize = 16;
+/// How long a dropped endpoint waits for its last frames to be acknowledged: enough for one
+/// retransmission.
+const LINGER: Duration = Duration::from_secs(5);
+
+/// An endpoint's own end, and the number of its queue pair for each rank.
+type Address = (End, Vec<u32>);
+
+/// An endpoint on one port of an InfiniBand or RoCE adapter.
+pub struct Verbs {
+    // Fields drop in order, and each of these four depends on those below it.
+    queues: SendQueues,
+    frames: Frames,
+    completions: CompletionQueue,
+    domain: Domain,
+
+    rank: usize,
+    depth: u32,
+    end: End,
+    capabilities: Capabilities,
+}
+
+// SAFETY: the endpoint owns all that it points to, and no verbs object is tied to a thread.
+unsafe impl Send for Verbs {}
+
+impl Verbs {
+    /// Opens the device, port and GID that `config` names, and the best for those it leaves open.
+    pub fn open(config: &Config) -> Result<Self> {
+        assert!(config.rank < config.ranks, "a rank lies inside its job");
+        let _span = tracing::debug_span!("verbs_open").entered();
+        let domain = Domain::new(Adapter::choose(config)?)?;
+        let adapter = &domain.adapter;
+        let end = End::new(adapter)?;
+        let depth = queue_pair::depth(&adapter.limits, config.ranks)?;
+        let entries = config.ranks * depth as usize + usize::from(RECEIVE_BUFFERS);
+        let completions = CompletionQueue::new(adapter, entries)?;
+        let frames = Frames::new(&domain)?;
+        let blueprint =
+            Blueprint { domain: &domain, completions: &completions, frames: &frames, depth };
+        let (pairs, inline_bytes) = blueprint.create_all(config.ranks)?;
+        let queues = SendQueues::new(pairs, &adapter.operations());
+        tracing::debug!(device = adapter.name, depth, inline_bytes, "opened {}", adapter.port);
+
+        let capabilities = Capabilities {
+            inline_bytes_max: inline_bytes as usize,
+            transfer_bytes_max: end.transfer_bytes_max as usize,
+            frame_bytes_max: FRAME_BYTES_MAX,
+            atomics: adapter.has_atomics(),
+            // A responder executes one connection's atomics in the order of their packets.
+            orders_atomics: true,
+            needs_target_progress: false,
+            needs_local_registration: true,
+            completes_before_visible: adapter.has_siblings,
+        };
+        Ok(Self {
+            queues,
+            frames,
+            completions,
+            domain,
+            rank: config.rank,
+            depth,
+            end,
+            capabilities,
+        })
+    }
+
+    fn connect_to(&mut self, peer: usize, address: &[u8]) -> Result<()> {
+        let malformed = || Error::new(Fault::System, "its address is not one of this job's");
+        let (far, numbers): Address = postcard::from_bytes(address).map_err(|_| malformed())?;
+        let &far_number = numbers.get(self.rank).ok_or_else(malformed)?;
+        let queue = &mut self.queues.by_peer[peer];
+        queue.pair.connect(&self.domain.adapter, &self.end, &far, far_number)?;
+        queue.depth = self.depth.into();
+        let transfer_bytes_max = &mut self.capabilities.transfer_bytes_max;
+        *transfer_bytes_max = (far.transfer_bytes_max as usize).min(*transfer_bytes_max);
+        Ok(())
+    }
+
+    #[inline(never)]
+    fn probe(&mut self, peer: usize) -> Result<bool> {
+        // SAFETY: a probe has no buffer.
+        Ok(unsafe { self.queues.post(peer, Operation::Probe, IBV_SEND_SIGNALED) }? != Post::Busy)
+    }
+
+    #[inline(always)]
+    fn report(&mut self, completion: &sys::ibv_wc, events: &mut impl Events) -> Result<()> {
+        if completion.status != sys::IBV_WC_SUCCESS {
+            return Err(self.completions.failure(completion));
+        }
+        let tag = Tag(completion.wr_id);
+        let Some(queue) = self.queues.by_peer.get_mut(tag.peer()) else {
+            assert!(tag.is_receive(), "an aborted endpoint was polled");
+            // SAFETY: it is a receive's, it succeeded, and the queue yields it once.
+            return unsafe { self.frames.deliver(completion, |frame| events.frame(frame)) };
+        };
+        events.completed(tag.peer(), queue.complete(tag));
+        if let Some(buffer) = tag.buffer() {
+            self.frames.release(buffer);
+        }
+        Ok(())
+    }
+}
+
+impl Transport for Verbs {
+    #[inline]
+    fn capabilities(&self) -> &Capabilities {
+        &self.capabilities
+    }
+
+    fn address(&self) -> Vec<u8> {
+        let numbers: Vec<_> = self.queues.by_peer.iter().map(|queue| queue.pair.number()).collect();
+        postcard::to_stdvec(&(&self.end, numbers)).expect("integers serialise")
+    }
+
+    fn connect(&mut self, addresses: &[Vec<u8>]) -> Result<()> {
+        assert_eq!(addresses.len(), self.queues.by_peer.len(), "each rank has one address");
+        let _span = tracing::debug_span!("verbs_connect").entered();
+        addresses.iter().enumerate().try_for_each(|(peer, address)| {
+            self.connect_to(peer, address).map_err(|error| {
+                let cure = "check that both ranks use verbs, and that FARSIDE_DEVICE, \
+                            FARSIDE_PORT and FARSIDE_GID_INDEX put them on one network";
+                Error::new(error.fault(), format!("cannot connect to rank {peer}: {error}; {cure}"))
+            })
+        })
+    }
+
+    unsafe fn register(&mut self, start: *mut u8, bytes: usize, access: Access) -> Result<Region> {
+        // SAFETY: the caller keeps the memory until `deregister`.
+        unsafe { self.domain.register(start, bytes, access) }.map(Registration::into_region)
+    }
+
+    fn deregister(&mut self, region: Region) {
+        self.domain.deregister(region);
+    }
+
+    #[inline]
+    unsafe fn write_inline(
+        &mut self,
+        peer: usize,
+        source: *const u8,
+        bytes: usize,
+        target: Remote,
+    ) -> Result<Post> {
+        let source = Local { start: source.cast_mut(), bytes, descriptor: 0 };
+        // SAFETY: the source is readable during the call.
+        unsafe { self.queues.post(peer, Operation::Write(source, target), IBV_SEND_INLINE) }
+    }
+
+    #[inline]
+    unsafe fn write(&mut self, peer: usize, source: Local, target: Remote) -> Result<Post> {
+        // SAFETY: the caller keeps the source until completion.
+        unsafe { self.queues.post(peer, Operation::Write(source, target), 0) }
+    }
+
+    #[inline]
+    unsafe fn read(&mut self, peer: usize, sink: Local, target: Remote) -> Result<Post> {
+        // SAFETY: the caller keeps the sink until completion.
+        unsafe { self.queues.post(peer, Operation::Read(sink, target), IBV_SEND_SIGNALED) }
+    }
+
+    #[inline]
+    unsafe fn atomic(
+        &mut self,
+        peer: usize,
+        atomic: Atomic,
+        sink: Local,
+        target: Remote,
+    ) -> Result<Post> {
+        let operation = Operation::Atomic(atomic, sink, target);
+        // SAFETY: the caller keeps the sink until completion.
+        unsafe { self.queues.post(peer, operation, IBV_SEND_SIGNALED) }
+    }
+
+    #[inline]
+    fn request_completion(&mut self, peer: usize) -> Result<bool> {
+        if self.queues.by_peer[peer].has_unsignalled_tail() { self.probe(peer) } else { Ok(true) }
+    }
+
+    fn send(&mut self, peer: usize, frame: &[u8], wake: Wake) -> Result<bool> {
+        if self.queues.by_peer[peer].is_full() {
+            return Ok(false);
+        }
+        // Even an inline frame is signalled, or it would leave a tail for a flush to probe.
+        let mut flags = match wake {
+            Wake::Always => IBV_SEND_SIGNALED | IBV_SEND_SOLICITED,
+            Wake::IfFree => IBV_SEND_SIGNALED,
+        };
+        let operation = if frame.len() <= self.capabilities.inline_bytes_max {
+            flags |= IBV_SEND_INLINE;
+            let start = frame.as_ptr().cast_mut();
+            Operation::Send(Local { start, bytes: frame.len(), descriptor: 0 }, None)
+        } else {
+            let Some((buffer, source)) = self.frames.stage(frame) else { return Ok(false) };
+            Operation::Send(source, Some(buffer))
+        };
+        // SAFETY: the frame goes inline, or from a buffer that only its completion releases.
+        Ok(unsafe { self.queues.post(peer, operation, flags) }? != Post::Busy)
+    }
+
+    #[inline]
+    fn poll(&mut self, events: &mut impl Events) -> Result<bool> {
+        let mut room = [const { MaybeUninit::uninit() }; POLL_BATCH];
+        let completions = self.completions.poll(&mut room)?;
+        for completion in completions {
+            self.report(completion, events)?;
+        }
+        Ok(!completions.is_empty())
+    }
+
+    fn prepare_sleep(&mut self) -> Result<Sleep> {
+        self.completions.arm().map(Sleep::Until)
+    }
+
+    fn abort(&mut self) {
+        // All access, ours or a peer's, passes through a queue pair, and destroying one waits
+        // until the adapter has let go of it.
+        self.queues.by_peer.clear();
+    }
+}
+
+impl Drop for Verbs {
+    /// A frame has no ticket to wait for, and one still in its queue would vanish with it.
+    fn drop(&mut self) {
+        let deadline = Instant::now() + LINGER;
+        while self.queues.by_peer.iter().any(SendQueue::awaits_completion)
+            && Instant::now() < deadline
+            && self.poll(&mut Unheard).is_ok()
+        {
+            std::thread::yield_now();
+        }
+    }
+}
+
+struct Unheard;
+
+impl Events for Unheard {
+    fn completed(&mut self, _peer: usize, _through: Ticket) {}
+    fn frame(&mut self, _frame: &[u8]) {}
+}

@@ -1,0 +1,113 @@
+//! Registers memory, and explains a refusal to pin it.
+
+use std::{fs, io};
+
+use super::device::Adapter;
+use super::library::Owned;
+use super::sys;
+use crate::{Access, Error, Fault, Region, Remote, Result};
+
+/// A protection domain, and the adapter that it is on.
+pub struct Domain {
+    pub handle: Owned<sys::ibv_pd>,
+    pub adapter: Adapter,
+}
+
+impl Domain {
+    pub fn new(adapter: Adapter) -> Result<Self> {
+        let (library, context) = (adapter.library, adapter.context.as_ptr());
+        // SAFETY: the context is open, and is dropped after the domain.
+        let handle = unsafe { Owned::new(library.ibv_alloc_pd(context), library.ibv_dealloc_pd) }
+            .map_err(|cause| Error::system("allocate a protection domain", cause))?;
+        Ok(Self { handle, adapter })
+    }
+
+    /// Never asks for relaxed ordering, under which a later write could pass an earlier one.
+    ///
+    /// # Safety
+    /// The memory must stay mapped, and fit for `access`, until the registration is dropped.
+    pub unsafe fn register(
+        &self,
+        start: *mut u8,
+        bytes: usize,
+        access: Access,
+    ) -> Result<Registration> {
+        let flags = match access {
+            Access::Source => 0,
+            Access::Local => sys::IBV_ACCESS_LOCAL_WRITE,
+            Access::Remote => sys::IBV_ACCESS_LOCAL_WRITE | self.adapter.remote_access(),
+        };
+        let library = self.adapter.library;
+        // SAFETY: the domain is live, and the caller vouches for the memory.
+        let handle = unsafe {
+            let region = library.ibv_reg_mr(self.handle.as_ptr(), start.cast(), bytes, flags as _);
+            Owned::new(region, library.ibv_dereg_mr)
+        };
+        handle
+            .map(Registration)
+            .map_err(|cause| pinning_error(&format!("register {bytes} bytes"), bytes, cause))
+    }
+
+    /// Ends a registration that [`Registration::into_region`] gave away.
+    pub fn deregister(&self, region: Region) {
+        // SAFETY: a region cannot be copied, so this is the one end of its handle.
+        drop(unsafe { Owned::new(region.handle as *mut _, self.adapter.library.ibv_dereg_mr) });
+    }
+}
+
+/// Memory that stays registered until this is dropped.
+pub struct Registration(Owned<sys::ibv_mr>);
+
+impl Registration {
+    pub fn local_key(&self) -> u32 {
+        self.record().lkey
+    }
+
+    pub fn into_region(self) -> Region {
+        let record = self.record();
+        let region = Region {
+            remote: Remote { address: record.addr as u64, key: record.rkey.into() },
+            descriptor: record.lkey as usize,
+            handle: self.0.as_ptr() as usize,
+        };
+        std::mem::forget(self);
+        region
+    }
+
+    fn record(&self) -> &sys::ibv_mr {
+        // SAFETY: the record lives, unchanged, as long as the registration.
+        unsafe { &*self.0.as_ptr() }
+    }
+}
+
+/// The failure of an `action` that would have pinned about `bytes` more. The kernel reports the
+/// locked-memory limit as it does any other shortage, so only arithmetic tells them apart.
+#[cold]
+pub fn pinning_error(action: &str, bytes: usize, cause: io::Error) -> Error {
+    let mut limit = libc::rlimit { rlim_cur: libc::RLIM_INFINITY, rlim_max: libc::RLIM_INFINITY };
+    // SAFETY: `limit` is writable, and the other call takes no pointer.
+    let page_bytes = unsafe {
+        libc::getrlimit(libc::RLIMIT_MEMLOCK, &mut limit);
+        libc::sysconf(libc::_SC_PAGESIZE) as u64
+    };
+    let limit_kib = limit.rlim_cur / 1024;
+    // An unaligned range touches one page more.
+    let need_kib = pinned_kib() + ((bytes as u64).div_ceil(page_bytes) + 1) * (page_bytes / 1024);
+    let refused = matches!(cause.raw_os_error(), Some(libc::ENOMEM | libc::EPERM | libc::EAGAIN));
+    if !refused || need_kib <= limit_kib {
+        return Error::system(action, cause);
+    }
+    let message = format!(
+        "cannot {action}: this process needs about {need_kib} KiB of locked memory, but its limit \
+         is {limit_kib} KiB; raise it with `ulimit -l unlimited`, or memlock in \
+         /etc/security/limits.conf"
+    );
+    Error::new(Fault::LockedMemory, message)
+}
+
+/// What this process has pinned so far, or zero if the kernel does not say.
+fn pinned_kib() -> u64 {
+    let status = fs::read_to_string("/proc/self/status").unwrap_or_default();
+    let line = status.lines().find_map(|line| line.strip_prefix("VmPin:"));
+    line.and_then(|line| line.trim_end_matches("kB").trim().parse().ok()).unwrap_or(0)
+}
