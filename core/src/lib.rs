@@ -1,1 +1,26 @@
-//! Farside.
+//! One-sided communication over RDMA and shared memory.
+//!
+//! The processes of a job, its *ranks*, expose memory in *windows*. Inside an *epoch* an *origin*
+//! puts to, gets from and atomically updates the window of a *target*, which takes no part.
+//!
+//! [`World::init`] joins the job, and [`raw::Window`] offers the operations.
+
+mod agreement;
+mod bootstrap;
+mod copy;
+mod engine;
+mod error;
+mod group;
+mod hints;
+mod link;
+mod owner_lock;
+mod provider;
+pub mod raw;
+mod settings;
+mod world;
+
+pub use error::{Error, ErrorKind, Result};
+pub use group::Group;
+pub use hints::Hints;
+pub use provider::{Device, Provider, survey};
+pub use world::World;

@@ -2,6 +2,7 @@
 //! one [`Transport`] trait. None knows of windows or epochs.
 
 mod config;
+mod endpoint;
 mod error;
 pub mod fabric;
 pub mod shm;
@@ -9,6 +10,7 @@ mod transport;
 pub mod verbs;
 
 pub use config::{Config, Device};
+pub use endpoint::Endpoint;
 pub use error::{Error, Fault, Result};
 pub use transport::{
     Access, Atomic, Capabilities, Events, Local, Post, Region, Remote, Sleep, Ticket, Transport,

@@ -1,0 +1,23 @@
+//! Turns each rank's outcome of a set-up step into one outcome that all share.
+
+use serde::Serialize;
+use serde::de::DeserializeOwned;
+
+use crate::error::error;
+use crate::{Error, Result};
+
+/// Gives every rank's value in rank order or, on every rank alike, the first rank's error.
+pub(crate) fn agree<T: Serialize + DeserializeOwned>(
+    outcome: Result<T>,
+    all_gather: impl FnOnce(&[u8]) -> Result<Vec<Vec<u8>>>,
+) -> Result<Vec<T>> {
+    let ours = postcard::to_stdvec(&outcome).expect("plain data serialises");
+    let decode = |(rank, bytes): (usize, &Vec<u8>)| match postcard::from_bytes::<Result<T>>(bytes) {
+        Ok(outcome) => outcome.map_err(|e| Error::new(e.kind(), format!("rank {rank}: {e}"))),
+        Err(_) => Err(error!(
+            Mismatch,
+            "cannot understand rank {rank}; run the same version of Farside on every rank"
+        )),
+    };
+    all_gather(&ours)?.iter().enumerate().map(decode).collect()
+}

@@ -1,0 +1,132 @@
+//! A client of PMI-1: lines of `key=value` fields on an inherited socket.
+
+use std::env;
+use std::fmt::Display;
+use std::io::{BufRead, BufReader, Read, Write};
+use std::os::fd::BorrowedFd;
+use std::os::unix::net::UnixStream;
+
+use super::Bootstrap;
+use crate::error::error;
+use crate::{Error, Result};
+
+/// Slurm takes a request in one read of 1,024 bytes, and hexadecimal doubles this.
+const CHUNK_BYTES: usize = 256;
+const REPLY_BYTES_MAX: u64 = 4096;
+
+pub(super) struct Pmi {
+    socket: BufReader<UnixStream>,
+    rank: usize,
+    size: usize,
+    namespace: String,
+    exchanges: u32,
+}
+
+fn broken(cause: impl Display) -> Error {
+    error!(Launcher, "{cause}; start the program with `farside run` or another PMI-1 launcher")
+}
+
+fn number(name: &str) -> Result<usize> {
+    let value = env::var(name).map_err(|_| broken(format!("{name} is not set")))?;
+    value.trim().parse().map_err(|_| broken(format!("{name}={value} is not a number")))
+}
+
+/// Launchers add and reorder fields, so a reply is read by name.
+fn field<'a>(reply: &'a str, name: &str) -> Option<&'a str> {
+    reply.split_whitespace().find_map(|field| field.strip_prefix(name)?.strip_prefix('='))
+}
+
+impl Pmi {
+    pub(super) fn from_environment() -> Result<Self> {
+        let (fd, rank, size) = (number("PMI_FD")?, number("PMI_RANK")?, number("PMI_SIZE")?);
+        let fd = i32::try_from(fd).map_err(broken)?;
+        if rank >= size {
+            return Err(broken(format!("PMI_RANK={rank} is not below PMI_SIZE={size}")));
+        }
+        // SAFETY: the launcher left this descriptor for us, and we only duplicate it.
+        let socket = unsafe { BorrowedFd::borrow_raw(fd) }.try_clone_to_owned();
+        let socket = socket.map_err(|cause| broken(format!("PMI_FD={fd}: {cause}")))?;
+        let socket = BufReader::new(socket.into());
+        let mut pmi = Self { socket, rank, size, namespace: String::new(), exchanges: 0 };
+        pmi.call("cmd=init pmi_version=1 pmi_subversion=1", "response_to_init")?;
+        pmi.call("cmd=get_maxes", "maxes")?;
+        let reply = pmi.call("cmd=get_my_kvsname", "my_kvsname")?;
+        pmi.namespace = field(&reply, "kvsname").ok_or_else(|| broken("no kvsname"))?.to_owned();
+        Ok(pmi)
+    }
+
+    /// Sends one request in one write, and returns its reply, which must be an `answer`.
+    fn call(&mut self, request: &str, answer: &str) -> Result<String> {
+        let mut reply = String::new();
+        let sent = self.socket.get_mut().write_all(format!("{request}\n").as_bytes());
+        sent.and_then(|()| (&mut self.socket).take(REPLY_BYTES_MAX).read_line(&mut reply))
+            .map_err(|cause| broken(format!("cannot talk to the launcher: {cause}")))?;
+        if reply.is_empty() {
+            return Err(error!(Launcher, "the launcher has ended the job; see its output for why"));
+        }
+        if field(&reply, "cmd") != Some(answer) || field(&reply, "rc").is_some_and(|rc| rc != "0") {
+            return Err(broken(format!("the launcher sent {:?} for {answer}", reply.trim())));
+        }
+        Ok(reply)
+    }
+
+    fn barrier(&mut self) -> Result<()> {
+        self.call("cmd=barrier_in", "barrier_out").map(drop)
+    }
+
+    fn address(&self, rank: usize, chunk: usize) -> String {
+        format!("kvsname={} key=farside-{}-{rank}-{chunk}", self.namespace, self.exchanges)
+    }
+
+    /// Each chunk's value starts with `+` if another follows, and `.` if none does.
+    fn put(&mut self, mut bytes: &[u8]) -> Result<()> {
+        for chunk in 0.. {
+            let (part, rest) = bytes.split_at(bytes.len().min(CHUNK_BYTES));
+            let (address, more) = (self.address(self.rank, chunk), !rest.is_empty());
+            let value = format!("{}{}", if more { '+' } else { '.' }, hex::encode(part));
+            self.call(&format!("cmd=put {address} value={value}"), "put_result")?;
+            if !more {
+                break;
+            }
+            bytes = rest;
+        }
+        Ok(())
+    }
+
+    fn get(&mut self, rank: usize) -> Result<Vec<u8>> {
+        let mut bytes = Vec::new();
+        for chunk in 0.. {
+            let reply =
+                self.call(&format!("cmd=get {}", self.address(rank, chunk)), "get_result")?;
+            let value = field(&reply, "value").and_then(|value| value.split_at_checked(1));
+            let (mark, digits) = value.ok_or_else(|| broken("the launcher sent no value"))?;
+            bytes.extend(hex::decode(digits).map_err(broken)?);
+            if mark != "+" {
+                break;
+            }
+        }
+        Ok(bytes)
+    }
+}
+
+impl Bootstrap for Pmi {
+    fn rank(&self) -> usize {
+        self.rank
+    }
+
+    fn size(&self) -> usize {
+        self.size
+    }
+
+    fn all_gather(&mut self, ours: &[u8]) -> Result<Vec<Vec<u8>>> {
+        self.exchanges += 1;
+        self.put(ours)?;
+        self.barrier()?;
+        (0..self.size).map(|rank| self.get(rank)).collect()
+    }
+
+    fn finalize(&mut self) -> Result<()> {
+        self.barrier()?;
+        self.call("cmd=finalize", "finalize_ack").map(drop)
+    }
+}

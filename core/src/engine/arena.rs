@@ -1,0 +1,96 @@
+//! The job-wide store of control words: one segment a rank, mapped and registered once.
+
+use std::collections::HashMap;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering};
+
+use farside_providers::Remote;
+use farside_providers::shm::Segment;
+use parking_lot::Mutex;
+
+use super::Engine;
+use crate::Result;
+use crate::error::error;
+
+/// Words at the start of the arena that belong to no block.
+const HEADER_WORDS: usize = 16;
+
+pub(super) struct Arena {
+    /// By rank, for those of this node.
+    segments: Box<[Option<Segment>]>,
+    /// By rank, in a job of several nodes.
+    remotes: Box<[Remote]>,
+    words: usize,
+    space: Mutex<Space>,
+}
+
+struct Space {
+    unused_from: usize,
+    /// Offsets of freed blocks, by length.
+    freed: HashMap<usize, Vec<u32>>,
+}
+
+impl Arena {
+    /// Room for a thousand windows or more in a small job, and for some sixty in any.
+    pub(super) fn bytes(ranks: usize) -> usize {
+        (1 << 20) + 512 * ranks
+    }
+
+    pub(super) fn new(segments: Box<[Option<Segment>]>, remotes: Box<[Remote]>) -> Self {
+        let space = Mutex::new(Space { unused_from: HEADER_WORDS, freed: HashMap::new() });
+        Self { words: Self::bytes(segments.len()) / 8, segments, remotes, space }
+    }
+
+    /// A word in the arena of a rank of this node.
+    #[inline]
+    pub(super) fn mapped(&self, peer: usize, word: usize) -> Option<&AtomicU64> {
+        let segment = self.segments[peer].as_ref()?;
+        assert!(word < self.words);
+        // SAFETY: the word lies in the segment, and is only ever used atomically.
+        Some(unsafe { AtomicU64::from_ptr(segment.start().cast::<u64>().add(word)) })
+    }
+
+    /// The network's name for a word in any rank's arena.
+    #[inline]
+    pub(super) fn remote(&self, peer: usize, word: usize) -> Remote {
+        self.remotes[peer].plus(8 * word)
+    }
+}
+
+/// This rank's control words for one group or window. Drop it only when no peer will use them.
+pub(crate) struct Block {
+    pub(super) engine: Arc<Engine>,
+    offset: u32,
+    words: usize,
+}
+
+impl Block {
+    /// Zeroed words for a group of `members`.
+    pub(crate) fn allocate(engine: &Arc<Engine>, members: usize) -> Result<Self> {
+        let (arena, words) = (&engine.arena, farside_sync::block_words(members));
+        let mut space = arena.space.lock();
+        let offset = match space.freed.get_mut(&words).and_then(Vec::pop) {
+            Some(offset) => offset,
+            None if space.unused_from + words <= arena.words => {
+                space.unused_from += words;
+                (space.unused_from - words) as u32
+            }
+            None => return Err(error!(Exhausted, "too many windows and groups; free some")),
+        };
+        let own = (0..words).flat_map(|word| arena.mapped(engine.rank, offset as usize + word));
+        // Peers learn the offset in a later collective call, which publishes these stores.
+        own.for_each(|word| word.store(0, Ordering::Relaxed));
+        Ok(Self { engine: engine.clone(), offset, words })
+    }
+
+    /// Its first word's place in the arena, which also names its group or window on this rank.
+    pub(crate) fn offset(&self) -> u32 {
+        self.offset
+    }
+}
+
+impl Drop for Block {
+    fn drop(&mut self) {
+        self.engine.arena.space.lock().freed.entry(self.words).or_default().push(self.offset);
+    }
+}

@@ -1,0 +1,106 @@
+//! The background thread that serves peers while no thread of this rank is waiting in Farside.
+
+use std::io::{PipeWriter, pipe};
+use std::os::fd::{AsRawFd, RawFd};
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::thread::{self, JoinHandle};
+use std::time::{Duration, Instant};
+
+use parking_lot::Mutex;
+
+use super::Engine;
+use super::wait::{Alarms, sleep_on};
+use crate::{Error, Result};
+
+/// Operations come in bursts, and waking up costs more than this.
+const SPIN_AFTER_WORK: Duration = Duration::from_micros(50);
+/// How often the thread looks whether a waiter still serves in its place, at first and at last.
+const NAP_MIN: Duration = Duration::from_micros(100);
+const NAP_MAX: Duration = Duration::from_millis(1);
+
+#[derive(Default)]
+pub(super) struct Progress {
+    /// Whether a waiting thread has polled since the background thread last looked.
+    has_waiter: AtomicBool,
+    is_halted: AtomicBool,
+    /// The thread, and a pipe whose closing wakes it.
+    thread: Mutex<Option<(JoinHandle<()>, PipeWriter)>>,
+}
+
+impl Progress {
+    #[inline]
+    pub(super) fn note_waiter(&self) {
+        self.has_waiter.store(true, Ordering::Relaxed);
+    }
+}
+
+impl Engine {
+    /// Starts the thread, unless it runs already.
+    pub(crate) fn serve_in_background(self: &Arc<Self>) -> Result<()> {
+        let mut thread = self.progress.thread.lock();
+        if thread.is_some() {
+            return Ok(());
+        }
+        // Armed from here, so that the links keep their owner until the thread has work.
+        let alarms = self.arm()?;
+        let (halt, halter) = pipe().map_err(|cause| Error::system("create a pipe", cause))?;
+        let engine = self.clone();
+        // A failure ends the thread, and reaches the program through its next wait.
+        let serve = move || _ = engine.serve(alarms, halt.as_raw_fd());
+        let started =
+            without_signals(|| thread::Builder::new().name("farside".into()).spawn(serve));
+        *thread = Some((started.map_err(|cause| Error::system("start a thread", cause))?, halter));
+        Ok(())
+    }
+
+    /// Ends the thread.
+    pub(crate) fn halt(&self) {
+        self.progress.is_halted.store(true, Ordering::Relaxed);
+        if let Some((thread, halter)) = self.progress.thread.lock().take() {
+            drop(halter);
+            let _ = thread.join();
+        }
+    }
+
+    fn serve(&self, mut alarms: Option<Alarms>, halt: RawFd) -> Result<()> {
+        let Progress { has_waiter, is_halted, .. } = &self.progress;
+        loop {
+            if let Some(Alarms { descriptors: [node, network], are_incomplete }) = alarms {
+                sleep_on([node, network, halt], are_incomplete.then_some(NAP_MAX));
+            }
+            // Two threads that poll on one core only hold each other up.
+            let mut nap = NAP_MIN;
+            while !is_halted.load(Ordering::Relaxed) && has_waiter.swap(false, Ordering::Relaxed) {
+                sleep_on([halt], Some(nap));
+                nap = NAP_MAX.min(2 * nap);
+            }
+            if is_halted.load(Ordering::Relaxed) {
+                return Ok(());
+            }
+            let spin = if self.is_crowded { Duration::ZERO } else { SPIN_AFTER_WORK };
+            let mut last_work = Instant::now();
+            while !has_waiter.load(Ordering::Relaxed) && !is_halted.load(Ordering::Relaxed) {
+                if self.poll()? {
+                    last_work = Instant::now();
+                } else if last_work.elapsed() >= spin {
+                    break;
+                }
+            }
+            alarms = self.arm()?;
+        }
+    }
+}
+
+/// A thread inherits its signal mask, and the program's handlers expect the program's threads.
+fn without_signals<T>(spawn: impl FnOnce() -> T) -> T {
+    // SAFETY: a signal set is plain data, and the pointers are to live ones.
+    unsafe {
+        let (mut all, mut before) = std::mem::zeroed();
+        libc::sigfillset(&mut all);
+        libc::pthread_sigmask(libc::SIG_SETMASK, &all, &mut before);
+        let spawned = spawn();
+        libc::pthread_sigmask(libc::SIG_SETMASK, &before, std::ptr::null_mut());
+        spawned
+    }
+}

@@ -1,0 +1,45 @@
+//! Memory that peers may reach through the network.
+
+use std::sync::Arc;
+
+use farside_providers::{Region, Remote};
+
+use super::{Engine, Lane};
+use crate::Result;
+use crate::link::Scope;
+
+/// Keeps memory registered with the network provider.
+pub(crate) struct Registration {
+    engine: Arc<Engine>,
+    start: usize,
+    region: Option<Region>,
+}
+
+impl Registration {
+    /// # Safety
+    /// The memory, of at least one byte, must stay mapped and writable until this is dropped.
+    pub(crate) unsafe fn new(engine: &Arc<Engine>, start: *mut u8, bytes: usize) -> Result<Self> {
+        let _span = tracing::debug_span!("register", bytes).entered();
+        // The inner result, since a refusal here is no failure of the link.
+        // SAFETY: the same contract.
+        let region = engine
+            .drive(Lane::Network, |link| Ok(Some(unsafe { link.register(start, bytes) })))??;
+        Ok(Self { engine: engine.clone(), start: start.addr(), region: Some(region) })
+    }
+
+    /// How peers name the first byte.
+    pub(crate) fn remote(&self) -> Remote {
+        self.region.as_ref().expect("only dropping takes it").remote
+    }
+}
+
+impl Drop for Registration {
+    fn drop(&mut self) {
+        let (link, region) = (&self.engine.links[Lane::Network as usize], self.region.take());
+        let Some(region) = region else { return };
+        link.lock().retire(self.start, &region);
+        // Operations on other windows may have their origin buffers here. A failure stops them too.
+        let _ = self.engine.flush_all(Scope::Local);
+        link.lock().deregister(region);
+    }
+}

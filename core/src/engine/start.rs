@@ -1,0 +1,226 @@
+//! Bringing the engine up on all ranks together. Each step succeeds everywhere or nowhere.
+
+use std::collections::HashMap;
+use std::sync::{Arc, OnceLock};
+use std::time::Instant;
+
+use farside_providers::shm::{Extent, Segment, Segments, Shm};
+use farside_providers::{Config, Endpoint, Remote, Transport};
+use parking_lot::Mutex;
+use serde::de::DeserializeOwned;
+use serde::{Deserialize, Serialize};
+
+use super::arena::Arena;
+use super::{Engine, Lane};
+use crate::agreement::agree;
+use crate::bootstrap::{Bootstrap, Placement};
+use crate::error::error;
+use crate::link::{Inbox, Link};
+use crate::owner_lock::OwnerLock;
+use crate::settings::Settings;
+use crate::{Provider, Result};
+
+/// What a rank says first.
+#[derive(Serialize, Deserialize)]
+struct Greeting {
+    version: String,
+    placement: Placement,
+    /// Rank 0's becomes the job's.
+    secret: u64,
+    segments: Vec<u8>,
+    mailbox: Vec<u8>,
+    arena: Extent,
+}
+
+/// What a rank says once it has opened the network.
+#[derive(Serialize, Deserialize)]
+struct NetworkCard {
+    provider: String,
+    address: Vec<u8>,
+    arena: Remote,
+    completes_before_visible: bool,
+}
+
+/// What a rank can make before it has heard from the others.
+struct Own {
+    placement: Placement,
+    segments: Segments,
+    shm: Shm,
+    arena: Segment,
+}
+
+impl Own {
+    fn new(rank: usize, size: usize, settings: &Settings) -> Result<(Self, Greeting)> {
+        let segments = Segments::new(rank)?;
+        let own = Self {
+            placement: Placement::here(rank, settings.ranks_per_node)?,
+            shm: Shm::open()?,
+            arena: segments.create(Arena::bytes(size), 1)?,
+            segments,
+        };
+        let greeting = Greeting {
+            version: env!("CARGO_PKG_VERSION").to_owned(),
+            placement: own.placement.clone(),
+            secret: getrandom::u64()
+                .map_err(|cause| error!(System, "no random numbers: {cause}"))?,
+            segments: own.segments.address(),
+            mailbox: own.shm.address(),
+            arena: own.arena.extent(),
+        };
+        Ok((own, greeting))
+    }
+}
+
+/// Keeps the first half of an outcome, and exchanges the second.
+fn exchange<Kept, Told: Serialize + DeserializeOwned>(
+    bootstrap: &mut dyn Bootstrap,
+    outcome: Result<(Kept, Told)>,
+) -> Result<(Kept, Vec<Told>)> {
+    let (kept, told) = match outcome {
+        Ok((kept, told)) => (Some(kept), Ok(told)),
+        Err(error) => (None, Err(error)),
+    };
+    let everyones = agree(told, |bytes| bootstrap.all_gather(bytes))?;
+    Ok((kept.expect("our own outcome was among those agreed on"), everyones))
+}
+
+fn check_same<'a>(what: &str, mut values: impl Iterator<Item = &'a String>) -> Result<()> {
+    let first = values.next().expect("a job has a rank");
+    match values.zip(1..).find(|&(value, _)| value != first) {
+        Some((other, rank)) => Err(error!(
+            Mismatch,
+            "rank 0 has {what} {first} but rank {rank} has {other}; use the same on every rank"
+        )),
+        None => Ok(()),
+    }
+}
+
+impl Engine {
+    pub(crate) fn start(
+        mut bootstrap: Box<dyn Bootstrap>,
+        settings: &Settings,
+    ) -> Result<Arc<Self>> {
+        let (rank, size) = (bootstrap.rank(), bootstrap.size());
+        let _span = tracing::info_span!("init", rank, size).entered();
+        let (own, greetings) = exchange(&mut *bootstrap, Own::new(rank, size, settings))?;
+        check_same("Farside version", greetings.iter().map(|greeting| &greeting.version))?;
+
+        let placements: Vec<_> = greetings.iter().map(|g| g.placement.clone()).collect();
+        let mut leaders = HashMap::new();
+        let leader = |(placement, rank)| *leaders.entry(Placement::node(placement)).or_insert(rank);
+        let nodes: Box<[u32]> = placements.iter().zip(0..).map(leader).collect();
+        let is_crowded = own.placement.is_crowded(&placements);
+        let inbox = Arc::new(Inbox::new(greetings[0].secret, rank));
+
+        let mut network = None;
+        if nodes.iter().any(|&node| node != 0) {
+            let config = Config {
+                rank,
+                ranks: size,
+                device: settings.device.clone(),
+                port: settings.port,
+                gid_index: settings.gid_index,
+                loopback_suffices: placements
+                    .iter()
+                    .all(|p| p.shares_loopback_with(&own.placement)),
+            };
+            let opened = open_network(settings, &config, &own.arena, &inbox);
+            let (link, cards) = exchange(&mut *bootstrap, opened)?;
+            check_same("provider", cards.iter().map(|card| &card.provider))?;
+            network = Some((link, cards));
+        }
+
+        let connected = (|| {
+            match (&mut network, &settings.provider) {
+                (Some((link, cards)), _) => connect_network(link, cards, settings)?,
+                // One node needs no network, but asking for one that is missing is still an error.
+                (None, Some(provider)) => _ = provider.devices()?,
+                (None, None) => {}
+            }
+            let is_neighbour = |peer: usize| nodes[peer] == nodes[rank];
+            Ok((connect_node(own, rank, &greetings, is_neighbour, &inbox)?, ()))
+        })();
+        let ((segments, node_link, arenas), _) = exchange(&mut *bootstrap, connected)?;
+
+        let (network_link, cards) = network.unzip();
+        let cards = cards.unwrap_or_default();
+        let links: Vec<_> = std::iter::once(node_link).chain(network_link).collect();
+        let engine = Arc::new(Self {
+            rank,
+            nodes,
+            provider: cards.first().map_or(Provider::Shm.to_string(), |card| card.provider.clone()),
+            segments,
+            counts: settings.stats.then(Arc::default),
+            capabilities: links.iter().map(|link| link.capabilities().clone()).collect(),
+            links: links.into_iter().map(OwnerLock::new).collect(),
+            arena: Arena::new(arenas, cards.iter().map(|card| card.arena).collect()),
+            inbox,
+            progress: Default::default(),
+            is_crowded,
+            started: Instant::now(),
+            failure: OnceLock::new(),
+            bootstrap: Mutex::new(bootstrap),
+        });
+        tracing::info!(provider = engine.provider, is_crowded, "connected");
+        if !cards.is_empty() && engine.capabilities(Lane::Network).needs_target_progress {
+            engine.serve_in_background()?;
+        }
+        Ok(engine)
+    }
+}
+
+fn open_network(
+    settings: &Settings,
+    config: &Config,
+    arena: &Segment,
+    inbox: &Arc<Inbox>,
+) -> Result<(Link, NetworkCard)> {
+    let provider = settings.provider.clone().unwrap_or_else(Provider::best);
+    let _span = tracing::info_span!("open", %provider).entered();
+    let mut link = Link::new(provider.open_network(config)?, config.ranks, inbox.clone())?;
+    if !link.capabilities().atomics {
+        return Err(error!(NoDevice, "{provider} has no 64-bit atomics; choose another provider"));
+    }
+    // SAFETY: the arena stays mapped for as long as the link can be polled.
+    let region = unsafe { link.register(arena.start(), arena.bytes()) }?;
+    let card = NetworkCard {
+        provider: provider.to_string(),
+        address: link.address(),
+        arena: region.remote,
+        completes_before_visible: link.capabilities().completes_before_visible,
+    };
+    Ok((link, card))
+}
+
+fn connect_network(link: &mut Link, cards: &[NetworkCard], settings: &Settings) -> Result<()> {
+    link.connect(&cards.iter().map(|card| card.address.clone()).collect::<Vec<_>>())?;
+    for (peer, card) in cards.iter().enumerate() {
+        if card.completes_before_visible || settings.flush_reads {
+            link.read_behind_writes(peer, card.arena);
+        }
+    }
+    Ok(())
+}
+
+type Arenas = Box<[Option<Segment>]>;
+
+fn connect_node(
+    Own { mut segments, shm, arena, .. }: Own,
+    rank: usize,
+    greetings: &[Greeting],
+    is_neighbour: impl Fn(usize) -> bool,
+    inbox: &Arc<Inbox>,
+) -> Result<(Segments, Link, Arenas)> {
+    let neighbours =
+        || greetings.iter().enumerate().map(|(peer, g)| is_neighbour(peer).then_some(g));
+    let addresses = |of: fn(&Greeting) -> &Vec<u8>| -> Vec<Vec<u8>> {
+        neighbours().map(|greeting| greeting.map(of).cloned().unwrap_or_default()).collect()
+    };
+    segments.connect(&addresses(|greeting| &greeting.segments))?;
+    let mut link = Link::new(Endpoint::Shm(shm), greetings.len(), inbox.clone())?;
+    link.connect(&addresses(|greeting| &greeting.mailbox))?;
+    let map = |greeting: Option<&Greeting>| greeting.map(|g| segments.map(g.arena, 1)).transpose();
+    let mut arenas: Arenas = neighbours().map(map).collect::<Result<_, _>>()?;
+    arenas[rank] = Some(arena);
+    Ok((segments, link, arenas))
+}

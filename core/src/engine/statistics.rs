@@ -1,0 +1,41 @@
+//! The operation counts that `FARSIDE_STATS` asks for.
+
+use std::fmt::Write;
+use std::sync::atomic::{AtomicU64, Ordering};
+
+use super::Engine;
+
+#[derive(Clone, Copy)]
+pub(crate) enum Count {
+    Windows,
+    Puts,
+    Gets,
+    Atomics,
+    Flushes,
+    Epochs,
+}
+
+const NAMES: [&str; 6] = ["windows", "puts", "gets", "atomics", "flushes", "epochs"];
+
+#[derive(Default)]
+pub(crate) struct Counts([AtomicU64; NAMES.len()]);
+
+impl Counts {
+    /// An atomic increment would cost as much as a put, so racing threads can lose a count.
+    #[inline(always)]
+    pub(crate) fn add(&self, count: Count) {
+        let counter = &self.0[count as usize];
+        counter.store(counter.load(Ordering::Relaxed) + 1, Ordering::Relaxed);
+    }
+}
+
+impl Engine {
+    /// This rank's line, if it was asked for.
+    pub(crate) fn statistics(&self) -> Option<String> {
+        let mut line = format!("farside: rank {} provider {}", self.rank, self.provider);
+        for (name, counter) in NAMES.iter().zip(&self.counts.as_ref()?.0) {
+            write!(line, " {name} {}", counter.load(Ordering::Relaxed)).ok()?;
+        }
+        Some(line + "\n")
+    }
+}

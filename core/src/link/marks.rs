@@ -1,0 +1,105 @@
+//! Points in a link's traffic, by which flushes are decided.
+
+use farside_providers::{Ticket, Transport};
+
+use super::{Link, Peer};
+use crate::Result;
+
+/// How far operations must have come.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Scope {
+    /// The origin's buffers are free, and hold what was fetched.
+    Local,
+    /// That, and the data is visible at the target.
+    Remote,
+}
+
+/// A point in the traffic to one peer.
+#[derive(Clone, Copy, Debug, Default)]
+pub(crate) struct Mark {
+    ticket: Ticket,
+}
+
+/// The number of a [`Link::mark_all`].
+#[derive(Clone, Copy, Default, PartialEq, PartialOrd)]
+pub(crate) struct Round(u64);
+
+impl Peer {
+    #[inline(always)]
+    fn has_reached(&self, mark: Mark) -> bool {
+        self.completed >= mark.ticket
+    }
+
+    #[inline(always)]
+    fn awaits_read(&self) -> bool {
+        self.probe.is_some() && self.visible < self.posted
+    }
+
+    #[inline(always)]
+    fn latest(&self, scope: Scope) -> Mark {
+        match scope {
+            Scope::Local => Mark { ticket: self.lent },
+            Scope::Remote => Mark { ticket: self.posted },
+        }
+    }
+}
+
+impl Link {
+    /// The point at which all that was issued to `peer` so far is complete. Polling will get there.
+    #[inline(always)]
+    pub(crate) fn mark(&mut self, peer: usize, scope: Scope) -> Result<Option<Mark>> {
+        if scope == Scope::Remote
+            && self.ledger.peers[peer].awaits_read()
+            && self.read_behind(peer)?.is_none()
+        {
+            return Ok(None);
+        }
+        let state = &self.ledger.peers[peer];
+        let mark = state.latest(scope);
+        let is_due = state.completed >= mark.ticket || self.endpoint.request_completion(peer)?;
+        Ok(is_due.then_some(mark))
+    }
+
+    #[inline(always)]
+    pub(crate) fn has_reached(&self, peer: usize, mark: Mark) -> bool {
+        self.ledger.peers[peer].has_reached(mark)
+    }
+
+    /// Marks every peer with something in flight, so that their round trips overlap.
+    pub(crate) fn mark_all(&mut self, scope: Scope) -> Result<Option<Round>> {
+        for place in 0..self.listed.len() {
+            let peer = self.listed[place];
+            let Some(mark) = self.mark(peer, scope)? else { return Ok(None) };
+            let goal = &mut self.ledger.peers[peer].goal;
+            goal.ticket = goal.ticket.max(mark.ticket);
+        }
+        self.rounds_marked.0 += 1;
+        Ok(Some(self.rounds_marked))
+    }
+
+    /// Whether the marks of that round have been reached. Peers that are idle leave the list.
+    pub(crate) fn has_reached_all(&mut self, round: Round) -> bool {
+        let (peers, mut are_all_reached) = (&mut self.ledger.peers, true);
+        self.listed.retain(|&peer| {
+            let state = &mut peers[peer];
+            are_all_reached &= state.has_reached(state.goal);
+            state.is_listed =
+                !state.has_reached(state.latest(Scope::Remote)) || state.awaits_read();
+            state.is_listed
+        });
+        if are_all_reached {
+            self.rounds_reached = self.rounds_marked;
+        }
+        self.rounds_reached >= round
+    }
+
+    /// Posts a read, which cannot complete before the writes ahead of it are in memory.
+    #[cold]
+    fn read_behind(&mut self, peer: usize) -> Result<Option<()>> {
+        let probe = self.ledger.peers[peer].probe.expect("the peer awaits a read");
+        Ok(self.read_and_discard(peer, probe)?.map(|()| {
+            let state = &mut self.ledger.peers[peer];
+            state.visible = state.posted;
+        }))
+    }
+}

@@ -1,0 +1,184 @@
+//! A mutex that costs no atomic instruction for as long as only its maker's thread uses it.
+
+use std::cell::UnsafeCell;
+use std::marker::PhantomData;
+use std::ops::{Deref, DerefMut};
+use std::sync::LazyLock;
+use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering, compiler_fence};
+
+use parking_lot::RawMutex;
+use parking_lot::lock_api::RawMutex as _;
+
+const NOBODY: usize = 0;
+
+/// Where the kernel refuses, no lock has an owner.
+static CAN_DISOWN: LazyLock<bool> =
+    LazyLock::new(|| membarrier(libc::MEMBARRIER_CMD_REGISTER_PRIVATE_EXPEDITED));
+
+fn membarrier(command: libc::c_int) -> bool {
+    // SAFETY: the call takes no pointer.
+    unsafe { libc::syscall(libc::SYS_membarrier, command, 0, 0) == 0 }
+}
+
+/// A number that no other live thread has: the thread pointer, which unlike a thread-local needs
+/// no call inside a shared library.
+#[inline(always)]
+fn this_thread() -> usize {
+    let pointer;
+    // SAFETY: reads a value that the platform's ABI fixes for the life of the thread.
+    unsafe {
+        #[cfg(target_arch = "x86_64")]
+        std::arch::asm!("mov {}, fs:0", out(reg) pointer,
+            options(pure, nomem, nostack, preserves_flags));
+        #[cfg(target_arch = "aarch64")]
+        std::arch::asm!("mrs {}, tpidr_el0", out(reg) pointer,
+            options(pure, nomem, nostack, preserves_flags));
+    }
+    pointer
+}
+
+/// The first use by a second thread turns this into an ordinary mutex, for good.
+///
+/// It is not re-entrant, and the owner is not stopped from re-entering: never call out to code
+/// that is not ours while holding it.
+pub(crate) struct OwnerLock<T> {
+    owner: AtomicUsize,
+    owner_is_inside: AtomicBool,
+    mutex: RawMutex,
+    value: UnsafeCell<T>,
+}
+
+// SAFETY: a guard gives one thread at a time the value.
+unsafe impl<T: Send> Sync for OwnerLock<T> {}
+
+impl<T> OwnerLock<T> {
+    pub(crate) fn new(value: T) -> Self {
+        Self {
+            owner: AtomicUsize::new(if *CAN_DISOWN { this_thread() } else { NOBODY }),
+            owner_is_inside: AtomicBool::new(false),
+            mutex: RawMutex::INIT,
+            value: UnsafeCell::new(value),
+        }
+    }
+
+    #[inline(always)]
+    pub(crate) fn lock(&self) -> Guard<'_, T> {
+        let as_owner = self.enter_as_owner();
+        if !as_owner {
+            self.lock_mutex();
+        }
+        Guard { lock: self, as_owner, stays_here: PhantomData }
+    }
+
+    #[inline]
+    pub(crate) fn try_lock(&self) -> Option<Guard<'_, T>> {
+        let as_owner = self.enter_as_owner();
+        if !as_owner {
+            self.mutex.try_lock().then(|| self.disown())?;
+        }
+        Some(Guard { lock: self, as_owner, stays_here: PhantomData })
+    }
+
+    #[inline(always)]
+    fn enter_as_owner(&self) -> bool {
+        let thread = this_thread();
+        if self.owner.load(Ordering::Relaxed) != thread {
+            return false;
+        }
+        debug_assert!(!self.owner_is_inside.load(Ordering::Relaxed), "re-entered");
+        self.owner_is_inside.store(true, Ordering::Relaxed);
+        // The membarrier in `disown` makes this a full fence: either that thread sees us inside,
+        // or we see that the lock is no longer ours.
+        compiler_fence(Ordering::SeqCst);
+        if self.owner.load(Ordering::Relaxed) == thread {
+            return true;
+        }
+        self.leave_as_owner();
+        false
+    }
+
+    #[inline(always)]
+    fn leave_as_owner(&self) {
+        // Release pairs with the Acquire load in `disown`.
+        self.owner_is_inside.store(false, Ordering::Release);
+    }
+
+    #[cold]
+    fn lock_mutex(&self) {
+        self.mutex.lock();
+        self.disown();
+    }
+
+    /// With the mutex held: waits until no thread is, or ever again will be, inside without it.
+    fn disown(&self) {
+        if self.owner.load(Ordering::Relaxed) == NOBODY {
+            return;
+        }
+        self.owner.store(NOBODY, Ordering::Relaxed);
+        assert!(membarrier(libc::MEMBARRIER_CMD_PRIVATE_EXPEDITED), "membarrier was registered");
+        // Acquire pairs with the Release store in `leave_as_owner`.
+        while self.owner_is_inside.load(Ordering::Acquire) {
+            std::thread::yield_now();
+        }
+    }
+}
+
+pub(crate) struct Guard<'a, T> {
+    lock: &'a OwnerLock<T>,
+    as_owner: bool,
+    stays_here: PhantomData<*mut T>,
+}
+
+impl<T> Deref for Guard<'_, T> {
+    type Target = T;
+
+    #[inline(always)]
+    fn deref(&self) -> &T {
+        // SAFETY: this is the only guard.
+        unsafe { &*self.lock.value.get() }
+    }
+}
+
+impl<T> DerefMut for Guard<'_, T> {
+    #[inline(always)]
+    fn deref_mut(&mut self) -> &mut T {
+        // SAFETY: this is the only guard.
+        unsafe { &mut *self.lock.value.get() }
+    }
+}
+
+impl<T> Drop for Guard<'_, T> {
+    #[inline(always)]
+    fn drop(&mut self) {
+        if self.as_owner {
+            self.lock.leave_as_owner();
+        } else {
+            // SAFETY: this guard locked the mutex.
+            unsafe { self.lock.mutex.unlock() };
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn no_update_is_lost_while_the_owner_is_displaced() {
+        for _ in 0..200 {
+            let lock = OwnerLock::new(0_u32);
+            let count = || {
+                for _ in 0..10_000 {
+                    let mut guard = lock.lock();
+                    *guard = std::hint::black_box(*guard) + 1;
+                }
+            };
+            std::thread::scope(|scope| {
+                scope.spawn(count);
+                count();
+                count();
+            });
+            assert_eq!(*lock.lock(), 30_000);
+        }
+    }
+}

@@ -1,0 +1,123 @@
+//! The providers by name: which exist, which is best here, and how each is opened.
+
+use std::fmt;
+use std::str::FromStr;
+
+use farside_providers::fabric::{self, Fabric};
+use farside_providers::verbs::{self, Verbs};
+use farside_providers::{Config, Endpoint};
+
+use crate::error::error;
+use crate::{Error, Result};
+
+/// A way of moving bytes between ranks: a value of `FARSIDE_PROVIDER`.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Provider {
+    /// Shared memory. Every job uses it inside a node; naming it refuses a job of several nodes.
+    Shm,
+    /// InfiniBand and RoCE, through libibverbs.
+    Verbs,
+    /// TCP, through libfabric.
+    Tcp,
+    /// libfabric's `sockets` provider.
+    Sockets,
+    /// Any other provider of libfabric, by its name there.
+    Fabric(String),
+}
+
+/// A device or network interface that a provider can use.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct Device {
+    /// What `FARSIDE_DEVICE` would hold.
+    pub name: String,
+    /// One line for a person: link, address, version.
+    pub details: String,
+}
+
+/// Each provider with its devices on this machine, or with the reason why it has none.
+pub fn survey() -> Vec<(Provider, Result<Vec<Device>>)> {
+    let look = |provider: Provider| {
+        let devices = provider.devices();
+        (provider, devices)
+    };
+    [Provider::Shm, Provider::Verbs, Provider::Tcp, Provider::Sockets].map(look).into()
+}
+
+impl Provider {
+    /// The fastest network that this machine can use.
+    pub(crate) fn best() -> Self {
+        match verbs::devices() {
+            Ok(_) => Self::Verbs,
+            Err(reason) => {
+                tracing::debug!(%reason, "no verbs: choosing tcp");
+                Self::Tcp
+            }
+        }
+    }
+
+    pub(crate) fn devices(&self) -> Result<Vec<Device>> {
+        let devices = match self {
+            Self::Shm => Vec::new(),
+            Self::Verbs => verbs::devices()?,
+            Self::Tcp | Self::Sockets | Self::Fabric(_) => fabric::devices(self.name())?,
+        };
+        Ok(devices.into_iter().map(|d| Device { name: d.name, details: d.details }).collect())
+    }
+
+    /// Opens an endpoint that reaches other nodes.
+    pub(crate) fn open_network(&self, config: &Config) -> Result<Endpoint> {
+        match self {
+            Self::Shm => Err(error!(
+                Setting,
+                "FARSIDE_PROVIDER=shm, but this job has several nodes; name a network provider, \
+                 or unset it"
+            )),
+            Self::Verbs => Ok(Endpoint::Verbs(Verbs::open(config)?)),
+            Self::Tcp | Self::Sockets | Self::Fabric(_) => {
+                Ok(Endpoint::Fabric(Fabric::open(self.name(), config)?))
+            }
+        }
+    }
+
+    fn name(&self) -> &str {
+        match self {
+            Self::Shm => "shm",
+            Self::Verbs => "verbs",
+            Self::Tcp => "tcp",
+            Self::Sockets => "sockets",
+            Self::Fabric(name) => name,
+        }
+    }
+}
+
+impl fmt::Display for Provider {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Fabric(name) => f.pad(&format!("fabric:{name}")),
+            _ => f.pad(self.name()),
+        }
+    }
+}
+
+/// Ignores letter case and surrounding spaces.
+impl FromStr for Provider {
+    type Err = Error;
+
+    fn from_str(text: &str) -> Result<Self> {
+        let text = text.trim().to_ascii_lowercase();
+        match (text.as_str(), text.strip_prefix("fabric:").map(str::trim)) {
+            ("shm", _) => Ok(Self::Shm),
+            ("verbs", _) => Ok(Self::Verbs),
+            ("tcp", _) => Ok(Self::Tcp),
+            ("sockets", _) => Ok(Self::Sockets),
+            (_, Some(name)) if !name.is_empty() => Ok(Self::Fabric(name.to_owned())),
+            _ => Err(error!(
+                Setting,
+                "unknown provider; use verbs, tcp, sockets, shm, or fabric:NAME for another of \
+                 libfabric's"
+            )),
+        }
+    }
+}

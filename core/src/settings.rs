@@ -1,0 +1,112 @@
+//! The `FARSIDE_` variables.
+
+use std::fmt::Display;
+use std::num::NonZeroUsize;
+use std::str::FromStr;
+
+use tracing_subscriber::EnvFilter;
+
+use crate::error::error;
+use crate::{Provider, Result};
+
+/// What the environment asks for. A variable that is empty counts as unset.
+#[derive(Debug, Default)]
+pub(crate) struct Settings {
+    pub(crate) provider: Option<Provider>,
+    pub(crate) ranks_per_node: Option<NonZeroUsize>,
+    pub(crate) device: Option<String>,
+    pub(crate) port: Option<u8>,
+    pub(crate) gid_index: Option<u8>,
+    pub(crate) flush_reads: bool,
+    pub(crate) stats: bool,
+    pub(crate) log: Option<EnvFilter>,
+}
+
+impl Settings {
+    pub(crate) fn from_environment() -> Result<Self> {
+        Self::read(|name| Some(std::env::var_os(name)?.to_string_lossy().into_owned()))
+    }
+
+    fn read(variable: impl Fn(&str) -> Option<String>) -> Result<Self> {
+        let variables = Variables(&variable);
+        let switch = |name| Ok::<_, crate::Error>(variables.get(name, "")?.map(|Switch(on)| on));
+        Ok(Self {
+            provider: variables.get("FARSIDE_PROVIDER", "")?,
+            ranks_per_node: variables.get("FARSIDE_RANKS_PER_NODE", "; use a number from 1 up")?,
+            device: variables.get("FARSIDE_DEVICE", "")?,
+            port: variables.get("FARSIDE_PORT", "; use a port number, such as 1")?,
+            gid_index: variables.get("FARSIDE_GID_INDEX", "; use a number from 0 to 255")?,
+            flush_reads: switch("FARSIDE_FLUSH_READ")?.unwrap_or(false),
+            stats: switch("FARSIDE_STATS")?.unwrap_or(false),
+            log: variables.get("FARSIDE_LOG", "; use a tracing filter, such as debug")?,
+        })
+    }
+}
+
+struct Variables<'a>(&'a dyn Fn(&str) -> Option<String>);
+
+impl Variables<'_> {
+    /// `cure` follows the parser's own complaint.
+    fn get<T: FromStr<Err: Display>>(&self, name: &str, cure: &str) -> Result<Option<T>> {
+        let value = (self.0)(name).unwrap_or_default();
+        let parse = |value: &str| {
+            value.parse().map_err(|cause| error!(Setting, "{name}={value}: {cause}{cure}"))
+        };
+        Some(value.trim()).filter(|value| !value.is_empty()).map(parse).transpose()
+    }
+}
+
+struct Switch(bool);
+
+impl FromStr for Switch {
+    type Err = &'static str;
+
+    fn from_str(text: &str) -> Result<Self, Self::Err> {
+        match text.to_ascii_lowercase().as_str() {
+            "1" | "on" | "true" | "yes" => Ok(Self(true)),
+            "0" | "off" | "false" | "no" => Ok(Self(false)),
+            _ => Err("neither on nor off; use 1 or 0"),
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::ErrorKind;
+
+    fn with(name: &str, value: &str) -> Result<Settings> {
+        Settings::read(|asked| (asked == name).then(|| value.to_owned()))
+    }
+
+    #[test]
+    fn values_work_as_people_type_them() -> Result<()> {
+        assert_eq!(with("FARSIDE_PROVIDER", " TCP\r")?.provider, Some(Provider::Tcp));
+        assert_eq!(with("FARSIDE_PROVIDER", " ")?.provider, None);
+        let named = Provider::Fabric("verbs;ofi_rxm".into());
+        assert_eq!(with("FARSIDE_PROVIDER", "Fabric: Verbs;ofi_rxm")?.provider, Some(named));
+        assert_eq!(with("FARSIDE_RANKS_PER_NODE", " 2 ")?.ranks_per_node, NonZeroUsize::new(2));
+        assert_eq!(with("FARSIDE_DEVICE", "mlx5_0 ")?.device.as_deref(), Some("mlx5_0"));
+        assert!(with("FARSIDE_STATS", "Yes")?.stats);
+        assert!(!with("FARSIDE_STATS", "OFF")?.stats);
+        Ok(())
+    }
+
+    #[test]
+    fn a_bad_value_is_named_with_its_cure() {
+        for (name, value, cure) in [
+            ("FARSIDE_PROVIDER", "ucx", "verbs"),
+            ("FARSIDE_PROVIDER", "fabric:", "fabric:NAME"),
+            ("FARSIDE_RANKS_PER_NODE", "0", "from 1 up"),
+            ("FARSIDE_GID_INDEX", "256", "0 to 255"),
+            ("FARSIDE_STATS", "maybe", "1 or 0"),
+            ("FARSIDE_LOG", "farside=loud", "debug"),
+        ] {
+            let error = with(name, value).unwrap_err();
+            let message = error.to_string();
+            assert_eq!(error.kind(), ErrorKind::Setting);
+            assert!(message.starts_with(&format!("{name}={value}: ")), "{message}");
+            assert!(message.contains(cure), "{message}");
+        }
+    }
+}

@@ -1,0 +1,113 @@
+//! Any provider, chosen at run time and dispatched without a pointer.
+
+use crate::fabric::Fabric;
+use crate::shm::Shm;
+use crate::verbs::Verbs;
+use crate::{
+    Access, Atomic, Capabilities, Events, Local, Post, Region, Remote, Result, Sleep, Transport,
+    Wake,
+};
+
+/// An endpoint of one of the providers.
+#[allow(clippy::large_enum_variant, reason = "a box would cost the data path a load")]
+#[repr(u8)]
+pub enum Endpoint {
+    /// libibverbs.
+    Verbs(Verbs),
+    /// libfabric.
+    Fabric(Fabric),
+    /// Shared memory.
+    Shm(Shm),
+}
+
+/// Evaluates the same call on whichever provider this is.
+macro_rules! each {
+    ($endpoint:expr, $inner:ident => $call:expr) => {
+        match $endpoint {
+            Endpoint::Verbs($inner) => $call,
+            Endpoint::Fabric($inner) => $call,
+            Endpoint::Shm($inner) => $call,
+        }
+    };
+}
+
+impl Transport for Endpoint {
+    fn capabilities(&self) -> &Capabilities {
+        each!(self, inner => inner.capabilities())
+    }
+
+    fn address(&self) -> Vec<u8> {
+        each!(self, inner => inner.address())
+    }
+
+    fn connect(&mut self, addresses: &[Vec<u8>]) -> Result<()> {
+        each!(self, inner => inner.connect(addresses))
+    }
+
+    unsafe fn register(&mut self, start: *mut u8, bytes: usize, access: Access) -> Result<Region> {
+        // SAFETY: the same contract.
+        unsafe { each!(self, inner => inner.register(start, bytes, access)) }
+    }
+
+    fn deregister(&mut self, region: Region) {
+        each!(self, inner => inner.deregister(region));
+    }
+
+    #[inline(always)]
+    unsafe fn write_inline(
+        &mut self,
+        peer: usize,
+        source: *const u8,
+        bytes: usize,
+        target: Remote,
+    ) -> Result<Post> {
+        // SAFETY: the same contract.
+        unsafe { each!(self, inner => inner.write_inline(peer, source, bytes, target)) }
+    }
+
+    #[inline]
+    unsafe fn write(&mut self, peer: usize, source: Local, target: Remote) -> Result<Post> {
+        // SAFETY: the same contract.
+        unsafe { each!(self, inner => inner.write(peer, source, target)) }
+    }
+
+    #[inline]
+    unsafe fn read(&mut self, peer: usize, sink: Local, target: Remote) -> Result<Post> {
+        // SAFETY: the same contract.
+        unsafe { each!(self, inner => inner.read(peer, sink, target)) }
+    }
+
+    #[inline]
+    unsafe fn atomic(
+        &mut self,
+        peer: usize,
+        atomic: Atomic,
+        sink: Local,
+        target: Remote,
+    ) -> Result<Post> {
+        // SAFETY: the same contract.
+        unsafe { each!(self, inner => inner.atomic(peer, atomic, sink, target)) }
+    }
+
+    #[inline(always)]
+    fn request_completion(&mut self, peer: usize) -> Result<bool> {
+        each!(self, inner => inner.request_completion(peer))
+    }
+
+    fn send(&mut self, peer: usize, frame: &[u8], wake: Wake) -> Result<bool> {
+        each!(self, inner => inner.send(peer, frame, wake))
+    }
+
+    #[inline(always)]
+    fn poll(&mut self, events: &mut impl Events) -> Result<bool> {
+        each!(self, inner => inner.poll(events))
+    }
+
+    fn prepare_sleep(&mut self) -> Result<Sleep> {
+        each!(self, inner => inner.prepare_sleep())
+    }
+
+    fn abort(&mut self) {
+        each!(self, inner => inner.abort());
+    }
+}
