@@ -62,11 +62,12 @@ impl Sequence {
             let word = Word::barrier(round, self.barriers % 2);
             let distance = 1 << round;
             words.store((rank + distance) % members, word, signal.word())?;
-            let theirs = words.wait(Awaited::Barrier((rank + members - distance) % members), || {
-                let stamp = Stamp::of_word(words.own(word));
-                // The words start as zeroes, which no stamp of the first two barriers ends in.
-                Ok(stamp.filter(|stamp| stamp.0 % 4 == self.barriers % 4))
-            })?;
+            let theirs =
+                words.wait(Awaited::Barrier((rank + members - distance) % members), || {
+                    let stamp = Stamp::of_word(words.own(word));
+                    // The words start as zeroes, which no stamp of the first two barriers ends in.
+                    Ok(stamp.filter(|stamp| stamp.0 % 4 == self.barriers % 4))
+                })?;
             if theirs != ours {
                 signal = Stamp::new(self.calls, MISMATCH, self.barriers);
             }

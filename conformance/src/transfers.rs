@@ -1,0 +1,138 @@
+//! Puts and gets move the right bytes, and no others.
+
+use farside::Result;
+use farside::raw::{Assert, Window};
+
+use crate::support::{Check, Shorthands, pattern};
+
+crate::cases!(
+    every_size_and_alignment: 1,
+    to_oneself: 1,
+    sixty_four_mebibytes: 1,
+    origin_buffers_inside_a_window: 1,
+    read_only_origin: 1,
+    floods_meet_back_pressure: 1,
+);
+
+/// Many times the depth of any queue.
+const FLOOD: usize = 30_000;
+
+/// Puts `bytes` between two guard zones, checks them at the target, and gets them back.
+fn round_trip(
+    check: &Check,
+    window: &Window,
+    step: usize,
+    bytes: usize,
+    skew: usize,
+) -> Result<()> {
+    let (size, at) = (check.size(), 8 + skew);
+    let (target, origin) = ((check.rank() + step) % size, (check.rank() + size - step) % size);
+    let framed = |rank| [&vec![0xee; at], &pattern(rank + bytes, bytes)[..], &[0xee; 8]].concat();
+    let (source, mut sink) = (framed(check.rank()), vec![0xee; at + bytes + 8]);
+    window.store(&sink);
+    check.barrier()?;
+    window.send(&source[at..at + bytes], target, at)?;
+    window.flush(target)?;
+    check.barrier()?;
+    // SAFETY: the window is this long, and nobody writes it until the next barrier.
+    check.same(unsafe { std::slice::from_raw_parts(window.base(), sink.len()) }, &framed(origin));
+    window.fetch(&mut sink[at..at + bytes], target, at)?;
+    window.flush_local(target)?;
+    check.same(&sink, &source);
+    check.barrier()
+}
+
+fn sweep(check: &Check, step: usize, exponents: &[u32]) -> Result<()> {
+    let window = check.window::<u8>((1 << 20) + 32)?;
+    window.lock_all(Assert::NONE)?;
+    for power in exponents.iter().map(|exponent| 1_usize << exponent) {
+        for (bytes, skew) in [(power - 1, 3), (power, 0), (power + 1, 1)] {
+            round_trip(check, &window, step, bytes, skew)?;
+        }
+    }
+    window.unlock_all()?;
+    window.free()
+}
+
+fn every_size_and_alignment(check: &Check) -> Result<()> {
+    sweep(check, 1 % check.size(), &Vec::from_iter(0..=20))
+}
+
+fn to_oneself(check: &Check) -> Result<()> {
+    sweep(check, 0, &[0, 3, 10, 18])
+}
+
+fn sixty_four_mebibytes(check: &Check) -> Result<()> {
+    const BYTES: usize = 64 << 20;
+    let window = check.window::<u8>(if check.rank() == check.last() { BYTES } else { 0 })?;
+    let is_origin = check.rank() == 0;
+    let data = pattern(64, if is_origin || check.rank() == check.last() { BYTES } else { 0 });
+    let mut fetched = vec![0_u8; if is_origin { BYTES } else { 0 }];
+    window.fence(Assert::NONE)?;
+    window.send(&data[..fetched.len()], check.last(), 0)?;
+    window.fence(Assert::NONE)?;
+    if check.rank() == check.last() {
+        check.same(&window.own::<u8>(), &data);
+    }
+    window.fetch(&mut fetched, check.last(), 0)?;
+    window.fence(Assert::NO_SUCCEED)?;
+    check.same(&fetched, &data[..fetched.len()]);
+    window.free()
+}
+
+/// Such buffers are registered already, so they go without a copy.
+fn origin_buffers_inside_a_window(check: &Check) -> Result<()> {
+    const BYTES: usize = 100_000;
+    let (buffers, window) = (check.window::<u8>(2 * BYTES)?, check.window::<u8>(BYTES)?);
+    let data = pattern(check.rank(), BYTES);
+    buffers.store(&data);
+    window.fence(Assert::NONE)?;
+    // SAFETY: both halves lie in `buffers`, which is left alone until the fences.
+    unsafe {
+        window.put(buffers.base(), BYTES, check.next(), 0)?;
+        window.fence(Assert::NONE)?;
+        window.get(buffers.base().add(BYTES), BYTES, check.next(), 0)?;
+        window.fence(Assert::NO_SUCCEED)?;
+    }
+    check.same(&buffers.own::<u8>(), &data.repeat(2));
+    window.free()?;
+    buffers.free()
+}
+
+fn read_only_origin(check: &Check) -> Result<()> {
+    static CONSTANT: [u8; 300_000] = [0x5a; _];
+    let window = check.window::<u8>(CONSTANT.len())?;
+    window.fence(Assert::NONE)?;
+    window.send(&CONSTANT, check.next(), 0)?;
+    window.fence(Assert::NO_SUCCEED)?;
+    check.same(&window.own::<u8>(), &CONSTANT);
+    window.free()
+}
+
+/// Every rank floods the last one, with no flush between: inline, through small stages, and
+/// through bounce buffers.
+fn floods_meet_back_pressure(check: &Check) -> Result<()> {
+    for (count, bytes) in [(FLOOD, 8), (FLOOD / 20, 3000)] {
+        let (share, target) = (count * bytes, check.last());
+        let window =
+            check.window::<u8>(if check.rank() == target { share * check.size() } else { 0 })?;
+        let (source, mut sink) = (pattern(check.rank(), share), vec![0_u8; share]);
+        let places = (check.rank() * share..).step_by(bytes);
+        window.fence(Assert::NONE)?;
+        for (piece, at) in source.chunks(bytes).zip(places.clone()) {
+            window.send(piece, target, at)?;
+        }
+        window.fence(Assert::NONE)?;
+        if check.rank() == target {
+            let right: Vec<_> = (0..check.size()).flat_map(|rank| pattern(rank, share)).collect();
+            check.same(&window.own::<u8>(), &right);
+        }
+        for (piece, at) in sink.chunks_mut(bytes).zip(places) {
+            window.fetch(piece, target, at)?;
+        }
+        window.fence(Assert::NO_SUCCEED)?;
+        check.same(&sink, &source);
+        window.free()?;
+    }
+    Ok(())
+}
