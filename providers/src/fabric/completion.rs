@@ -15,6 +15,9 @@ const BATCH: usize = 32;
 /// How long a closing endpoint waits for its last frames to leave.
 const LINGER: Duration = Duration::from_secs(1);
 
+/// Enough polls to serve the atomics that many peers have queued: each poll serves up to 32.
+const SETTLING_POLLS: usize = 1024;
+
 impl Fabric {
     #[inline]
     pub(super) fn reap(&mut self, events: &mut impl Events) -> Result<bool> {
@@ -77,6 +80,14 @@ impl Fabric {
                 Ok(false) => std::thread::yield_now(),
                 Err(_) => break,
             }
+        }
+    }
+
+    /// Serves the requests that have already arrived. As it closes, 1.17's rxm would answer them
+    /// through a connection that it has just freed. Their number cannot be seen from outside.
+    pub(super) fn settle(&mut self) {
+        for _ in 0..SETTLING_POLLS {
+            _ = self.reap(&mut Discard);
         }
     }
 }

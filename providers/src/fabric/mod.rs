@@ -37,7 +37,8 @@ const TRANSFER_BYTES_MAX: usize = 1 << 30;
 
 /// An endpoint of one of libfabric's providers.
 ///
-/// Dropping it gives frames that [`send`](Transport::send) accepted up to a second to leave.
+/// Dropping it gives frames that [`send`](Transport::send) accepted up to a second to leave, and
+/// then [aborts](Transport::abort) it.
 pub struct Fabric {
     // Closes before `staging` is freed.
     endpoint: Endpoint,
@@ -64,6 +65,7 @@ impl Fabric {
             // We asked for manual progress, and some providers that claim otherwise need it too.
             needs_target_progress: true,
             needs_local_registration: terms.local_registration,
+            // Delivery-complete promises visibility.
             completes_before_visible: false,
         };
         // Our slots must run out before the provider's, which are not shared fairly.
@@ -167,15 +169,18 @@ impl Transport for Fabric {
     }
 
     fn abort(&mut self) {
-        self.endpoint.shut();
+        if !self.endpoint.is_shut() {
+            self.settle();
+            self.endpoint.shut();
+        }
     }
 }
 
 impl Drop for Fabric {
     fn drop(&mut self) {
-        // Progress would let an unfinished operation touch a buffer that may be gone by now.
-        if !self.endpoint.is_shut() && self.operations.all_vacant() {
+        if !self.endpoint.is_shut() {
             self.linger();
+            self.abort();
         }
     }
 }

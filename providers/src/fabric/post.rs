@@ -3,8 +3,6 @@
 use std::ffi::c_void;
 use std::time::Instant;
 
-use libc::iovec;
-
 use super::object::call;
 use super::staging::{FRAME_BYTES_MAX, INLINE_BYTES_MAX, Loan, Purpose};
 use super::sys::*;

@@ -4,7 +4,7 @@
 
 use core::ffi::{c_char, c_int, c_uint, c_void};
 
-use libc::iovec;
+pub use libc::iovec;
 
 pub type fid_t = *mut fid;
 pub type fi_addr_t = u64;
