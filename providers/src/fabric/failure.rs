@@ -24,6 +24,13 @@ pub(super) fn local(action: &str, code: c_int) -> Error {
 /// A failure of an action that locks pages in memory.
 #[cold]
 pub(super) fn pinning(action: &str, code: c_int) -> Error {
+    if code.abs() == libc::EFAULT {
+        let message = format!(
+            "cannot {action}: the pages are unmapped or read-only; libfabric's registration cache \
+             pins all pages for writing, and FI_MR_CACHE_MAX_COUNT=0 turns it off"
+        );
+        return Error::new(Fault::System, message);
+    }
     let mut limit = libc::rlimit { rlim_cur: libc::RLIM_INFINITY, rlim_max: 0 };
     // SAFETY: the call fills in our local.
     unsafe { libc::getrlimit(libc::RLIMIT_MEMLOCK, &mut limit) };
