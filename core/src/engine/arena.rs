@@ -77,9 +77,6 @@ impl Block {
             }
             None => return Err(error!(Exhausted, "too many windows and groups; free some")),
         };
-        let own = (0..words).flat_map(|word| arena.mapped(engine.rank, offset as usize + word));
-        // Peers learn the offset in a later collective call, which publishes these stores.
-        own.for_each(|word| word.store(0, Ordering::Relaxed));
         Ok(Self { engine: engine.clone(), offset, words })
     }
 
@@ -91,6 +88,12 @@ impl Block {
 
 impl Drop for Block {
     fn drop(&mut self) {
-        self.engine.arena.space.lock().freed.entry(self.words).or_default().push(self.offset);
+        let Engine { arena, rank, .. } = &*self.engine;
+        // Not when it is allocated: a peer may signal the world's block before we get that far.
+        for word in (0..self.words).flat_map(|at| arena.mapped(*rank, self.offset as usize + at)) {
+            // The collective call that tells peers of the block's next use publishes this.
+            word.store(0, Ordering::Relaxed);
+        }
+        arena.space.lock().freed.entry(self.words).or_default().push(self.offset);
     }
 }
