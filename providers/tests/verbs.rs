@@ -221,7 +221,7 @@ fn only_a_waking_frame_ends_a_sleep() {
         assert!(!readable(descriptor, 20));
         assert!(waker.verbs.send(0, b"loud", Wake::Always).unwrap());
         assert!(readable(descriptor, -1));
-        sleeper.poll();
+        while sleeper.verbs.poll(&mut sleeper.news).unwrap() {}
         assert_eq!(sleeper.news.frames[2 * round..], [&b"quiet"[..], b"loud"]);
     }
 }

@@ -3,7 +3,7 @@
 use std::ffi::{CStr, c_int};
 use std::mem::MaybeUninit;
 use std::os::fd::RawFd;
-use std::{io, ptr, slice};
+use std::{io, ptr};
 
 use super::device::Adapter;
 use super::library::{Owned, check};
@@ -56,17 +56,20 @@ impl CompletionQueue {
         Ok(Self { handle, channel, descriptor, poll_cq, req_notify_cq, library })
     }
 
-    /// Takes as many completions as are ready and fit in `room`.
+    /// Takes one completion. Asking for more would delay a flush while the driver looks for a
+    /// second, and a stream of writes yields few anyway.
     #[inline]
-    pub fn poll<'a>(&self, room: &'a mut [MaybeUninit<sys::ibv_wc>]) -> Result<&'a [sys::ibv_wc]> {
-        let first = room.as_mut_ptr().cast();
-        // SAFETY: the queue is live, and there is room for that many.
-        let count = unsafe { (self.poll_cq)(self.handle.as_ptr(), room.len() as c_int, first) };
-        if count < 0 {
-            return Err(Error::new(Fault::System, "cannot poll the RDMA device; see `dmesg`"));
+    pub fn poll<'a>(
+        &self,
+        room: &'a mut MaybeUninit<sys::ibv_wc>,
+    ) -> Result<Option<&'a sys::ibv_wc>> {
+        // SAFETY: the queue is live, and there is room for one.
+        match unsafe { (self.poll_cq)(self.handle.as_ptr(), 1, room.as_mut_ptr()) } {
+            0 => Ok(None),
+            // SAFETY: the driver has filled the fields that we read.
+            1.. => Ok(Some(unsafe { room.assume_init_ref() })),
+            _ => Err(Error::new(Fault::System, "cannot poll the RDMA device; see `dmesg`")),
         }
-        // SAFETY: the driver has filled that many.
-        Ok(unsafe { slice::from_raw_parts(first, count as usize) })
     }
 
     /// Returns a descriptor that turns readable at the next solicited frame or failure. Ordinary

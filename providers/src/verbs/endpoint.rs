@@ -16,8 +16,6 @@ use crate::{
     Result, Sleep, Ticket, Transport, Wake,
 };
 
-/// The most completions that one poll reports.
-const POLL_BATCH: usize = 16;
 /// How long a dropped endpoint waits for its last frames to be acknowledged: enough for one
 /// retransmission.
 const LINGER: Duration = Duration::from_secs(5);
@@ -218,12 +216,10 @@ impl Transport for Verbs {
 
     #[inline]
     fn poll(&mut self, events: &mut impl Events) -> Result<bool> {
-        let mut room = [const { MaybeUninit::uninit() }; POLL_BATCH];
-        let completions = self.completions.poll(&mut room)?;
-        for completion in completions {
-            self.report(completion, events)?;
-        }
-        Ok(!completions.is_empty())
+        let mut room = MaybeUninit::uninit();
+        let Some(completion) = self.completions.poll(&mut room)? else { return Ok(false) };
+        self.report(completion, events)?;
+        Ok(true)
     }
 
     fn prepare_sleep(&mut self) -> Result<Sleep> {
