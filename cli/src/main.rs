@@ -1,7 +1,12 @@
 //! The `farside` command.
 
+mod bench;
+mod check;
+mod info;
 mod launch;
+mod pair;
 mod run;
+mod settings;
 
 use std::fmt::Display;
 use std::io::{self, Write};
@@ -15,11 +20,20 @@ use clap::Parser;
 enum Command {
     /// Start the ranks of a program on this machine
     Run(run::Arguments),
+    /// List the providers and devices here, and why any is missing
+    Info,
+    /// Check that a provider gives right answers; starts two ranks unless a launcher did
+    Check(check::Arguments),
+    /// Measure latency and bandwidth; starts two ranks unless a launcher did
+    Bench(bench::Arguments),
 }
 
 fn main() -> ExitCode {
     let outcome = match Command::parse() {
         Command::Run(arguments) => run::main(arguments),
+        Command::Info => info::main(),
+        Command::Check(arguments) => check::main(arguments),
+        Command::Bench(arguments) => bench::main(arguments),
     };
     outcome.unwrap_or_else(|error| {
         tell(format_args!("{error:#}"));

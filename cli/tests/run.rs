@@ -53,6 +53,16 @@ fn ranks_learn_their_place_and_settings() {
 }
 
 #[test]
+fn naming_a_network_for_one_node_earns_a_hint() {
+    let hint = job("-n 2 --provider tcp", "true").run().succeeds().says("--ranks-per-node 1");
+    assert_eq!(hint.stderr.lines().count(), 1);
+    job("-n 2 --provider tcp --ranks-per-node 2", "true").run().says("they use shm, not tcp");
+    assert_eq!(job("-n 2 --provider shm", "true").run().succeeds().stderr, "");
+    let apart = job("-n 2 --provider tcp", "true").env("FARSIDE_RANKS_PER_NODE", "1").run();
+    assert_eq!(apart.succeeds().stderr, "");
+}
+
+#[test]
 fn flags_after_the_program_are_the_programs() {
     let outcome = farside(["run", "-n", "1", "echo", "-n", "--no-bind", "--help"]).run().succeeds();
     assert_eq!(outcome.stdout, "--no-bind --help");
@@ -238,6 +248,7 @@ fn bad_flags_are_refused() {
         ("run -n -1 true", "at least 1"),
         ("run -n two true", "whole number"),
         ("run -n 2 --ranks-per-node 0 true", "at least 1"),
+        ("run -n 2 --provider pigeon true", "unknown provider"),
         ("run -n 2 --bogus true", "--bogus"),
         ("run -n 2", "<PROGRAM>"),
         ("run true", "-n <N>"),

@@ -9,21 +9,23 @@ mod supervisor;
 
 use std::ffi::OsString;
 use std::num::NonZeroUsize;
-use std::process::{Command, ExitCode};
+use std::process::{Command, ExitCode, Stdio};
 
 use anyhow::Context;
+use farside::Provider;
 
 use self::orphans::Orphans;
 use self::rank::Rank;
 use self::signals::Signals;
 use self::supervisor::Supervisor;
+use crate::settings::{PROVIDER, RANKS_PER_NODE};
 
 /// What to start, and how.
 pub struct Job {
     pub program: OsString,
     pub arguments: Vec<OsString>,
     pub ranks: NonZeroUsize,
-    pub provider: Option<String>,
+    pub provider: Option<Provider>,
     pub ranks_per_node: Option<NonZeroUsize>,
     /// Whether each rank gets a core to itself when there are enough.
     pub bind: bool,
@@ -59,13 +61,13 @@ impl Job {
         command.args(&self.arguments);
         command.env("PMI_RANK", rank.to_string()).env("PMI_SIZE", self.ranks.to_string());
         if let Some(provider) = &self.provider {
-            command.env("FARSIDE_PROVIDER", provider.to_string());
+            command.env(PROVIDER, provider.to_string());
         }
         if let Some(ranks_per_node) = self.ranks_per_node {
-            command.env("FARSIDE_RANKS_PER_NODE", ranks_per_node.to_string());
+            command.env(RANKS_PER_NODE, ranks_per_node.to_string());
         }
         if rank != 0 {
-            command.stdin(std::process::Stdio::null());
+            command.stdin(Stdio::null());
         }
         command
     }

@@ -1,0 +1,59 @@
+//! 64-bit atomics: one operation and a flush. Each adds one to a word at the target.
+
+use anyhow::Result;
+use farside::World;
+use farside::raw::Window;
+
+use crate::TARGET;
+use crate::fixture::{Fixture, Verdict};
+use crate::timing::{Plan, Timing};
+
+/// The word's first value. Its bytes all differ, so that a wrong byte order shows.
+const START: u64 = 0x0123_4567_89ab_cdef;
+
+pub fn fetch_add(world: &World, plan: &Plan) -> Result<Option<Timing>> {
+    count_up(world, plan, |window, fetched| {
+        plan.run(move || {
+            // SAFETY: `fetched` is untouched until after the flush.
+            unsafe { window.fetch_add(1, fetched, TARGET, 0) }?;
+            window.flush(TARGET)
+        })
+    })
+}
+
+/// Each swap expects what the one before stored, so the final count shows that all succeeded.
+pub fn compare_swap(world: &World, plan: &Plan) -> Result<Option<Timing>> {
+    count_up(world, plan, |window, fetched| {
+        let mut count = START;
+        plan.run(move || {
+            count += 1;
+            // SAFETY: `fetched` is untouched until after the flush.
+            unsafe { window.compare_swap(count - 1, count, fetched, TARGET, 0) }?;
+            window.flush(TARGET)
+        })
+    })
+}
+
+/// Runs `time_loop` at the origin, then checks the target's word and the last value fetched.
+fn count_up(
+    world: &World,
+    plan: &Plan,
+    time_loop: impl FnOnce(&Window, *mut u64) -> Result<Timing>,
+) -> Result<Option<Timing>> {
+    let end = START.wrapping_add(plan.warmup).wrapping_add(plan.iterations);
+    if world.rank() == TARGET {
+        let fixture = Fixture::new(world, 8, |word| word.copy_from_slice(&START.to_ne_bytes()))?;
+        return fixture.finish(|word| check_word(word, end)).map(|()| None);
+    }
+    let mut fetched = 0;
+    let fixture = Fixture::new(world, 0, |_| {})?;
+    let timing = time_loop(&fixture.window, &raw mut fetched)?;
+    fixture.finish(|_| check_word(&fetched.to_ne_bytes(), end - 1)).map(|()| Some(timing))
+}
+
+fn check_word(word: &[u8], expected: u64) -> Verdict {
+    match u64::from_ne_bytes(word.try_into().expect("a word has 8 bytes")) {
+        found if found == expected => Ok(()),
+        found => Err(format!("the count is {found:#x}, not {expected:#x}")),
+    }
+}

@@ -1,0 +1,178 @@
+//! The tests: their names, what they report, and how much they run by default.
+
+use std::fmt;
+
+use anyhow::Result;
+use clap::ValueEnum;
+use farside::World;
+
+use crate::options::Options;
+use crate::timing::{Plan, Timing};
+use crate::{atomics, floor, transfers};
+
+/// OSU's "window size": the operations between two flushes in a bandwidth test.
+const BURST_MAX: usize = 64;
+/// Messages above OSU's largest go in shorter bursts, so that they fit in memory.
+const BURST_BYTES_MAX: usize = 256 << 20;
+
+/// A test, by the name that users give it.
+#[derive(Clone, Copy, Debug, PartialEq, ValueEnum)]
+#[value(rename_all = "snake_case")]
+pub enum Test {
+    /// Time for a put and a flush
+    PutLatency,
+    /// Time for a get and a flush
+    GetLatency,
+    /// Bandwidth of bursts of puts
+    PutBw,
+    /// Bandwidth of bursts of gets
+    GetBw,
+    /// Bandwidth of bursts of puts in both directions at once
+    PutBibw,
+    /// Time for a 64-bit fetch-add and a flush
+    FopLatency,
+    /// Time for a 64-bit compare-swap and a flush
+    CasLatency,
+    /// Small puts a second, in bursts
+    PutRate,
+    /// Without Farside: a 64-bit store to shared memory and a fence
+    FloorStore,
+    /// Without Farside: a memcpy to shared memory and a fence
+    FloorMemcpy,
+    /// Without Farside: a libfabric write and its completion
+    FloorFabric,
+}
+
+/// What a test's figures are.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Metric {
+    Latency,
+    Bandwidth,
+    Rate,
+}
+
+/// Runs one row's plan, on both ranks, and checks the data. Only the origin has a timing.
+type Kernel = fn(&World, &Plan) -> Result<Option<Timing>>;
+
+impl Test {
+    pub fn kernel(self) -> Kernel {
+        match self {
+            Self::PutLatency | Self::PutBw | Self::PutRate => transfers::put,
+            Self::GetLatency | Self::GetBw => transfers::get,
+            Self::PutBibw => transfers::put_both_ways,
+            Self::FopLatency => atomics::fetch_add,
+            Self::CasLatency => atomics::compare_swap,
+            Self::FloorStore => floor::store,
+            Self::FloorMemcpy => floor::memcpy,
+            Self::FloorFabric => floor::fabric,
+        }
+    }
+
+    pub fn metric(self) -> Metric {
+        match self {
+            Self::PutBw | Self::GetBw | Self::PutBibw => Metric::Bandwidth,
+            Self::PutRate => Metric::Rate,
+            _ => Metric::Latency,
+        }
+    }
+
+    /// Whether the test measures what lies beneath Farside, rather than Farside.
+    pub fn is_floor(self) -> bool {
+        matches!(self, Self::FloorStore | Self::FloorMemcpy | Self::FloorFabric)
+    }
+
+    /// Farside's tests, and the floors that they should be compared with on this provider.
+    pub fn defaults(provider: &str) -> Vec<Self> {
+        let fits = |test: &Self| match test {
+            Self::FloorStore | Self::FloorMemcpy => provider == "shm",
+            Self::FloorFabric => floor::libfabric_name(provider).is_some(),
+            _ => true,
+        };
+        Self::value_variants().iter().copied().filter(fits).collect()
+    }
+
+    /// A plan for each row.
+    pub fn plans(self, options: &Options, provider: &str) -> Vec<Plan> {
+        let sizes = match self {
+            Self::FopLatency | Self::CasLatency | Self::FloorStore => vec![size_of::<u64>()],
+            Self::PutRate => options.sizes.unwrap_or_default().steps(4 << 10),
+            _ => options.sizes.unwrap_or_default().steps(4 << 20),
+        };
+        let plan = |size: usize| {
+            let burst = match self.metric() {
+                Metric::Latency => 1,
+                _ => (BURST_BYTES_MAX / size.max(1)).clamp(1, BURST_MAX),
+            };
+            let default = default_iterations(size, burst, provider);
+            let iterations = options.iterations.unwrap_or(default);
+            // Independent of `-i`, so that two runs differ by their timed iterations alone.
+            let warmup = options.warmup.unwrap_or(default.div_ceil(10));
+            Plan { size, burst, warmup, iterations, percentiles: options.percentiles }
+        };
+        sizes.into_iter().map(plan).collect()
+    }
+
+    /// The figure for an iteration of `plan` that took `seconds`, in the metric's unit.
+    pub fn figure(self, plan: &Plan, seconds: f64) -> f64 {
+        let directions = if self == Self::PutBibw { 2 } else { 1 };
+        let messages = (directions * plan.burst) as f64;
+        match self.metric() {
+            Metric::Latency => seconds * 1e6,
+            Metric::Bandwidth => messages * plan.size as f64 / seconds / 1e6,
+            Metric::Rate => messages / seconds,
+        }
+    }
+}
+
+/// Enough for a row to last between some milliseconds and a second.
+fn default_iterations(size: usize, burst: usize, provider: &str) -> u64 {
+    let messages_max = if provider == "shm" { 1_000_000 } else { 5_000 };
+    let messages = (BURST_BYTES_MAX / size.max(1)).min(messages_max);
+    (messages / burst).max(4) as u64
+}
+
+impl fmt::Display for Test {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        formatter.write_str(self.to_possible_value().expect("no test is hidden").get_name())
+    }
+}
+
+impl Metric {
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Latency => "latency",
+            Self::Bandwidth => "bandwidth",
+            Self::Rate => "rate",
+        }
+    }
+
+    pub fn unit(self) -> &'static str {
+        match self {
+            Self::Latency => "us",
+            Self::Bandwidth => "MB/s",
+            Self::Rate => "messages/s",
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn figures_are_in_osus_units() {
+        let plan = Plan { size: 1000, burst: 64, warmup: 0, iterations: 1, percentiles: false };
+        assert_eq!(Test::PutLatency.figure(&plan, 0.5), 500_000.0);
+        assert_eq!(Test::GetBw.figure(&plan, 0.5), 0.128);
+        assert_eq!(Test::PutBibw.figure(&plan, 0.5), 0.256);
+        assert_eq!(Test::PutRate.figure(&plan, 0.5), 128.0);
+    }
+
+    #[test]
+    fn the_default_floors_fit_the_provider() {
+        let floors = |provider| Test::defaults(provider).split_off(8);
+        assert_eq!(floors("shm"), [Test::FloorStore, Test::FloorMemcpy]);
+        assert_eq!(floors("tcp"), [Test::FloorFabric]);
+        assert_eq!(floors("verbs"), []);
+    }
+}

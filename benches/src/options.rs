@@ -1,0 +1,45 @@
+//! The command line of `farside bench`.
+
+use crate::catalogue::Test;
+use crate::sizes::Sizes;
+
+/// Which tests to run, how, and how to report them.
+#[derive(clap::Args)]
+pub struct Options {
+    /// The tests to run [default: Farside's eight, and the floors that fit the provider]
+    #[arg(value_name = "TEST", ignore_case = true)]
+    pub(crate) tests: Vec<Test>,
+
+    /// Message sizes, doubling from MIN, in bytes or as 4k or 1MiB [default: 1:4MiB]
+    #[arg(short = 'm', value_name = "[MIN:]MAX", allow_hyphen_values = true)]
+    pub(crate) sizes: Option<Sizes>,
+
+    /// Timed iterations for each size [default: by size and provider]
+    #[arg(short = 'i', value_name = "N", value_parser = positive, allow_negative_numbers = true)]
+    pub(crate) iterations: Option<u64>,
+
+    /// Untimed iterations before those [default: by size and provider]
+    #[arg(short = 'x', value_name = "N", value_parser = count, allow_negative_numbers = true)]
+    pub(crate) warmup: Option<u64>,
+
+    /// Go through all the tests N times, and keep each row's best
+    #[arg(long, value_name = "N", default_value = "1")]
+    #[arg(value_parser = positive, allow_negative_numbers = true)]
+    pub(crate) rounds: u64,
+
+    /// Add the median and the 99th percentile, at the cost of a clock reading an iteration
+    #[arg(long)]
+    pub(crate) percentiles: bool,
+
+    /// Print one JSON document instead of tables
+    #[arg(long)]
+    pub(crate) json: bool,
+}
+
+fn count(text: &str) -> Result<u64, &'static str> {
+    text.trim().parse().map_err(|_| "expected a whole number, 0 or more")
+}
+
+fn positive(text: &str) -> Result<u64, &'static str> {
+    count(text).ok().filter(|&count| count > 0).ok_or("expected a whole number, at least 1")
+}

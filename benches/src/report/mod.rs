@@ -1,0 +1,107 @@
+//! Results, and the two ways to print them.
+
+mod json;
+mod table;
+
+use std::io::{self, Write};
+
+use anyhow::{Context, Result};
+use farside::World;
+
+use crate::ORIGIN;
+use crate::catalogue::Test;
+use crate::options::Options;
+use crate::timing::{Plan, Timing};
+
+/// One test's rows.
+pub struct Series {
+    test: Test,
+    pub rows: Vec<Row>,
+}
+
+pub struct Row {
+    plan: Plan,
+    /// The round with the lowest mean time. Only the origin has one.
+    best: Option<Timing>,
+}
+
+impl Series {
+    pub fn new(test: Test, plans: Vec<Plan>) -> Self {
+        Self { test, rows: plans.into_iter().map(|plan| Row { plan, best: None }).collect() }
+    }
+
+    /// Measures a row once more. Collective.
+    pub fn measure(&mut self, world: &World, row: usize) -> Result<()> {
+        let (test, row) = (self.test, &mut self.rows[row]);
+        let timing = test.kernel()(world, &row.plan)
+            .with_context(|| format!("{test} at {} bytes", row.plan.size))?;
+        row.keep_best(timing);
+        Ok(())
+    }
+}
+
+impl Row {
+    fn keep_best(&mut self, timing: Option<Timing>) {
+        self.best = self.best.into_iter().chain(timing).min_by(|a, b| a.mean.total_cmp(&b.mean));
+    }
+
+    /// The mean, then the median and the 99th percentile if they were measured.
+    fn figures(&self, test: Test) -> Vec<f64> {
+        let Timing { mean, percentiles } = self.best.expect("the origin has measured this row");
+        let percentiles = percentiles.into_iter().flat_map(|laps| [laps.median, laps.p99]);
+        [mean].into_iter().chain(percentiles).map(|time| test.figure(&self.plan, time)).collect()
+    }
+}
+
+/// What this rank prints.
+pub enum Report {
+    Nothing,
+    /// A line as soon as each row is final.
+    Tables {
+        provider: String,
+    },
+    /// One document at the end, so that a failed run leaves none.
+    Json(json::Run),
+}
+
+impl Report {
+    /// Collective.
+    pub fn new(world: &World, options: &Options) -> Result<Self> {
+        let report = if options.json {
+            Self::Json(json::Run::describe(world, options)?)
+        } else {
+            Self::Tables { provider: world.provider().to_owned() }
+        };
+        Ok(if world.rank() == ORIGIN { report } else { Self::Nothing })
+    }
+
+    pub fn row(&self, series: &Series, row: usize) -> io::Result<()> {
+        let Self::Tables { provider } = self else { return Ok(()) };
+        let mut out = io::stdout().lock();
+        if row == 0 {
+            table::write_heading(&mut out, series, provider)?;
+        }
+        table::write_row(&mut out, series.test, &series.rows[row])?;
+        out.flush()
+    }
+
+    pub fn finish(&self, results: &[Series]) -> io::Result<()> {
+        let Self::Json(run) = self else { return Ok(()) };
+        json::write(io::stdout().lock(), run, results)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_quickest_round_is_kept() {
+        let plan = Plan { size: 8, burst: 1, warmup: 0, iterations: 1, percentiles: false };
+        let mut row = Row { plan, best: None };
+        for mean in [3.0, 1.0, 2.0] {
+            row.keep_best(Some(Timing { mean, percentiles: None }));
+        }
+        assert_eq!(row.figures(Test::PutLatency), [1e6]);
+    }
+}

@@ -1,0 +1,22 @@
+//! `farside check`: the conformance suite.
+
+use std::process::ExitCode;
+
+use crate::pair::Pair;
+
+#[derive(clap::Args)]
+pub struct Arguments {
+    /// Run only the cases whose names contain one of these [default: all]
+    #[arg(value_name = "CASE")]
+    cases: Vec<String>,
+
+    #[command(flatten)]
+    pair: Pair,
+}
+
+pub fn main(Arguments { cases, pair }: Arguments) -> anyhow::Result<ExitCode> {
+    pair.on_each_rank(|world| {
+        let all_passed = farside_conformance::run(world, &cases)?;
+        Ok(if all_passed { ExitCode::SUCCESS } else { ExitCode::FAILURE })
+    })
+}

@@ -1,0 +1,55 @@
+//! What `bench` and `check` share: they run as ranks, and start a pair if no launcher did.
+
+use std::env;
+use std::num::NonZeroUsize;
+use std::process::ExitCode;
+
+use anyhow::{Context, Result};
+use farside::{Provider, World};
+
+use crate::launch::Job;
+use crate::settings::{self, PROVIDER};
+
+const TWO: NonZeroUsize = NonZeroUsize::new(2).unwrap();
+
+#[derive(clap::Args)]
+pub struct Pair {
+    /// The provider: shm, verbs, tcp, sockets or fabric:NAME [default: FARSIDE_PROVIDER]
+    #[arg(long, value_name = "P")]
+    provider: Option<Provider>,
+}
+
+impl Pair {
+    /// Runs `work` if this process is a rank. Otherwise repeats the command line on two ranks.
+    pub fn on_each_rank(self, work: impl FnOnce(&World) -> Result<ExitCode>) -> Result<ExitCode> {
+        if !is_a_rank() {
+            return self.start_pair();
+        }
+        if let Some(provider) = self.provider {
+            // SAFETY: the process has no other thread yet.
+            unsafe { env::set_var(PROVIDER, provider.to_string()) };
+        }
+        let world = World::init()?;
+        work(&world).with_context(|| format!("rank {}", world.rank()))
+    }
+
+    fn start_pair(self) -> Result<ExitCode> {
+        let provider = settings::provider(self.provider)?;
+        // On one node the ranks would use shared memory, and leave the network untouched.
+        let apart = provider.as_ref().is_some_and(|provider| *provider != Provider::Shm);
+        let job = Job {
+            program: env::current_exe().context("cannot find the farside program")?.into(),
+            arguments: env::args_os().skip(1).collect(),
+            ranks: TWO,
+            provider,
+            ranks_per_node: settings::ranks_per_node(None)?.or(apart.then_some(NonZeroUsize::MIN)),
+            bind: true,
+        };
+        job.run()
+    }
+}
+
+/// Counts launchers that Farside cannot talk to, so that `World::init` gets to say so.
+fn is_a_rank() -> bool {
+    ["PMI_RANK", "PMI_ID", "PMIX_RANK"].iter().any(|name| env::var_os(name).is_some())
+}

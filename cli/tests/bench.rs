@@ -1,0 +1,240 @@
+//! `farside bench`: what it prints and refuses. Nothing here depends on how fast anything is.
+
+mod support;
+
+use std::io::{self, Write};
+use std::path::{Path, PathBuf};
+use std::process::Command;
+
+use serde_json::{Value, json};
+use support::{FARSIDE, Run, command, farside};
+
+const FARSIDE_TESTS: [&str; 8] = [
+    "put_latency",
+    "get_latency",
+    "put_bw",
+    "get_bw",
+    "put_bibw",
+    "fop_latency",
+    "cas_latency",
+    "put_rate",
+];
+
+fn bench(arguments: &str) -> Command {
+    let mut bench = farside(["bench"]);
+    bench.args(arguments.split_whitespace());
+    bench
+}
+
+fn bench_under_launcher(flags: &str, arguments: &str) -> Command {
+    let mut launcher = farside(["run"]);
+    launcher.args(flags.split(' ')).args([FARSIDE, "bench"]).args(arguments.split(' '));
+    launcher
+}
+
+fn document(bench: &mut Command) -> Value {
+    serde_json::from_str(&bench.arg("--json").run().succeeds().stdout).unwrap()
+}
+
+/// The named field of each object in an array.
+fn each(objects: &Value, field: &str) -> Vec<Value> {
+    objects.as_array().unwrap().iter().map(|object| object[field].clone()).collect()
+}
+
+fn runs_every_test(bench: &mut Command, provider: &str, floors: &[&str]) {
+    let document = document(bench.args(["-m", "0:64k", "-i", "3", "-x", "1"]));
+    assert_eq!(document["provider"], provider);
+    assert_eq!(each(&document["tests"], "name"), [&FARSIDE_TESTS, floors].concat());
+}
+
+#[test]
+fn every_test_runs_on_shm() {
+    runs_every_test(&mut bench(""), "shm", &["floor_store", "floor_memcpy"]);
+}
+
+#[test]
+fn every_test_runs_on_tcp() {
+    runs_every_test(&mut bench("--provider tcp"), "tcp", &["floor_fabric"]);
+}
+
+#[test]
+fn every_test_runs_on_sockets() {
+    runs_every_test(bench("").env("FARSIDE_PROVIDER", "sockets"), "sockets", &["floor_fabric"]);
+}
+
+#[test]
+fn a_launchers_ranks_are_used() {
+    let mut launcher =
+        bench_under_launcher("-n 2 --ranks-per-node 1", "--provider sockets -i 1 -m 1 get_bw");
+    assert_eq!(document(&mut launcher)["provider"], "sockets");
+    for ranks in ["-n 1", "-n 3"] {
+        bench_under_launcher(ranks, "put_latency").run().exits_with(1).says("need 2 ranks");
+    }
+}
+
+#[test]
+fn tables_have_osus_layout() {
+    let outcome = bench("Put_Latency PUT_BW -m 2k:4KiB -i 2").run().succeeds();
+    let lines: Vec<Vec<_>> =
+        outcome.stdout.lines().map(|line| line.split_whitespace().collect()).collect();
+    let version = env!("CARGO_PKG_VERSION");
+    let tables = [("put_latency", "Latency", "(us)", 4), ("put_bw", "Bandwidth", "(MB/s)", 2)];
+    assert_eq!(lines.len(), 8, "{outcome}");
+    for (table, (name, metric, unit, decimals)) in lines.chunks(4).zip(tables) {
+        assert_eq!(table[0], ["#", "Farside", version, name, "on", "shm"]);
+        assert_eq!(table[1], ["#", "Size", metric, unit]);
+        for (row, size) in table[2..].iter().zip(["2048", "4096"]) {
+            assert_eq!(row[..], [size, &format!("{:.decimals$}", row[1].parse::<f64>().unwrap())]);
+        }
+    }
+    assert_eq!(outcome.stderr, "");
+}
+
+#[test]
+fn percentiles_add_two_columns() {
+    let outcome = bench("cas_latency --percentiles -i 100 --rounds 2").run().succeeds();
+    let [_, heading, row] = outcome.stdout.lines().collect::<Vec<_>>()[..] else {
+        panic!("{outcome}")
+    };
+    assert!(heading.contains("Median (us)") && heading.ends_with("P99 (us)"), "{outcome}");
+    let row: Vec<f64> = row.split_whitespace().map(|cell| cell.parse().unwrap()).collect();
+    assert!(matches!(row[..], [8.0, _, median, p99] if median <= p99), "{outcome}");
+}
+
+#[test]
+fn rounds_repeat_the_operations() {
+    let counts = |arguments| {
+        let outcome = bench(arguments).env("FARSIDE_STATS", "1").run().succeeds();
+        outcome.stderr.lines().find(|line| line.contains("rank 0")).unwrap().to_owned()
+    };
+    let counts = counts("put_latency -m 8:8 -x 11 -i 1000 --rounds 3");
+    assert!(counts.contains("3033"), "{counts}");
+}
+
+/// Replaces what differs from run to run with the name of its type.
+fn mask_variable_fields(value: &mut Value) {
+    const VARIABLE: [&str; 8] =
+        ["started_unix_seconds", "host", "kernel", "architecture", "cpu", "mean", "median", "p99"];
+    match value {
+        Value::Array(items) => items.iter_mut().for_each(mask_variable_fields),
+        Value::Object(fields) => {
+            for (name, field) in fields {
+                match (VARIABLE.contains(&name.as_str()), &field) {
+                    (true, Value::Number(_)) => *field = json!("<number>"),
+                    (true, Value::String(_)) => *field = json!("<string>"),
+                    _ => mask_variable_fields(field),
+                }
+            }
+        }
+        _ => {}
+    }
+}
+
+#[test]
+fn json_format_1_is_pinned() {
+    let mut found = document(&mut bench("get_bw put_rate floor_store -m 4:4 -i 5 -x 2 --rounds 3"));
+    mask_variable_fields(&mut found);
+    let rank = json!({
+        "host": "<string>", "kernel": "<string>", "architecture": "<string>", "cpu": "<string>",
+    });
+    let rows = |size_bytes, burst| {
+        json!([{
+            "size_bytes": size_bytes, "burst": burst, "warmup": 2, "iterations": 5,
+            "mean": "<number>", "median": null, "p99": null,
+        }])
+    };
+    let expected = json!({
+        "format_version": 1,
+        "farside_version": env!("CARGO_PKG_VERSION"),
+        "provider": "shm",
+        "started_unix_seconds": "<number>",
+        "rounds": 3,
+        "ranks": [rank, rank],
+        "tests": [
+            {
+                "name": "get_bw", "metric": "bandwidth", "unit": "MB/s",
+                "window": "allocate", "synchronisation": "flush", "rows": rows(4, 64),
+            },
+            {
+                "name": "put_rate", "metric": "rate", "unit": "messages/s",
+                "window": "allocate", "synchronisation": "flush", "rows": rows(4, 64),
+            },
+            {
+                "name": "floor_store", "metric": "latency", "unit": "us",
+                "window": null, "synchronisation": null, "rows": rows(8, 1),
+            },
+        ],
+    });
+    assert_eq!(found, expected);
+}
+
+#[test]
+fn json_holds_percentiles_on_request() {
+    let document = document(&mut bench("fop_latency -i 100 --percentiles"));
+    let row = &document["tests"][0]["rows"][0];
+    assert!(row["median"].as_f64().unwrap() <= row["p99"].as_f64().unwrap(), "{row}");
+}
+
+/// Builds a library whose `memcpy` loses the last byte of every copy of 3001 bytes.
+fn faulty_memcpy() -> PathBuf {
+    let source = "#include <string.h>
+        static void *copy(void *to, const void *from, size_t bytes) {
+            volatile char *t = to; const char *f = from;
+            bytes -= bytes == 3001;
+            if (t < f) for (size_t i = 0; i < bytes; i++) t[i] = f[i];
+            else while (bytes--) t[bytes] = f[bytes];
+            return to;
+        }
+        void *memcpy(void *to, const void *from, size_t bytes) { return copy(to, from, bytes); }
+        void *memmove(void *to, const void *from, size_t bytes) { return copy(to, from, bytes); }";
+    let library = Path::new(env!("CARGO_TARGET_TMPDIR")).join("faulty-memcpy.so");
+    let (reader, mut writer) = io::pipe().unwrap();
+    writer.write_all(source.as_bytes()).unwrap();
+    drop(writer);
+    let flags = ["-shared", "-fPIC", "-x", "c", "-", "-o"];
+    command("cc").args(flags).arg(&library).stdin(reader).run().succeeds();
+    library
+}
+
+#[test]
+fn wrong_data_fails_the_run_and_prints_no_figure() {
+    let library = faulty_memcpy();
+    for test in ["put_latency", "get_latency", "put_bw", "get_bw", "put_bibw", "floor_memcpy"] {
+        let run = |size| {
+            bench(&format!("{test} -m {size}:{size} -i 2")).env("LD_PRELOAD", &library).run()
+        };
+        run(3000).succeeds();
+        let outcome = run(3001).exits_with(1).says(&format!("{test} at 3001 bytes: wrong data"));
+        assert_eq!(outcome.says("byte 3000 is").stdout, "");
+    }
+}
+
+#[test]
+fn a_closed_pipe_ends_the_run_quietly() {
+    for arguments in ["put_latency -i 1", "fop_latency -i 1 --json"] {
+        let (reader, writer) = io::pipe().unwrap();
+        drop(reader);
+        assert_eq!(bench(arguments).stdout(writer).run().succeeds().stderr, "");
+    }
+}
+
+#[test]
+fn bad_arguments_are_refused() {
+    for (arguments, complaint) in [
+        ("put_latncy", "put_latency"),
+        ("-m 8:4", "exceeds the maximum"),
+        ("-m -1", "not a size"),
+        ("-m 1t", "largest message"),
+        ("-i 0", "at least 1"),
+        ("-x -1", "0 or more"),
+        ("--rounds 0", "at least 1"),
+        ("--provider pigeon", "tcp"),
+    ] {
+        bench(arguments).run().exits_with(2).says(complaint);
+    }
+    bench("floor_fabric").run().exits_with(1).says("--provider tcp");
+    bench(&format!("fop_latency --percentiles -i {}", u64::MAX))
+        .run()
+        .exits_with(1)
+        .says("lower -i");
+}
