@@ -26,6 +26,20 @@ pub fn farside(arguments: impl IntoIterator<Item: AsRef<OsStr>>) -> Command {
     farside
 }
 
+/// Whether this test process is a rank that [`this_test_on_ranks`] started.
+pub fn is_rank() -> bool {
+    env::var_os("PMI_RANK").is_some()
+}
+
+/// Runs the calling test again on each rank of a job, behind `wrapper` if that is not empty.
+pub fn this_test_on_ranks(options: &str, wrapper: &[&str]) -> Command {
+    let test = thread::current().name().expect("a test's thread has its name").to_owned();
+    let mut job = farside(["run"]);
+    job.args(options.split(' ')).args(wrapper).arg(env::current_exe().expect("a path"));
+    job.args(["--exact", "--nocapture", &test]);
+    job
+}
+
 /// A command with its output captured, no input, and none of the caller's Farside settings.
 pub fn command(program: impl AsRef<OsStr>) -> Command {
     let mut command = Command::new(program);

@@ -1,0 +1,115 @@
+//! What a program gets when its job cannot be set up, or falls apart.
+
+mod support;
+
+use std::fs;
+use std::path::Path;
+
+use farside::raw::{Assert, Window};
+use farside::{ErrorKind, Hints, World};
+use support::{Run, is_rank, this_test_on_ranks};
+
+/// On a rank: joining must fail in this way, with these words.
+#[track_caller]
+fn init_fails(kind: ErrorKind, words: &[&str]) {
+    let error = World::init().unwrap_err();
+    assert_eq!(error.kind(), kind, "{error}");
+    assert!(words.iter().all(|word| error.to_string().contains(word)), "{error}");
+}
+
+const TWO_NODES: &str = "-n 2 --ranks-per-node 1";
+
+#[test]
+fn unknown_provider() {
+    if is_rank() {
+        return init_fails(ErrorKind::Setting, &["FARSIDE_PROVIDER=ucx", "verbs, tcp"]);
+    }
+    let mut job = this_test_on_ranks("-n 2", &["env", "FARSIDE_PROVIDER=ucx"]);
+    job.run().succeeds();
+}
+
+#[test]
+fn absent_provider_even_on_one_node() {
+    if is_rank() {
+        return init_fails(ErrorKind::NoDevice, &["nonesuch"]);
+    }
+    for options in ["-n 2", TWO_NODES] {
+        this_test_on_ranks(options, &[])
+            .env("FARSIDE_PROVIDER", "fabric:nonesuch")
+            .run()
+            .succeeds();
+    }
+}
+
+#[test]
+fn absent_device() {
+    if is_rank() {
+        return init_fails(ErrorKind::NoDevice, &[]);
+    }
+    for provider in ["verbs", "tcp"] {
+        let settings = [("FARSIDE_PROVIDER", provider), ("FARSIDE_DEVICE", "nonesuch0")];
+        this_test_on_ranks(TWO_NODES, &[]).envs(settings).run().succeeds();
+    }
+}
+
+#[test]
+fn missing_library() {
+    if is_rank() {
+        return init_fails(ErrorKind::MissingLibrary, &[".so.1", "install"]);
+    }
+    let folder = Path::new(env!("CARGO_TARGET_TMPDIR")).join("unloadable");
+    fs::create_dir_all(&folder).unwrap();
+    for (provider, library) in [("verbs", "libibverbs.so.1"), ("tcp", "libfabric.so.1")] {
+        fs::write(folder.join(library), "").unwrap();
+        let mut job = this_test_on_ranks(TWO_NODES, &[]);
+        job.env("FARSIDE_PROVIDER", provider).env("LD_LIBRARY_PATH", &folder).run().succeeds();
+    }
+}
+
+#[test]
+fn shared_memory_across_nodes() {
+    if is_rank() {
+        return init_fails(ErrorKind::Setting, &["several nodes"]);
+    }
+    this_test_on_ranks(TWO_NODES, &[]).env("FARSIDE_PROVIDER", "shm").run().succeeds();
+}
+
+#[test]
+fn ranks_that_disagree_on_the_provider() {
+    if is_rank() {
+        return init_fails(ErrorKind::Mismatch, &["tcp", "sockets"]);
+    }
+    let choose = r#"[ "$PMI_RANK" = 0 ] && p=tcp || p=sockets; FARSIDE_PROVIDER=$p exec "$@""#;
+    this_test_on_ranks(TWO_NODES, &["sh", "-c", choose, "sh"]).run().succeeds();
+}
+
+#[test]
+fn a_rank_that_exits_while_others_wait_in_a_barrier() {
+    if is_rank() {
+        let world = World::init().unwrap();
+        if world.rank() == 1 {
+            assert_eq!(world.barrier().unwrap_err().kind(), ErrorKind::Mismatch);
+        }
+        return;
+    }
+    this_test_on_ranks("-n 2", &[]).run().exits_with(1).says("could not leave the job");
+}
+
+#[test]
+fn a_wait_for_a_dead_rank_names_it() {
+    if is_rank() {
+        let world = World::init().unwrap();
+        let window = Window::allocate(&world, 8, 1, &Hints::default()).unwrap();
+        if world.rank() == 1 {
+            std::process::exit(3);
+        }
+        let error = window.fence(Assert::NONE).unwrap_err();
+        assert_eq!(error.kind(), ErrorKind::PeerLost { rank: 1 });
+        eprintln!("survivor: {error}");
+        std::process::exit(4);
+    }
+    // The shell outlives its rank, so the launcher leaves the survivor to find out for itself.
+    let outlive = r#""$@"; [ "$PMI_RANK" = 1 ] && exec sleep 200; exit 4"#;
+    let mut job = this_test_on_ranks("-n 2", &["sh", "-c", outlive, "sh"]);
+    job.run().exits_with(4).says("survivor: rank 1 has died");
+}

@@ -1,0 +1,37 @@
+//! The conformance suite on each provider that needs no RDMA device.
+
+mod support;
+
+use support::{Run, farside};
+
+/// Runs `farside check` under `farside run` with these options and settings.
+#[track_caller]
+fn conforms(provider: &str, options: &str, settings: &[(&str, &str)]) {
+    let mut command = farside(["run"]);
+    command.args(options.split(' ')).args([support::FARSIDE, "check"]);
+    let outcome = command.envs(settings.iter().copied()).env("FARSIDE_STATS", "1").run();
+    let outcome = outcome.succeeds().says(&format!("farside: rank 0 provider {provider} "));
+    assert!(outcome.stdout.ends_with(" right, 0 wrong\n"), "{outcome}");
+}
+
+#[test]
+fn shm() {
+    for ranks in [1, 2, 5] {
+        conforms("shm", &format!("-n {ranks}"), &[]);
+    }
+}
+
+#[test]
+fn tcp() {
+    conforms("tcp", "-n 3 --provider tcp --ranks-per-node 1", &[]);
+}
+
+#[test]
+fn tcp_with_two_ranks_a_node_and_reads_behind_writes() {
+    conforms("tcp", "-n 4 --provider tcp --ranks-per-node 2", &[("FARSIDE_FLUSH_READ", "1")]);
+}
+
+#[test]
+fn sockets() {
+    conforms("sockets", "-n 3 --provider sockets --ranks-per-node 1", &[]);
+}
