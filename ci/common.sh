@@ -1,0 +1,52 @@
+# shellcheck shell=bash
+# What ci/test and .ci/run share. Source it from the repository's root.
+
+# rdma-sys, on which benches/raw-verbs is written, does not build with a newer libclang.
+export LIBCLANG_PATH=/usr/lib/llvm-14/lib
+
+# shellcheck disable=SC2034 # Used by the scripts that source this.
+test_packages=(
+    # The providers' libraries, and the headers that our declarations are checked against.
+    ibverbs-providers libfabric-dev libibverbs-dev gcc libc6-dev
+    # To build rdma-sys.
+    libclang-14-dev librdmacm-dev pkg-config
+    # To count instructions.
+    valgrind
+    # To prepare the emulated machine.
+    busybox-static cpio iproute2 kmod xz-utils
+)
+
+step() {
+    printf '\n== %s (after %d s)\n' "$1" "$SECONDS"
+}
+
+# Always the whole workspace: for one package cargo would choose other features, and rebuild.
+workspace_test() {
+    cargo test --release --locked --workspace "$@"
+}
+
+as_root() {
+    if ((EUID == 0)); then "$@"; else sudo "$@"; fi
+}
+
+is_installed() {
+    [[ $(dpkg-query --show --showformat '${db:Status-Status}' "$1" 2>/dev/null) == installed* ]]
+}
+
+# install_packages PACKAGE...: installs those that are missing.
+install_packages() {
+    local package missing=()
+    if ! command -v apt-get >/dev/null; then
+        echo "These scripts need Debian 12. Without it, try: cargo test --release" >&2
+        return 1
+    fi
+    for package in "$@"; do
+        is_installed "$package" || missing+=("$package")
+    done
+    # Even with nothing missing: with-softroce downloads QEMU and a kernel through these lists.
+    as_root apt-get -qq update
+    if ((${#missing[@]})); then
+        as_root env DEBIAN_FRONTEND=noninteractive \
+            apt-get -qq install --no-install-recommends "${missing[@]}"
+    fi
+}
