@@ -3,7 +3,7 @@
 mod support;
 
 use std::io::{self, BufRead, BufReader, Write};
-use std::process::{Child, Command};
+use std::process::{Child, Command, Stdio};
 use std::time::Duration;
 
 use nix::sched::{CpuSet, sched_getaffinity};
@@ -31,10 +31,13 @@ fn sorted_lines(outcome: &Outcome) -> Vec<&str> {
 /// Starts two ranks and waits until both have run `setup` and gone on to `rest`.
 fn start_pair(setup: &str, rest: &str) -> (Child, Pid) {
     let mut launcher = job("-n 2", &format!("{setup}\necho ready\n{rest}")).spawn().unwrap();
-    let ready = BufReader::new(launcher.stdout.as_mut().unwrap()).lines().take(2).count();
-    assert_eq!(ready, 2);
+    await_two_lines(&mut launcher);
     let pid = Pid::from_raw(launcher.id() as i32);
     (launcher, pid)
+}
+
+fn await_two_lines(child: &mut Child) {
+    assert_eq!(BufReader::new(child.stdout.as_mut().unwrap()).lines().take(2).count(), 2);
 }
 
 fn allowed_cpus() -> Vec<usize> {
@@ -199,6 +202,23 @@ fn signals_reach_every_rank() {
         kill(pid, signal).unwrap();
         finish(launcher, PROMPTLY).succeeds().says("caught 0").says("caught 1");
     }
+}
+
+#[test]
+fn ctrl_c_reaches_ranks_inside_and_outside_the_terminals_group() {
+    let rank = r#"[ $PMI_RANK = 1 ] && leave=setsid
+        exec $leave bash -c 'trap "echo caught $PMI_RANK; exit" INT
+                             echo ready; while :; do sleep 0.05; done'"#;
+    // `script` gives the launcher a terminal, and types its own input at it.
+    let mut terminal = command("script");
+    terminal.args(["-qec", r#"exec "$LAUNCHER" run -n 2 bash -c "$RANK""#, "/dev/null"]);
+    terminal.envs([("SHELL", "/bin/sh"), ("LAUNCHER", FARSIDE), ("RANK", rank)]);
+    let mut terminal = terminal.stdin(Stdio::piped()).spawn().unwrap();
+    await_two_lines(&mut terminal);
+    let mut keyboard = terminal.stdin.take().unwrap();
+    keyboard.write_all(b"\x03").unwrap();
+    let stdout = finish(terminal, PROMPTLY).succeeds().stdout;
+    assert!(stdout.contains("caught 0") && stdout.contains("caught 1"), "{stdout}");
 }
 
 #[test]

@@ -15,6 +15,8 @@ pub enum Event {
     Children { first: Pid },
     /// The ranks should get this signal too.
     Forward(Signal),
+    /// A key at the terminal sent this signal to our whole process group.
+    Typed(Signal),
 }
 
 pub struct Signals(SignalFd);
@@ -31,17 +33,12 @@ impl Signals {
 
     /// The next event, if one is pending.
     pub fn next_event(&self) -> nix::Result<Option<Event>> {
-        while let Some(info) = self.0.read_signal()? {
-            match Signal::try_from(info.ssi_signo as i32)? {
-                SIGCHLD => {
-                    return Ok(Some(Event::Children { first: Pid::from_raw(info.ssi_pid as i32) }));
-                }
-                // A key at the terminal signals the whole process group, so the ranks have it.
-                SIGINT | SIGQUIT if info.ssi_code == SI_KERNEL => {}
-                other => return Ok(Some(Event::Forward(other))),
-            }
-        }
-        Ok(None)
+        let Some(info) = self.0.read_signal()? else { return Ok(None) };
+        Ok(Some(match Signal::try_from(info.ssi_signo as i32)? {
+            SIGCHLD => Event::Children { first: Pid::from_raw(info.ssi_pid as i32) },
+            signal @ (SIGINT | SIGQUIT) if info.ssi_code == SI_KERNEL => Event::Typed(signal),
+            signal => Event::Forward(signal),
+        }))
     }
 }
 

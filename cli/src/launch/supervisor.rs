@@ -10,7 +10,7 @@ use anyhow::{Context, Result};
 use nix::errno::Errno;
 use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
 use nix::sys::signal::Signal;
-use nix::unistd::Pid;
+use nix::unistd::{Pid, getpgid, getpgrp};
 
 use super::orphans::Orphans;
 use super::pmi::{Action, Server};
@@ -47,6 +47,7 @@ impl Supervisor {
                 match event {
                     Event::Children { first } => self.reap(first)?,
                     Event::Forward(signal) => self.signal_all(signal),
+                    Event::Typed(signal) => self.signal_other_groups(signal),
                 }
             }
             self.fail_if_barrier_is_deserted();
@@ -145,6 +146,12 @@ impl Supervisor {
 
     fn signal_all(&self, signal: Signal) {
         self.ranks.iter().for_each(|rank| rank.signal(signal));
+    }
+
+    /// Spares the ranks that have the signal already: a second one can cut their clean-up short.
+    fn signal_other_groups(&self, signal: Signal) {
+        let missed = self.ranks.iter().filter(|rank| getpgid(rank.pid()) != Ok(getpgrp()));
+        missed.for_each(|rank| rank.signal(signal));
     }
 }
 
