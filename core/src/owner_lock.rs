@@ -4,12 +4,10 @@ use std::cell::UnsafeCell;
 use std::marker::PhantomData;
 use std::ops::{Deref, DerefMut};
 use std::sync::LazyLock;
-use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering, compiler_fence};
+use std::sync::atomic::{AtomicBool, Ordering, compiler_fence};
 
 use parking_lot::RawMutex;
 use parking_lot::lock_api::RawMutex as _;
-
-const NOBODY: usize = 0;
 
 /// Where the kernel refuses, no lock has an owner.
 static CAN_DISOWN: LazyLock<bool> =
@@ -42,7 +40,8 @@ fn this_thread() -> usize {
 /// It is not re-entrant, and the owner is not stopped from re-entering: never call out to code
 /// that is not ours while holding it.
 pub(crate) struct OwnerLock<T> {
-    owner: AtomicUsize,
+    maker: usize,
+    is_owned: AtomicBool,
     owner_is_inside: AtomicBool,
     mutex: RawMutex,
     value: UnsafeCell<T>,
@@ -54,7 +53,8 @@ unsafe impl<T: Send> Sync for OwnerLock<T> {}
 impl<T> OwnerLock<T> {
     pub(crate) fn new(value: T) -> Self {
         Self {
-            owner: AtomicUsize::new(if *CAN_DISOWN { this_thread() } else { NOBODY }),
+            maker: this_thread(),
+            is_owned: AtomicBool::new(*CAN_DISOWN),
             owner_is_inside: AtomicBool::new(false),
             mutex: RawMutex::INIT,
             value: UnsafeCell::new(value),
@@ -70,6 +70,12 @@ impl<T> OwnerLock<T> {
         Guard { lock: self, as_owner, stays_here: PhantomData }
     }
 
+    /// Locks, if that is free of charge.
+    #[inline(always)]
+    pub(crate) fn lock_as_owner(&self) -> Option<Guard<'_, T>> {
+        self.enter_as_owner().then(|| Guard { lock: self, as_owner: true, stays_here: PhantomData })
+    }
+
     #[inline]
     pub(crate) fn try_lock(&self) -> Option<Guard<'_, T>> {
         let as_owner = self.enter_as_owner();
@@ -81,8 +87,7 @@ impl<T> OwnerLock<T> {
 
     #[inline(always)]
     fn enter_as_owner(&self) -> bool {
-        let thread = this_thread();
-        if self.owner.load(Ordering::Relaxed) != thread {
+        if self.maker != this_thread() {
             return false;
         }
         debug_assert!(!self.owner_is_inside.load(Ordering::Relaxed), "re-entered");
@@ -90,7 +95,7 @@ impl<T> OwnerLock<T> {
         // The membarrier in `disown` makes this a full fence: either that thread sees us inside,
         // or we see that the lock is no longer ours.
         compiler_fence(Ordering::SeqCst);
-        if self.owner.load(Ordering::Relaxed) == thread {
+        if self.is_owned.load(Ordering::Relaxed) {
             return true;
         }
         self.leave_as_owner();
@@ -111,10 +116,10 @@ impl<T> OwnerLock<T> {
 
     /// With the mutex held: waits until no thread is, or ever again will be, inside without it.
     fn disown(&self) {
-        if self.owner.load(Ordering::Relaxed) == NOBODY {
+        if !self.is_owned.load(Ordering::Relaxed) {
             return;
         }
-        self.owner.store(NOBODY, Ordering::Relaxed);
+        self.is_owned.store(false, Ordering::Relaxed);
         assert!(membarrier(libc::MEMBARRIER_CMD_PRIVATE_EXPEDITED), "membarrier was registered");
         // Acquire pairs with the Release store in `leave_as_owner`.
         while self.owner_is_inside.load(Ordering::Acquire) {

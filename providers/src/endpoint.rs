@@ -20,6 +20,14 @@ pub enum Endpoint {
     Shm(Shm),
 }
 
+impl Endpoint {
+    /// The endpoint, if posting to it costs so little that its callers' instructions matter.
+    #[inline(always)]
+    pub fn as_adapter(&mut self) -> Option<&mut impl Transport> {
+        if let Self::Verbs(verbs) = self { Some(verbs) } else { None }
+    }
+}
+
 /// Evaluates the same call on whichever provider this is.
 macro_rules! each {
     ($endpoint:expr, $inner:ident => $call:expr) => {
@@ -53,7 +61,7 @@ impl Transport for Endpoint {
         each!(self, inner => inner.deregister(region));
     }
 
-    #[inline(always)]
+    #[inline]
     unsafe fn write_inline(
         &mut self,
         peer: usize,
@@ -89,7 +97,7 @@ impl Transport for Endpoint {
         unsafe { each!(self, inner => inner.atomic(peer, atomic, sink, target)) }
     }
 
-    #[inline(always)]
+    #[inline]
     fn request_completion(&mut self, peer: usize) -> Result<bool> {
         each!(self, inner => inner.request_completion(peer))
     }
@@ -98,7 +106,7 @@ impl Transport for Endpoint {
         each!(self, inner => inner.send(peer, frame, wake))
     }
 
-    #[inline(always)]
+    #[inline]
     fn poll(&mut self, events: &mut impl Events) -> Result<bool> {
         each!(self, inner => inner.poll(events))
     }

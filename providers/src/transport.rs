@@ -144,6 +144,9 @@ pub trait Events {
 ///
 /// Once connected, no method but `register` and `deregister` allocates or blocks. An error from
 /// posting or polling is final: the caller must [`abort`](Self::abort).
+///
+/// For safety, every `unsafe` method that names a peer also needs that to be a rank of the job,
+/// and the endpoint not to have been aborted.
 pub trait Transport: Send {
     /// What this endpoint can do.
     fn capabilities(&self) -> &Capabilities;

@@ -19,6 +19,20 @@ pub const FARSIDE: &str = env!("CARGO_BIN_EXE_farside");
 /// Generous, because it is there to catch hangs on a busy machine, not to time anything.
 pub const TIME_LIMIT: Duration = Duration::from_secs(300);
 
+/// Defines the shell function `instructions TEST`, which prints what one iteration of a benchmark
+/// of the command `$F` takes at the origin, its loop included.
+pub const COUNT_INSTRUCTIONS: &str = r#"
+    timed_loop() {
+        local profile=$(mktemp)
+        local origin='[ $PMI_RANK = 1 ] || set -- valgrind -q --tool=callgrind \
+            --callgrind-out-file=$0 --toggle-collect="*timing::repeat*" "$@"; exec "$@"'
+        $F run -n 2 sh -c "$origin" $profile $F bench $1 -m 8:8 -x 0 -i $2 >&2
+        awk '/^totals/ { print $2 }' $profile
+        rm $profile
+    }
+    instructions() { echo $((($(timed_loop $1 3000) - $(timed_loop $1 1000)) / 2000)); }
+"#;
+
 /// The `farside` command with these arguments, prepared by [`command`].
 pub fn farside(arguments: impl IntoIterator<Item: AsRef<OsStr>>) -> Command {
     let mut farside = command(FARSIDE);

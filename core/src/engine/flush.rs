@@ -6,23 +6,8 @@ use crate::link::Scope;
 
 impl Engine {
     /// Completes what was issued to `peer` before the call. Other threads cannot prolong it.
-    #[inline(always)]
-    pub(crate) fn flush(&self, lane: Lane, peer: usize, scope: Scope) -> Result<()> {
-        let is_done = self.attempt(
-            lane,
-            #[inline(always)]
-            |link| {
-                let Some(mark) = link.mark(peer, scope)? else { return Ok(None) };
-                let is_done =
-                    link.has_reached(peer, mark) || link.poll()? && link.has_reached(peer, mark);
-                Ok(is_done.then_some(()))
-            },
-        )?;
-        is_done.map_or_else(|| self.finish_flush(lane, peer, scope), Ok)
-    }
-
     #[inline(never)]
-    fn finish_flush(&self, lane: Lane, peer: usize, scope: Scope) -> Result<()> {
+    pub(crate) fn flush(&self, lane: Lane, peer: usize, scope: Scope) -> Result<()> {
         let mark = self.drive(lane, |link| link.mark(peer, scope))?;
         self.drive(lane, |link| Ok(link.has_reached(peer, mark).then_some(())))
     }

@@ -44,7 +44,7 @@ pub(crate) struct Engine {
     pub(crate) segments: Segments,
     pub(crate) counts: Option<Arc<Counts>>,
     /// By `Lane`.
-    links: Box<[OwnerLock<Link>]>,
+    links: Box<[Arc<OwnerLock<Link>>]>,
     capabilities: Box<[Capabilities]>,
     arena: Arena,
     inbox: Arc<Inbox>,
@@ -71,6 +71,11 @@ impl Engine {
         &self.capabilities[lane as usize]
     }
 
+    /// The link on which express calls may succeed.
+    pub(crate) fn farthest_link(&self) -> &Arc<OwnerLock<Link>> {
+        self.links.last().expect("there is a link to the node")
+    }
+
     fn lanes(&self) -> impl Iterator<Item = Lane> {
         [Lane::Node, Lane::Network].into_iter().take(self.links.len())
     }
@@ -81,7 +86,7 @@ impl Engine {
     #[cold]
     pub(crate) fn fail(&self, error: Error) -> Error {
         let first = self.failure.get_or_init(|| error);
-        self.links.iter().for_each(|link| link.lock().abort());
+        self.links.iter().for_each(|link| link.lock().fail(first.clone()));
         first.clone()
     }
 

@@ -17,7 +17,10 @@ use crate::{Error, Result};
 const SPIN_AFTER_WORK: Duration = Duration::from_micros(50);
 /// How often the thread looks whether a waiter still serves in its place, at first and at last.
 const NAP_MIN: Duration = Duration::from_micros(100);
-const NAP_MAX: Duration = Duration::from_millis(1);
+const NAP_MAX: Duration = Duration::from_millis(2);
+/// How often it polls a provider that cannot announce work, at first and at last.
+const LOOK_MIN: Duration = Duration::from_micros(20);
+const LOOK_MAX: Duration = Duration::from_millis(1);
 
 #[derive(Default)]
 pub(super) struct Progress {
@@ -65,22 +68,28 @@ impl Engine {
 
     fn serve(&self, mut alarms: Option<Alarms>, halt: RawFd) -> Result<()> {
         let Progress { has_waiter, is_halted, .. } = &self.progress;
+        let is_needed =
+            || !has_waiter.load(Ordering::Relaxed) && !is_halted.load(Ordering::Relaxed);
+        let spin = if self.is_crowded { Duration::ZERO } else { SPIN_AFTER_WORK };
+        let mut last_work = Instant::now();
         loop {
             if let Some(Alarms { descriptors: [node, network], are_incomplete }) = alarms {
-                sleep_on([node, network, halt], are_incomplete.then_some(NAP_MAX));
+                // Where work is not announced, look the more often the more recent the last was.
+                let limit = (last_work.elapsed() / 32).clamp(LOOK_MIN, LOOK_MAX);
+                if sleep_on([node, network, halt], are_incomplete.then_some(limit)) {
+                    last_work = Instant::now();
+                }
             }
             // Two threads that poll on one core only hold each other up.
             let mut nap = NAP_MIN;
             while !is_halted.load(Ordering::Relaxed) && has_waiter.swap(false, Ordering::Relaxed) {
                 sleep_on([halt], Some(nap));
-                nap = NAP_MAX.min(2 * nap);
+                (nap, last_work) = (NAP_MAX.min(2 * nap), Instant::now());
             }
             if is_halted.load(Ordering::Relaxed) {
                 return Ok(());
             }
-            let spin = if self.is_crowded { Duration::ZERO } else { SPIN_AFTER_WORK };
-            let mut last_work = Instant::now();
-            while !has_waiter.load(Ordering::Relaxed) && !is_halted.load(Ordering::Relaxed) {
+            while is_needed() {
                 if self.poll()? {
                     last_work = Instant::now();
                 } else if last_work.elapsed() >= spin {

@@ -152,7 +152,7 @@ impl Engine {
             segments,
             counts: settings.stats.then(Arc::default),
             capabilities: links.iter().map(|link| link.capabilities().clone()).collect(),
-            links: links.into_iter().map(OwnerLock::new).collect(),
+            links: links.into_iter().map(OwnerLock::new).map(Arc::new).collect(),
             arena: Arena::new(arenas, cards.iter().map(|card| card.arena).collect()),
             inbox,
             progress: Default::default(),

@@ -11,9 +11,11 @@ use crate::{Error, ErrorKind, Result};
 
 /// Idle turns between looks at the clock.
 const TURNS_PER_LOOK: u32 = 32;
-/// Longer than a round trip over TCP.
-const SPIN: Duration = Duration::from_micros(50);
-const YIELD: Duration = Duration::from_millis(2);
+/// How long a wait keeps its core from other threads: longer than a round trip over TCP.
+const SELFISH: Duration = Duration::from_micros(50);
+/// How long a wait goes without sleeping. Well above the time between a busy origin's nudges.
+const AWAKE: Duration = Duration::from_millis(20);
+const AWAKE_IF_CROWDED: Duration = Duration::from_millis(8);
 /// An RDMA write or a store to shared memory wakes nobody, so this bounds how late one is seen.
 const SLEEP_MAX: Duration = Duration::from_millis(1);
 const BETWEEN_ROLL_CALLS: Duration = Duration::from_millis(100);
@@ -41,7 +43,7 @@ pub(super) fn sleep_on<const N: usize>(descriptors: [RawFd; N], limit: Option<Du
 struct Idleness {
     turns: u32,
     since: Option<Instant>,
-    is_yielding: bool,
+    is_sleepy: bool,
     roll_calls: u32,
 }
 
@@ -54,16 +56,9 @@ impl Engine {
         step: impl FnOnce(&mut Link) -> Result<Option<T>>,
     ) -> Result<Option<T>> {
         let mut link = self.links[lane as usize].lock();
-        let failure = if link.is_aborted() {
-            None
-        } else {
-            match step(&mut link) {
-                Ok(outcome) => return Ok(outcome),
-                Err(error) => Some(self.fail_link(&mut link, error)),
-            }
-        };
+        let outcome = link.check_health().and_then(|()| step(&mut link));
         drop(link);
-        Err(self.fail(failure.unwrap_or_else(|| self.first_failure())))
+        outcome.map_err(|error| self.fail(error))
     }
 
     /// Repeats `step` on a link until it gives a value.
@@ -104,14 +99,9 @@ impl Engine {
     pub(crate) fn poll(&self) -> Result<bool> {
         let mut has_worked = false;
         for link in &self.links {
-            let Some(mut link) = link.try_lock() else { continue };
-            if link.is_aborted() {
-                break;
-            }
-            match link.poll() {
-                Ok(has_news) => has_worked |= has_news,
-                Err(error) => _ = self.fail_link(&mut link, error),
-            }
+            let polled =
+                link.try_lock().map(|mut link| link.check_health().and_then(|()| link.poll()));
+            has_worked |= polled.unwrap_or(Ok(false)).map_err(|error| self.fail(error))?;
         }
         self.failure.get().map_or(Ok(has_worked), |failure| Err(self.fail(failure.clone())))
     }
@@ -119,15 +109,16 @@ impl Engine {
     /// Passes one idle turn. True means that there was a sign of work.
     fn idle(&self, idleness: &mut Idleness) -> Result<bool> {
         idleness.turns = idleness.turns.wrapping_add(1);
-        let may_spin = !self.is_crowded && !idleness.is_yielding;
+        let may_spin = !self.is_crowded && !idleness.is_sleepy;
         if may_spin && !idleness.turns.is_multiple_of(TURNS_PER_LOOK) {
             std::hint::spin_loop();
             return Ok(false);
         }
         let elapsed = idleness.since.get_or_insert_with(Instant::now).elapsed();
-        idleness.is_yielding = self.is_crowded || elapsed >= SPIN;
-        if elapsed < YIELD {
-            if idleness.is_yielding {
+        let awake = if self.is_crowded { AWAKE_IF_CROWDED } else { AWAKE };
+        idleness.is_sleepy = elapsed >= awake;
+        if !idleness.is_sleepy {
+            if self.is_crowded || elapsed >= SELFISH {
                 std::thread::yield_now();
             }
             return Ok(false);
@@ -136,7 +127,7 @@ impl Engine {
             idleness.roll_calls += 1;
             self.call_the_roll()?;
         }
-        let limit = SLEEP_MAX.min(elapsed / 32);
+        let limit = SLEEP_MAX.min((elapsed - awake).max(SELFISH));
         Ok(self.arm()?.is_none_or(|alarms| sleep_on(alarms.descriptors, Some(limit))))
     }
 
@@ -162,18 +153,5 @@ impl Engine {
             ))),
             None => Ok(()),
         }
-    }
-
-    /// The failure is on record before any other thread can find the link aborted.
-    #[cold]
-    fn fail_link(&self, link: &mut Link, error: Error) -> Error {
-        let first = self.failure.get_or_init(|| error).clone();
-        link.abort();
-        first
-    }
-
-    #[cold]
-    fn first_failure(&self) -> Error {
-        self.failure.get().expect("a link is aborted only after a failure").clone()
     }
 }

@@ -1,6 +1,7 @@
 //! The messages that collective calls exchange: a stream of bytes from each member of a group.
 
 use std::collections::{HashMap, VecDeque};
+use std::time::{Duration, Instant};
 
 use bytemuck::{Pod, Zeroable};
 use farside_providers::{Transport, Wake};
@@ -32,7 +33,7 @@ impl Inbox {
     pub(super) fn accept(&self, frame: &[u8]) {
         let Some((header, bytes)) = frame.split_at_checked(size_of::<Header>()) else { return };
         let header: Header = bytemuck::pod_read_unaligned(header);
-        if header.secret == self.secret {
+        if header.secret == self.secret && !bytes.is_empty() {
             self.streams.lock().entry((header.source, header.group)).or_default().extend(bytes);
         }
     }
@@ -49,7 +50,24 @@ impl Inbox {
     }
 }
 
+/// Well below the time for which a waiting thread stays awake.
+const BETWEEN_NUDGES: Duration = Duration::from_millis(5);
+
 impl Link {
+    /// A software provider does not report the operations that it serves, so their target would
+    /// think itself idle and go to sleep. An empty frame now and then tells it otherwise.
+    #[inline]
+    pub(super) fn nudge(&mut self, peer: usize) -> Result<()> {
+        if self.capabilities.needs_target_progress {
+            let (now, nudged) = (Instant::now(), &mut self.ledger.peers[peer].nudged);
+            if nudged.is_none_or(|then| now - then >= BETWEEN_NUDGES) {
+                *nudged = Some(now);
+                self.send(peer, 0, &[])?;
+            }
+        }
+        Ok(())
+    }
+
     /// Sends a first part of `bytes` to a group's stream at `peer`, and returns its length.
     pub(crate) fn send(&mut self, peer: usize, group: u32, bytes: &[u8]) -> Result<Option<usize>> {
         let inbox = &self.ledger.inbox;

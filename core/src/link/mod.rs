@@ -2,6 +2,7 @@
 //!
 //! Nothing here waits. A method that cannot go on answers `None`, and its caller polls and repeats.
 
+mod express;
 mod frames;
 mod marks;
 mod regions;
@@ -9,6 +10,7 @@ mod staging;
 mod transfer;
 
 use std::sync::Arc;
+use std::time::Instant;
 
 use farside_providers::{Capabilities, Endpoint, Events, Remote, Sleep, Ticket, Transport};
 
@@ -17,9 +19,10 @@ pub(crate) use self::marks::Scope;
 use self::marks::{Mark, Round};
 use self::regions::Regions;
 use self::staging::{Chores, Staging};
-use crate::Result;
+use crate::{Error, Result};
 
 #[derive(Clone, Default)]
+#[repr(align(128))]
 struct Peer {
     /// The last operation that a flush must wait for.
     posted: Ticket,
@@ -34,7 +37,10 @@ struct Peer {
     /// What the flushes of all peers are waiting for.
     goal: Mark,
     chores: Chores,
+    nudged: Option<Instant>,
     is_listed: bool,
+    /// Whether a flush takes more than polling a live adapter until `posted` completes.
+    needs_care: bool,
 }
 
 /// All that polling updates, apart so that the endpoint can be borrowed beside it.
@@ -49,13 +55,15 @@ struct Ledger {
 pub(crate) struct Link {
     endpoint: Endpoint,
     capabilities: Capabilities,
+    /// Zero unless the endpoint is a live adapter.
+    express_bytes_max: usize,
     ledger: Ledger,
     /// Every peer with something in flight, and some that had.
     listed: Vec<usize>,
     rounds_marked: Round,
     rounds_reached: Round,
     regions: Regions,
-    is_aborted: bool,
+    failure: Option<Error>,
 }
 
 // SAFETY: the pointers inside lead to the link's own memory, or to buffers that were lent to it.
@@ -63,17 +71,23 @@ unsafe impl Send for Link {}
 
 impl Link {
     pub(crate) fn new(mut endpoint: Endpoint, ranks: usize, inbox: Arc<Inbox>) -> Result<Self> {
-        let peers = vec![Peer::default(); ranks].into();
+        let is_adapter = endpoint.as_adapter().is_some();
+        let peers = vec![Peer { needs_care: !is_adapter, ..Peer::default() }; ranks].into();
         let staging = Staging::new(&mut endpoint)?;
         Ok(Self {
             capabilities: endpoint.capabilities().clone(),
+            express_bytes_max: if is_adapter {
+                endpoint.capabilities().inline_bytes_max
+            } else {
+                0
+            },
             endpoint,
             ledger: Ledger { peers, staging, inbox, has_errands: false },
             listed: Vec::with_capacity(ranks),
             rounds_marked: Round::default(),
             rounds_reached: Round::default(),
             regions: Regions::default(),
-            is_aborted: false,
+            failure: None,
         })
     }
 
@@ -93,18 +107,23 @@ impl Link {
 
     /// Makes every flush to `peer` end with a read of `probe`.
     pub(crate) fn read_behind_writes(&mut self, peer: usize, probe: Remote) {
-        self.ledger.peers[peer].probe = Some(probe);
+        let state = &mut self.ledger.peers[peer];
+        (state.probe, state.needs_care) = (Some(probe), true);
     }
 
     #[inline(always)]
-    pub(crate) fn is_aborted(&self) -> bool {
-        self.is_aborted
+    pub(crate) fn check_health(&self) -> Result<()> {
+        self.failure.as_ref().map_or(Ok(()), |failure| Err(failure.clone()))
     }
 
     /// After this, nothing touches a lent buffer or a window through this link.
-    pub(crate) fn abort(&mut self) {
-        if !std::mem::replace(&mut self.is_aborted, true) {
+    pub(crate) fn fail(&mut self, error: Error) {
+        if self.failure.is_none() {
+            self.failure = Some(error);
             self.endpoint.abort();
+            // These two shut the express calls.
+            self.express_bytes_max = 0;
+            self.ledger.peers.iter_mut().for_each(|peer| peer.needs_care = true);
         }
     }
 
@@ -134,11 +153,17 @@ impl Link {
         let state = &mut self.ledger.peers[peer];
         state.posted = ticket;
         if !state.is_listed {
-            state.is_listed = true;
-            self.listed.push(peer);
+            list(&mut self.listed, peer, state);
         }
         state
     }
+}
+
+#[cold]
+#[inline(never)]
+fn list(listed: &mut Vec<usize>, peer: usize, state: &mut Peer) {
+    state.is_listed = true;
+    listed.push(peer);
 }
 
 impl Events for Ledger {

@@ -39,6 +39,7 @@ impl Link {
         bytes: usize,
         target: Remote,
     ) -> Result<Option<usize>> {
+        self.nudge(peer)?;
         if bytes > self.capabilities.inline_bytes_max {
             // SAFETY: the same contract; a write only reads its buffer.
             return unsafe {
@@ -66,6 +67,7 @@ impl Link {
         bytes: usize,
         target: Remote,
     ) -> Result<Option<usize>> {
+        self.nudge(peer)?;
         // SAFETY: the same contract.
         unsafe { self.transfer(Direction::Read, peer, sink, bytes, target) }
     }
@@ -91,6 +93,7 @@ impl Link {
         target: Remote,
         is_ordered: bool,
     ) -> Result<Option<()>> {
+        self.nudge(peer)?;
         let state = &self.ledger.peers[peer];
         let must_wait =
             is_ordered && !self.capabilities.orders_atomics && state.completed < state.last_atomic;

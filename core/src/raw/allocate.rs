@@ -92,8 +92,10 @@ impl Window {
         let window = Self {
             targets,
             gate: AtomicU32::new(1),
+            express_gate: AtomicU32::new(u32::MAX),
             counts: engine.counts.clone(),
             engine: engine.clone(),
+            link: engine.farthest_link().clone(),
             actor,
             uses_links: spans_nodes,
             epoch: OwnerLock::new(Epoch::default()),

@@ -84,11 +84,15 @@ impl Window {
 
     fn enter(&self, epoch: &mut Epoch, access: Access) {
         epoch.access = access;
-        let gate = self.gate.load(Ordering::Relaxed).checked_add(1).unwrap_or_else(|| {
+        let mut gate = self.gate.load(Ordering::Relaxed) + 1;
+        if gate == u32::MAX {
             self.targets.iter().for_each(|target| target.gate.store(0, Ordering::Relaxed));
-            1
-        });
+            gate = 1;
+        }
         self.gate.store(gate, Ordering::Relaxed);
+        if self.counts.is_none() {
+            self.express_gate.store(gate, Ordering::Relaxed);
+        }
     }
 
     /// Lets a target into the epoch that is open.

@@ -9,7 +9,7 @@ use crate::link::Scope;
 
 impl Window {
     /// Completes this rank's operations on `target`. Afterwards any access by anyone sees them.
-    #[inline]
+    #[inline(always)]
     pub fn flush(&self, target: usize) -> Result<()> {
         self.complete(target, Scope::Remote)
     }
@@ -37,34 +37,26 @@ impl Window {
 
     #[inline(always)]
     fn complete(&self, rank: usize, scope: Scope) -> Result<()> {
-        let Some(target) = self.admitted(rank) else { return self.complete_untouched(rank) };
-        self.count(Count::Flushes);
-        if self.uses_links {
-            match scope {
-                Scope::Remote => self.flush_link(target.peer as usize),
-                Scope::Local => self.flush_link_locally(target.peer as usize),
-            }?;
+        let is_complete = self.admitted_express(rank).is_some_and(|target| {
+            // SAFETY: a target is a rank of the job.
+            !self.uses_links || unsafe { self.link.flush_express(target.peer as usize) }
+        });
+        if !is_complete {
+            self.complete_slowly(rank, scope)?;
         }
         publish(scope);
         Ok(())
     }
 
     #[inline(never)]
-    fn flush_link(&self, peer: usize) -> Result<()> {
-        self.engine.flush(Lane::Network, peer, Scope::Remote)
-    }
-
-    #[inline(never)]
-    fn flush_link_locally(&self, peer: usize) -> Result<()> {
-        self.engine.flush(Lane::Network, peer, Scope::Local)
-    }
-
-    #[cold]
-    fn complete_untouched(&self, rank: usize) -> Result<()> {
-        self.target(rank)?;
-        self.check_open()?;
+    fn complete_slowly(&self, rank: usize, scope: Scope) -> Result<()> {
+        let target = self.target(rank)?;
+        if self.admitted(rank).is_none() {
+            self.check_open()?;
+        } else if self.uses_links {
+            self.engine.flush(Lane::Network, target.peer as usize, scope)?;
+        }
         self.count(Count::Flushes);
-        publish(Scope::Remote);
         Ok(())
     }
 

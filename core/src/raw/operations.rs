@@ -17,7 +17,7 @@ impl Window {
     /// # Safety
     /// The bytes must stay readable and unchanged until a flush or the end of the epoch, unless
     /// there are at most 64, which are copied before this returns.
-    #[inline]
+    #[inline(always)]
     pub unsafe fn put(
         &self,
         origin: *const u8,
@@ -25,16 +25,21 @@ impl Window {
         target: usize,
         displacement: usize,
     ) -> Result<()> {
-        let (target, offset) = self.locate(target, displacement, bytes)?;
-        self.count(Count::Puts);
-        // SAFETY: the caller vouches for the origin, and the range lies in the target's memory.
-        unsafe {
-            if target.mapped.is_null() {
-                return self.write(origin, bytes, target, offset);
+        if let Some((entry, offset)) = self.locate_express(target, displacement, bytes) {
+            // SAFETY: the caller vouches for the origin, and the range lies in the target's memory.
+            unsafe {
+                if !entry.mapped.is_null() {
+                    copy(origin, entry.mapped.add(offset), bytes);
+                    return Ok(());
+                }
+                let remote = entry.remote.plus(offset);
+                if self.link.write_express(entry.peer as usize, origin, bytes, remote) {
+                    return Ok(());
+                }
             }
-            copy(origin, target.mapped.add(offset), bytes);
         }
-        Ok(())
+        // SAFETY: the same contract.
+        unsafe { self.write(origin, bytes, target, displacement) }
     }
 
     /// Reads `bytes` bytes into `origin` from `target`, `displacement` of its units into its memory.
@@ -49,8 +54,7 @@ impl Window {
         target: usize,
         displacement: usize,
     ) -> Result<()> {
-        let (target, offset) = self.locate(target, displacement, bytes)?;
-        self.count(Count::Gets);
+        let (target, offset) = self.locate(target, displacement, bytes, Count::Gets)?;
         // SAFETY: the caller vouches for the origin, and the range lies in the target's memory.
         unsafe {
             if target.mapped.is_null() {
@@ -97,21 +101,35 @@ impl Window {
     }
 
     #[inline(always)]
-    fn locate(&self, rank: usize, displacement: usize, bytes: usize) -> Result<(&Target, usize)> {
-        if let Some(target) = self.admitted(rank)
-            && let Some(offset) = target.offset_of(displacement, bytes)
-        {
-            return Ok((target, offset));
-        }
-        self.locate_slowly(rank, displacement, bytes)
+    fn locate_express(
+        &self,
+        rank: usize,
+        displacement: usize,
+        bytes: usize,
+    ) -> Option<(&Target, usize)> {
+        let target = self.admitted_express(rank)?;
+        Some((target, target.offset_of(displacement, bytes)?))
     }
 
-    #[cold]
+    #[inline(always)]
+    fn locate(
+        &self,
+        rank: usize,
+        displacement: usize,
+        bytes: usize,
+        count: Count,
+    ) -> Result<(&Target, usize)> {
+        let located = self.locate_express(rank, displacement, bytes);
+        located.map_or_else(|| self.locate_slowly(rank, displacement, bytes, count), Ok)
+    }
+
+    #[inline(never)]
     fn locate_slowly(
         &self,
         rank: usize,
         displacement: usize,
         bytes: usize,
+        count: Count,
     ) -> Result<(&Target, usize)> {
         let target = self.target(rank)?;
         let offset = if bytes == 0 { Some(0) } else { target.offset_of(displacement, bytes) };
@@ -124,7 +142,9 @@ impl Window {
                 target.bytes
             )
         })?;
-        Ok((self.admit(rank)?, offset))
+        let target = self.admitted(rank).map_or_else(|| self.admit(rank), Ok)?;
+        self.count(count);
+        Ok((target, offset))
     }
 
     #[inline(never)]
@@ -132,9 +152,15 @@ impl Window {
         &self,
         origin: *const u8,
         bytes: usize,
-        target: &Target,
-        offset: usize,
+        rank: usize,
+        displacement: usize,
     ) -> Result<()> {
+        let (target, offset) = self.locate(rank, displacement, bytes, Count::Puts)?;
+        if !target.mapped.is_null() {
+            // SAFETY: the caller vouches for the origin, and the range lies in the target's memory.
+            unsafe { copy(origin, target.mapped.add(offset), bytes) };
+            return Ok(());
+        }
         let (peer, mut done) = (target.peer as usize, 0);
         while done < bytes {
             let remote = target.remote.plus(offset + done);
@@ -173,14 +199,13 @@ impl Window {
         rank: usize,
         displacement: usize,
     ) -> Result<()> {
-        let (target, offset) = self.locate(rank, displacement, 8)?;
+        let (target, offset) = self.locate(rank, displacement, 8, Count::Atomics)?;
         if !offset.is_multiple_of(8) {
             return Err(error!(
                 Argument,
                 "an atomic at byte {offset} is not aligned; use a multiple of 8"
             ));
         }
-        self.count(Count::Atomics);
         if self.actor == Actor::Adapter {
             let (peer, remote) = (target.peer as usize, target.remote.plus(offset));
             // SAFETY: the caller vouches for the result.

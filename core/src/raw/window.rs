@@ -11,7 +11,7 @@ use super::epoch::Epoch;
 use crate::engine::{Actor, Control, Count, Counts, Engine, Registration};
 use crate::error::error;
 use crate::group::Call;
-use crate::link::Scope;
+use crate::link::{Link, Scope};
 use crate::owner_lock::OwnerLock;
 use crate::{Group, Result};
 
@@ -23,8 +23,13 @@ pub struct Window {
     pub(super) targets: Box<[Target]>,
     /// The number of the epoch that is open, or was last. Never zero.
     pub(super) gate: AtomicU32,
+    /// The same, for the inlined paths. They count nothing, so while operations are being counted
+    /// this is a number that no target has.
+    pub(super) express_gate: AtomicU32,
     pub(super) counts: Option<Arc<Counts>>,
     pub(super) engine: Arc<Engine>,
+    /// The engine's, one load nearer.
+    pub(super) link: Arc<OwnerLock<Link>>,
     pub(super) actor: Actor,
     /// Whether any operation on this window can outlast its call.
     pub(super) uses_links: bool,
@@ -106,7 +111,18 @@ impl Window {
     /// The target, if it has been let into the epoch that is open.
     #[inline(always)]
     pub(super) fn admitted(&self, rank: usize) -> Option<&Target> {
-        let gate = self.gate.load(Ordering::Relaxed);
+        self.admitted_by(&self.gate, rank)
+    }
+
+    /// The same, unless operations are being counted.
+    #[inline(always)]
+    pub(super) fn admitted_express(&self, rank: usize) -> Option<&Target> {
+        self.admitted_by(&self.express_gate, rank)
+    }
+
+    #[inline(always)]
+    fn admitted_by(&self, gate: &AtomicU32, rank: usize) -> Option<&Target> {
+        let gate = gate.load(Ordering::Relaxed);
         // Acquire pairs with the Release store in `admit`, by a thread that took the lock for us.
         self.targets.get(rank).filter(|target| target.gate.load(Ordering::Acquire) == gate)
     }

@@ -28,6 +28,7 @@ use crate::{
     Transport, Wake,
 };
 use inbox::Inbox;
+use library::Library;
 use peer::Peer;
 use slots::Slots;
 use staging::{FRAME_BYTES_MAX, INLINE_BYTES_MAX, OPERATIONS, RECEIVES, SENDS, Staging};
@@ -54,7 +55,9 @@ impl Fabric {
     /// Opens an endpoint. `provider` is libfabric's name, such as "tcp" or "verbs;ofi_rxm".
     pub fn open(provider: &str, config: &Config) -> Result<Self> {
         let entries = (OPERATIONS + SENDS + RECEIVES).into();
-        let mut endpoint = Endpoint::open(provider, config, QueueShape { entries, sleeps: true })?;
+        // Before 1.18, a descriptor would cost every round trip over tcp a fifth more.
+        let sleeps = provider != "tcp" || Library::get()?.is_at_least(1, 18);
+        let mut endpoint = Endpoint::open(provider, config, QueueShape { entries, sleeps })?;
         let terms = endpoint.terms;
         let capabilities = Capabilities {
             inline_bytes_max: INLINE_BYTES_MAX,

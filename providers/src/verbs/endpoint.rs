@@ -8,7 +8,8 @@ use super::device::Adapter;
 use super::frames::{FRAME_BYTES_MAX, Frames, RECEIVE_BUFFERS};
 use super::memory::{Domain, Registration};
 use super::queue_pair::{self, Blueprint, End};
-use super::send_queues::{Operation, SendQueue, SendQueues};
+use super::request::Operation;
+use super::send_queues::{SendQueue, SendQueues};
 use super::sys::{self, IBV_SEND_INLINE, IBV_SEND_SIGNALED, IBV_SEND_SOLICITED};
 use super::tag::Tag;
 use crate::{
@@ -95,7 +96,7 @@ impl Verbs {
 
     #[inline(never)]
     fn probe(&mut self, peer: usize) -> Result<bool> {
-        // SAFETY: a probe has no buffer.
+        // SAFETY: the caller has looked at this peer's queue, and a probe has no buffer.
         Ok(unsafe { self.queues.post(peer, Operation::Probe, IBV_SEND_SIGNALED) }? != Post::Busy)
     }
 
@@ -150,7 +151,7 @@ impl Transport for Verbs {
         self.domain.deregister(region);
     }
 
-    #[inline]
+    #[inline(always)]
     unsafe fn write_inline(
         &mut self,
         peer: usize,
@@ -158,9 +159,10 @@ impl Transport for Verbs {
         bytes: usize,
         target: Remote,
     ) -> Result<Post> {
-        let source = Local { start: source.cast_mut(), bytes, descriptor: 0 };
         // SAFETY: the source is readable during the call.
-        unsafe { self.queues.post(peer, Operation::Write(source, target), IBV_SEND_INLINE) }
+        unsafe {
+            self.queues.post(peer, Operation::InlineWrite(source, bytes, target), IBV_SEND_INLINE)
+        }
     }
 
     #[inline]
@@ -188,7 +190,7 @@ impl Transport for Verbs {
         unsafe { self.queues.post(peer, operation, IBV_SEND_SIGNALED) }
     }
 
-    #[inline]
+    #[inline(always)]
     fn request_completion(&mut self, peer: usize) -> Result<bool> {
         if self.queues.by_peer[peer].has_unsignalled_tail() { self.probe(peer) } else { Ok(true) }
     }
@@ -214,7 +216,7 @@ impl Transport for Verbs {
         Ok(unsafe { self.queues.post(peer, operation, flags) }? != Post::Busy)
     }
 
-    #[inline]
+    #[inline(always)]
     fn poll(&mut self, events: &mut impl Events) -> Result<bool> {
         let mut room = MaybeUninit::uninit();
         let Some(completion) = self.completions.poll(&mut room)? else { return Ok(false) };

@@ -11,6 +11,7 @@ mod library;
 mod memory;
 mod port;
 mod queue_pair;
+mod request;
 mod send_queues;
 #[doc(hidden)]
 pub mod sys;

@@ -10,13 +10,17 @@ impl Tag {
     /// Stands for the peer of a receive, which could be anyone. No rank is this high.
     const ANY_PEER: usize = u32::MAX as usize;
 
+    pub fn of_peer(peer: usize) -> Self {
+        Self((peer as u64) << 32)
+    }
+
     #[inline]
-    pub fn of_request(peer: usize, ticket: Ticket) -> Self {
-        Self((peer as u64) << 32 | u64::from(ticket as u16))
+    pub fn with_ticket(self, ticket: Ticket) -> Self {
+        Self(self.0 | u64::from(ticket as u16))
     }
 
     pub fn of_receive(buffer: u16) -> Self {
-        Self::of_request(Self::ANY_PEER, 0).holding(Some(buffer))
+        Self::of_peer(Self::ANY_PEER).holding(Some(buffer))
     }
 
     /// Notes the frame buffer, if any, that the adapter holds until the completion.
@@ -53,7 +57,7 @@ mod tests {
     #[test]
     fn fields_survive_a_ticket_that_wraps() {
         for buffer in [None, Some(0), Some(95)] {
-            let tag = Tag::of_request(70_000, 0x5_0003).holding(buffer);
+            let tag = Tag::of_peer(70_000).with_ticket(0x5_0003).holding(buffer);
             assert_eq!((tag.peer(), tag.buffer(), tag.is_receive()), (70_000, buffer, false));
             assert_eq!(tag.ticket_after(0x4_fff0), 0x5_0003);
         }

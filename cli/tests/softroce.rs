@@ -1,0 +1,136 @@
+//! The engine on real verbs, in an emulated machine: right answers, packets and instructions.
+//!
+//! `ci/test` runs this, with the path of the raw-verbs floor in `RAW_VERBS`.
+
+mod support;
+
+use std::process::Command;
+use std::sync::Mutex;
+use std::time::Duration;
+
+use farside::raw::{Assert, Window};
+use farside::{ErrorKind, Hints, World};
+use support::{COUNT_INSTRUCTIONS, FARSIDE, Outcome, Run, command, is_rank};
+
+const SCRIPTS: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/../ci/softroce");
+const LIMIT_SECONDS: u64 = 600;
+/// Completions come after the first poll there, where the default kernel's hide a missing flush.
+const LATE_KERNEL: &str = "linux-image-6.12-amd64";
+
+/// A shell script for the emulated machine, where `$F` is the command and each rank is a node.
+fn guest(script: &str) -> Command {
+    let mut guest = command(format!("{SCRIPTS}/with-softroce"));
+    guest.args(["bash", "-euc", script]).envs([
+        ("F", FARSIDE),
+        ("SCRIPTS", SCRIPTS),
+        ("FARSIDE_PROVIDER", "verbs"),
+        ("FARSIDE_RANKS_PER_NODE", "1"),
+        ("SOFTROCE_TIMEOUT", &LIMIT_SECONDS.to_string()),
+    ]);
+    guest
+}
+
+/// One machine at a time, since each takes every core.
+#[track_caller]
+fn boot(guest: &mut Command) -> Outcome {
+    static CORES: Mutex<()> = Mutex::new(());
+    let _turn = CORES.lock();
+    guest.run_within(Duration::from_secs(LIMIT_SECONDS + 300)).succeeds()
+}
+
+#[track_caller]
+fn conforms(guest: &mut Command) {
+    let outcome = boot(guest.env("FARSIDE_STATS", "1")).says("farside: rank 0 provider verbs ");
+    assert!(outcome.stdout.ends_with(" right, 0 wrong\n"), "{outcome}");
+}
+
+#[test]
+fn conformance_with_two_ranks_a_node() {
+    conforms(&mut guest("$F run -n 3 --ranks-per-node 2 $F check"));
+}
+
+#[test]
+fn conformance_with_late_completions() {
+    conforms(guest("$F run -n 2 $F check").env("SOFTROCE_KERNEL", LATE_KERNEL));
+}
+
+/// With several devices about, every flush also ends with a read.
+#[test]
+fn conformance_over_a_slow_link() {
+    conforms(&mut guest(
+        r#"$SCRIPTS/rxe-pair delay 1ms limit 100000
+        $F run -n 2 sh -c 'FARSIDE_DEVICE=rxe$((PMI_RANK + 1)) exec $F check'"#,
+    ));
+}
+
+/// Defines `packets COMMAND…`, which prints what a thousand more iterations send.
+const COUNT_PACKETS: &str = r#"
+    counter() { cat /sys/class/infiniband/rxe0/ports/1/hw_counters/$1; }
+    echo 0 >/sys/class/infiniband/rxe0/ports/1/hw_counters/lifespan
+    packets() {
+        local a=$(counter sent_pkts); "$@" -i 100 >&2
+        local b=$(counter sent_pkts); "$@" -i 1100 >&2
+        [ $(counter completer_retry_err) = 0 ]
+        echo $(($(counter sent_pkts) - b - (b - a)))
+    }
+"#;
+
+fn numbers(outcome: &Outcome) -> Vec<f64> {
+    outcome.stdout.split_whitespace().map(|word| word.parse().expect("a number")).collect()
+}
+
+#[test]
+fn an_operation_and_its_flush_cost_two_packets_as_on_raw_verbs() {
+    let outcome = boot(&mut guest(&format!(
+        "{COUNT_PACKETS}
+        for operation in put get fop cas; do
+            packets $RAW_VERBS $operation -m 8:8 -x 0
+            packets $F bench ${{operation}}_latency -m 8:8 -x 0
+        done
+        FARSIDE_FLUSH_READ=1 packets $F bench put_latency -m 8:8 -x 0"
+    )));
+    assert_eq!(numbers(&outcome), [[2000.0; 8].as_slice(), &[4000.0]].concat(), "{outcome}");
+}
+
+#[test]
+fn a_put_and_its_flush_take_at_most_150_instructions_more_than_raw_verbs() {
+    let outcome = boot(&mut guest(&format!(
+        "{COUNT_INSTRUCTIONS}
+        raw() {{
+            valgrind -q --tool=callgrind --callgrind-out-file=/run/raw $RAW_VERBS put -m 8:8 -x 0 -i $1 >&2
+            awk '/^totals/ {{ print $2 }}' /run/raw
+        }}
+        echo $((($(raw 3000) - $(raw 1000)) / 2000))
+        instructions put_latency"
+    )));
+    let [raw, ours] = numbers(&outcome)[..] else { panic!("{outcome}") };
+    println!("instructions: raw verbs {raw}, Farside {ours}");
+    assert!(raw > 100.0 && ours > raw && ours <= raw + 150.0, "{outcome}");
+}
+
+#[test]
+fn a_low_locked_memory_limit_refuses_a_window_but_no_transfer() {
+    const BYTES: usize = 2 << 20;
+    if !is_rank() {
+        let script = r#"ulimit -l 6144
+            exec setpriv --bounding-set=-ipc_lock $F run -n 2 "$0" --exact "$1""#;
+        let test = std::thread::current().name().unwrap().to_owned();
+        boot(guest(script).arg(std::env::current_exe().unwrap()).arg(test));
+        return;
+    }
+    let world = World::init().unwrap();
+    let allocate = |bytes| Window::allocate(&world, bytes, 1, &Hints::default());
+    let window = allocate(BYTES).unwrap();
+    let error = allocate(if world.rank() == 1 { 64 << 20 } else { 8 }).unwrap_err();
+    assert_eq!(error.kind(), ErrorKind::LockedMemory, "{error}");
+    assert!(error.to_string().contains("ulimit -l"), "{error}");
+
+    // The limit leaves no room to register this buffer whole.
+    let source = vec![7_u8; BYTES];
+    window.fence(Assert::NONE).unwrap();
+    // SAFETY: the source outlives the epoch.
+    unsafe { window.put(source.as_ptr(), BYTES, 1 - world.rank(), 0) }.unwrap();
+    window.fence(Assert::NO_SUCCEED).unwrap();
+    // SAFETY: this is the window's memory, outside any epoch.
+    assert!(unsafe { std::slice::from_raw_parts(window.base(), BYTES) } == source);
+}
