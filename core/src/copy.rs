@@ -17,25 +17,103 @@ pub(crate) unsafe fn copy(from: *const u8, to: *mut u8, bytes: usize) {
     // SAFETY: the caller vouches for the ranges. The volatile read hides which function this is.
     unsafe {
         if bytes == 8 {
-            copy_word(from, to);
+            copy_fixed::<8>(from, to);
         } else {
             (&raw const MEMMOVE).read_volatile()(to.cast(), from.cast(), bytes);
         }
     }
 }
 
+/// Copies `count` blocks of `bytes` in order, stepping each side by its stride.
+///
+/// # Safety
+/// As for [`copy`], for every block.
+#[inline]
+pub(crate) unsafe fn copy_strided(
+    from: *const u8,
+    from_stride: isize,
+    to: *mut u8,
+    to_stride: isize,
+    bytes: usize,
+    count: usize,
+) {
+    let dense = from_stride == bytes as isize && to_stride == bytes as isize;
+    // SAFETY: the caller vouches for each block, and dense blocks have nothing between them.
+    unsafe {
+        if count == 1 || dense {
+            copy(from, to, bytes * count);
+        } else {
+            copy_scattered(from, from_stride, to, to_stride, bytes, count);
+        }
+    }
+}
+
+unsafe fn copy_scattered(
+    from: *const u8,
+    from_stride: isize,
+    to: *mut u8,
+    to_stride: isize,
+    bytes: usize,
+    count: usize,
+) {
+    let blocks = block_starts(from, from_stride, to, to_stride, count);
+    // SAFETY: each arm copies the `bytes` of a block that the caller vouches for.
+    unsafe {
+        match bytes {
+            1 => blocks.for_each(|(from, to)| copy_fixed::<1>(from, to)),
+            2 => blocks.for_each(|(from, to)| copy_fixed::<2>(from, to)),
+            4 => blocks.for_each(|(from, to)| copy_fixed::<4>(from, to)),
+            8 => blocks.for_each(|(from, to)| copy_fixed::<8>(from, to)),
+            16 => blocks.for_each(|(from, to)| copy_fixed::<16>(from, to)),
+            _ => blocks.for_each(|(from, to)| copy(from, to, bytes)),
+        }
+    }
+}
+
+/// Where each of `count` blocks starts, on both sides.
 #[inline(always)]
-unsafe fn copy_word(from: *const u8, to: *mut u8) {
-    // SAFETY: reads and writes the 8 bytes that the caller vouches for.
+pub(crate) fn block_starts(
+    from: *const u8,
+    from_stride: isize,
+    to: *mut u8,
+    to_stride: isize,
+    count: usize,
+) -> impl Iterator<Item = (*const u8, *mut u8)> {
+    (0..count as isize).map(move |block| {
+        let from = from.wrapping_offset(block.wrapping_mul(from_stride));
+        (from, to.wrapping_offset(block.wrapping_mul(to_stride)))
+    })
+}
+
+/// Copies 1, 2, 4, 8 or 16 bytes with one load and one store.
+#[inline(always)]
+unsafe fn copy_fixed<const BYTES: usize>(from: *const u8, to: *mut u8) {
+    macro_rules! through {
+        ($class:ident, $load:literal, $store:literal) => {
+            std::arch::asm!($load, $store, from = in(reg) from, to = in(reg) to,
+                value = out($class) _, options(nostack, preserves_flags))
+        };
+    }
+    // SAFETY: reads and writes the `BYTES` bytes that the caller vouches for.
     unsafe {
         #[cfg(target_arch = "x86_64")]
-        std::arch::asm!("mov {word}, [{from}]", "mov [{to}], {word}",
-            from = in(reg) from, to = in(reg) to, word = out(reg) _,
-            options(nostack, preserves_flags));
+        match BYTES {
+            1 => through!(reg, "movzx {value:e}, byte ptr [{from}]", "mov [{to}], {value:l}"),
+            2 => through!(reg, "movzx {value:e}, word ptr [{from}]", "mov [{to}], {value:x}"),
+            4 => through!(reg, "mov {value:e}, [{from}]", "mov [{to}], {value:e}"),
+            8 => through!(reg, "mov {value}, [{from}]", "mov [{to}], {value}"),
+            16 => through!(xmm_reg, "movups {value}, [{from}]", "movups [{to}], {value}"),
+            _ => unreachable!(),
+        }
         #[cfg(target_arch = "aarch64")]
-        std::arch::asm!("ldr {word}, [{from}]", "str {word}, [{to}]",
-            from = in(reg) from, to = in(reg) to, word = out(reg) _,
-            options(nostack, preserves_flags));
+        match BYTES {
+            1 => through!(reg, "ldrb {value:w}, [{from}]", "strb {value:w}, [{to}]"),
+            2 => through!(reg, "ldrh {value:w}, [{from}]", "strh {value:w}, [{to}]"),
+            4 => through!(reg, "ldr {value:w}, [{from}]", "str {value:w}, [{to}]"),
+            8 => through!(reg, "ldr {value}, [{from}]", "str {value}, [{to}]"),
+            16 => through!(vreg, "ldr {value:q}, [{from}]", "str {value:q}, [{to}]"),
+            _ => unreachable!(),
+        }
     }
 }
 

@@ -12,10 +12,12 @@ mod engine;
 mod error;
 mod group;
 mod hints;
+mod layout;
 mod link;
 mod owner_lock;
 mod provider;
 pub mod raw;
+mod reduce;
 mod settings;
 mod world;
 
@@ -23,4 +25,5 @@ pub use error::{Error, ErrorKind, Result};
 pub use group::Group;
 pub use hints::Hints;
 pub use provider::{Device, Provider, survey};
+pub use reduce::Op;
 pub use world::World;

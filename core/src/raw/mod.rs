@@ -30,3 +30,6 @@ mod window;
 
 pub use assert::Assert;
 pub use window::Window;
+
+pub use crate::layout::{Layout, Shape};
+pub use crate::reduce::Element;

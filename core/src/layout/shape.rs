@@ -1,0 +1,68 @@
+//! One side of an operation: a layout and how often it repeats.
+
+use std::ops::Range;
+
+use super::Layout;
+use super::run::span_of_copies;
+
+/// The bytes that one side of an operation touches, relative to that side's start.
+#[derive(Clone, Copy, Debug)]
+pub struct Shape<'a> {
+    /// Without one, the shape is `count` bytes in a row.
+    pub(super) layout: Option<&'a Layout>,
+    pub(super) count: usize,
+}
+
+impl<'a> Shape<'a> {
+    /// One block at offset 0.
+    #[inline]
+    pub const fn contiguous(bytes: usize) -> Self {
+        Self { layout: None, count: bytes }
+    }
+
+    /// `count` copies of `layout`, each its [extent](Layout::extent) past the last.
+    #[inline]
+    pub fn of(layout: &'a Layout, count: usize) -> Self {
+        if count == 0 || layout.bytes() == 0 {
+            Self::contiguous(0)
+        } else {
+            Self { layout: Some(layout), count }
+        }
+    }
+
+    /// The total size of the blocks, or `None` if it overflows.
+    #[inline]
+    pub fn total_bytes(self) -> Option<usize> {
+        self.layout.map_or(1, Layout::bytes).checked_mul(self.count)
+    }
+
+    /// The offsets from the lowest byte to just past the highest; `0..0` if there is none.
+    ///
+    /// `None` if either end, or the distance between them, overflows.
+    #[inline]
+    pub fn span(self) -> Option<Range<isize>> {
+        match self.layout {
+            None => Some(0..self.count.try_into().ok()?),
+            Some(layout) => span_of_copies(layout.span(), self.count, layout.extent),
+        }
+    }
+
+    /// Whether this is at most one block. It starts where the [span](Self::span) does, which need
+    /// not be at offset 0.
+    #[inline]
+    pub fn is_contiguous(self) -> bool {
+        self.layout.is_none_or(|layout| {
+            layout.as_one_run(self.count, layout.extent).is_some_and(|run| run.count == 1)
+        })
+    }
+
+    /// Whether the size of every block is a multiple of `element_bytes`.
+    #[inline]
+    pub fn holds_whole(self, element_bytes: usize) -> bool {
+        let granule_bytes = match self.layout {
+            Some(layout) if !self.is_contiguous() => Some(layout.granule_bytes),
+            _ => self.total_bytes(),
+        };
+        granule_bytes.is_some_and(|bytes| bytes.is_multiple_of(element_bytes))
+    }
+}

@@ -1,0 +1,54 @@
+//! The arithmetic of accumulates: every operation on every type it is defined for.
+
+mod element;
+mod kernel;
+mod long_double;
+mod op;
+mod rules;
+mod table;
+mod values;
+
+pub use element::Element;
+pub use op::Op;
+
+use kernel::Kernel;
+
+/// An operation on a type that supports it.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Reduction(&'static Kernel);
+
+impl Reduction {
+    /// `None` if `op` is not defined for `element`.
+    #[inline]
+    pub(crate) const fn new(element: Element, op: Op) -> Option<Self> {
+        match &table::KERNELS[element as usize][op as usize] {
+            Some(kernel) => Some(Self(kernel)),
+            None => None,
+        }
+    }
+
+    /// Folds `count` blocks of `bytes` of operands into the target, first to last.
+    ///
+    /// `bytes` is a multiple of the element's size. Any alignment will do, and the sides may
+    /// overlap. Nothing here is atomic: the caller holds the lock that makes it so.
+    ///
+    /// # Safety
+    /// Every block must be mapped, and no reference may cover the target's. A no-op needs neither.
+    #[inline]
+    pub(crate) unsafe fn apply(
+        self,
+        target: *mut u8,
+        target_stride: isize,
+        operand: *const u8,
+        operand_stride: isize,
+        bytes: usize,
+        count: usize,
+    ) {
+        // SAFETY: the caller vouches for the blocks. As in `copy`, the volatile read hides which
+        // function this is, so that no access of the caller's is optimised together with it.
+        unsafe {
+            let kernel = std::ptr::read_volatile(self.0);
+            kernel(operand, operand_stride, target, target_stride, bytes, count);
+        }
+    }
+}

@@ -1,0 +1,63 @@
+//! What each operation does to one value.
+
+use std::ops;
+
+use super::values::Pair;
+
+/// An operation on values of `T`.
+pub(super) trait Rule<T> {
+    /// The target's new value.
+    fn combine(target: T, operand: T) -> T;
+}
+
+/// Defines each `Name for Type, where T is bounded so: |target, operand| new value`.
+macro_rules! rules {
+    ($($name:ident for $value:ty, where $($parameter:ident: [$($bound:tt)+]),+
+        => |$target:ident, $operand:ident| $result:expr;)+) => {$(
+        pub(super) struct $name;
+
+        impl<$($parameter: $($bound)+),+> Rule<$value> for $name {
+            #[inline(always)]
+            fn combine($target: $value, $operand: $value) -> $value {
+                $result
+            }
+        }
+    )+};
+}
+
+rules! {
+    Sum for T, where T: [ops::Add<Output = T>] => |a, b| a + b;
+    Product for T, where T: [ops::Mul<Output = T>] => |a, b| a * b;
+    Min for T, where T: [PartialOrd] => |a, b| if b < a { b } else { a };
+    Max for T, where T: [PartialOrd] => |a, b| if b > a { b } else { a };
+    LogicalAnd for T, where T: [Integer] => |a, b| (a.is_true() & b.is_true()).into();
+    LogicalOr for T, where T: [Integer] => |a, b| (a.is_true() | b.is_true()).into();
+    LogicalXor for T, where T: [Integer] => |a, b| (a.is_true() ^ b.is_true()).into();
+    BitAnd for T, where T: [Integer] => |a, b| a & b;
+    BitOr for T, where T: [Integer] => |a, b| a | b;
+    BitXor for T, where T: [Integer] => |a, b| a ^ b;
+    MinLoc for Pair<V, I>, where V: [Copy + PartialOrd], I: [Copy + PartialOrd]
+        => |a, b| if b.value() < a.value() || b.wins_tie_with(a) { b } else { a };
+    MaxLoc for Pair<V, I>, where V: [Copy + PartialOrd], I: [Copy + PartialOrd]
+        => |a, b| if b.value() > a.value() || b.wins_tie_with(a) { b } else { a };
+}
+
+/// An unsigned integer. Only min and max care about the sign, so these serve the signed too.
+pub(super) trait Integer:
+    PartialOrd
+    + From<bool>
+    + ops::BitAnd<Output = Self>
+    + ops::BitOr<Output = Self>
+    + ops::BitXor<Output = Self>
+{
+    #[inline(always)]
+    fn is_true(&self) -> bool {
+        *self != false.into()
+    }
+}
+
+impl Integer for u8 {}
+impl Integer for u16 {}
+impl Integer for u32 {}
+impl Integer for u64 {}
+impl Integer for u128 {}

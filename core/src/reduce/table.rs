@@ -1,0 +1,108 @@
+//! Which kernel serves each type and operation.
+
+use std::num::Wrapping;
+use std::ops::{Add, Mul};
+
+use super::kernel::{Kernel, fold};
+use super::long_double::LongDouble;
+use super::rules::{self, Integer};
+use super::values::{Complex, PaddedI16, Pair, Real};
+use super::{Element, Op};
+use crate::copy::copy_strided;
+
+/// Indexed by element, then by operation.
+pub(super) static KERNELS: [[Option<Kernel>; Op::ALL.len()]; Element::ALL.len()] = {
+    let mut table = [[None; Op::ALL.len()]; Element::ALL.len()];
+    let mut cell = 0;
+    while cell < Element::ALL.len() * Op::ALL.len() {
+        let (element, op) = (Element::ALL[cell / Op::ALL.len()], Op::ALL[cell % Op::ALL.len()]);
+        table[element as usize][op as usize] = kernel(element, op);
+        cell += 1;
+    }
+    table
+};
+
+const fn kernel(element: Element, op: Op) -> Option<Kernel> {
+    match (element, op) {
+        (_, Op::Replace) => Some(copy_strided),
+        (_, Op::NoOp) => Some(|_, _, _, _, _, _| ()),
+        (Element::I8, _) => integer::<i8, u8>(op),
+        (Element::I16, _) => integer::<i16, u16>(op),
+        (Element::I32, _) => integer::<i32, u32>(op),
+        (Element::I64, _) => integer::<i64, u64>(op),
+        (Element::I128, _) => integer::<i128, u128>(op),
+        (Element::U8, _) => integer::<u8, u8>(op),
+        (Element::U16, _) => integer::<u16, u16>(op),
+        (Element::U32, _) => integer::<u32, u32>(op),
+        (Element::U64, _) => integer::<u64, u64>(op),
+        (Element::U128, _) => integer::<u128, u128>(op),
+        (Element::Bool, _) => logical::<u8>(op),
+        (Element::F32, _) => real::<f32>(op),
+        (Element::F64, _) => real::<f64>(op),
+        (Element::LongDouble, _) => real::<LongDouble>(op),
+        (Element::ComplexF32, _) => complex::<f32>(op),
+        (Element::ComplexF64, _) => complex::<f64>(op),
+        (Element::ComplexLongDouble, _) => complex::<LongDouble>(op),
+        (Element::F32I32, _) => pair::<f32, i32>(op),
+        (Element::F64I32, _) => pair::<f64, i32>(op),
+        (Element::LongDoubleI32, _) => pair::<LongDouble, i32>(op),
+        (Element::I16I32, _) => pair::<PaddedI16, i32>(op),
+        (Element::I32I32, _) => pair::<i32, i32>(op),
+        (Element::I64I32, _) => pair::<i64, i32>(op),
+        (Element::F32F32, _) => pair::<f32, f32>(op),
+        (Element::F64F64, _) => pair::<f64, f64>(op),
+    }
+}
+
+/// `T` gives the order. All else is done on `Bits`, its unsigned twin, so they share kernels.
+const fn integer<T: PartialOrd, Bits: Integer>(op: Op) -> Option<Kernel>
+where
+    Wrapping<Bits>: Add<Output = Wrapping<Bits>> + Mul<Output = Wrapping<Bits>>,
+{
+    match op {
+        Op::Sum => Some(fold::<Wrapping<Bits>, rules::Sum>),
+        Op::Product => Some(fold::<Wrapping<Bits>, rules::Product>),
+        Op::Min => Some(fold::<T, rules::Min>),
+        Op::Max => Some(fold::<T, rules::Max>),
+        Op::BitAnd => Some(fold::<Bits, rules::BitAnd>),
+        Op::BitOr => Some(fold::<Bits, rules::BitOr>),
+        Op::BitXor => Some(fold::<Bits, rules::BitXor>),
+        _ => logical::<Bits>(op),
+    }
+}
+
+const fn logical<T: Integer>(op: Op) -> Option<Kernel> {
+    match op {
+        Op::LogicalAnd => Some(fold::<T, rules::LogicalAnd>),
+        Op::LogicalOr => Some(fold::<T, rules::LogicalOr>),
+        Op::LogicalXor => Some(fold::<T, rules::LogicalXor>),
+        _ => None,
+    }
+}
+
+const fn real<T: Real>(op: Op) -> Option<Kernel> {
+    match op {
+        Op::Sum => Some(fold::<T, rules::Sum>),
+        Op::Product => Some(fold::<T, rules::Product>),
+        Op::Min => Some(fold::<T, rules::Min>),
+        Op::Max => Some(fold::<T, rules::Max>),
+        _ => None,
+    }
+}
+
+const fn complex<T: Real>(op: Op) -> Option<Kernel> {
+    match op {
+        // The parts add independently, as two reals.
+        Op::Sum => real::<T>(op),
+        Op::Product => Some(fold::<Complex<T>, rules::Product>),
+        _ => None,
+    }
+}
+
+const fn pair<V: Copy + PartialOrd, I: Copy + PartialOrd>(op: Op) -> Option<Kernel> {
+    match op {
+        Op::MinLoc => Some(fold::<Pair<V, I>, rules::MinLoc>),
+        Op::MaxLoc => Some(fold::<Pair<V, I>, rules::MaxLoc>),
+        _ => None,
+    }
+}
