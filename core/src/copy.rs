@@ -119,3 +119,29 @@ unsafe fn copy_fixed<const BYTES: usize>(from: *const u8, to: *mut u8) {
 
 #[cfg(not(all(target_os = "linux", any(target_arch = "x86_64", target_arch = "aarch64"))))]
 compile_error!("Farside runs on Linux, on x86-64 and AArch64");
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn strided_copies_move_their_blocks_and_nothing_else() {
+        let source = Vec::from_iter(1..=255_u8);
+        for (bytes, count) in (0..=17).flat_map(|bytes| [0, 1, 4].map(|count| (bytes, count))) {
+            let dense = bytes as isize;
+            for (from_stride, to_stride) in [(dense, dense), (dense, 19), (-23, dense), (0, -21)] {
+                let (mut found, mut expected) = ([0; 255], [0; 255]);
+                for block in 0..count as isize {
+                    let [from, to] = [from_stride, to_stride].map(|by| (101 + block * by) as usize);
+                    expected[to..][..bytes].copy_from_slice(&source[from..][..bytes]);
+                }
+                // SAFETY: the blocks are those that the loop above has indexed.
+                unsafe {
+                    let (from, to) = (source.as_ptr().add(101), found.as_mut_ptr().add(101));
+                    copy_strided(from, from_stride, to, to_stride, bytes, count);
+                }
+                assert_eq!(found, expected, "{count} of {bytes}, {from_stride} to {to_stride}");
+            }
+        }
+    }
+}

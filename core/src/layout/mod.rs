@@ -3,6 +3,8 @@
 mod run;
 mod shape;
 mod strips;
+#[cfg(test)]
+mod tests;
 
 use std::ops::Range;
 use std::sync::Arc;

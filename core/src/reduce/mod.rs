@@ -6,6 +6,8 @@ mod long_double;
 mod op;
 mod rules;
 mod table;
+#[cfg(test)]
+mod tests;
 mod values;
 
 pub use element::Element;
