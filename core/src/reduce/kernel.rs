@@ -39,42 +39,43 @@ unsafe fn fold_blocks<T, R: Rule<T>>(
     count: usize,
 ) {
     let blocks = block_starts(operand, operand_stride, target, target_stride, count);
-    // SAFETY: the caller vouches for the blocks, and AVX2 is used only where the CPU has it.
+    let elements = bytes / size_of::<T>();
+    // SAFETY: the caller vouches for the blocks.
     unsafe {
-        match bytes / size_of::<T>() {
-            1 => blocks.for_each(|(from, to)| fold_element::<T, R>(from.cast(), to.cast())),
-            // Wider values gain little from vectors, and every copy of a loop costs compile time.
-            #[cfg(target_arch = "x86_64")]
-            elements if const { size_of::<T>() <= 8 } && is_x86_feature_detected!("avx2") => {
-                fold_rows_avx2::<T, R>(blocks, elements);
-            }
-            elements => fold_rows::<T, R>(blocks, elements),
+        if elements == 1 {
+            blocks.for_each(|(from, to)| fold_element::<T, R>(from.cast(), to.cast()));
+        } else {
+            let fold_one = best_loop::<T, R>();
+            blocks.for_each(|(from, to)| fold_one(from.cast(), to.cast(), elements));
         }
     }
 }
 
-#[cfg(target_arch = "x86_64")]
-#[target_feature(enable = "avx2")]
-unsafe fn fold_rows_avx2<T, R: Rule<T>>(
-    rows: impl Iterator<Item = (*const u8, *mut u8)>,
-    elements: usize,
-) {
-    // SAFETY: the caller vouches for the rows.
-    unsafe { fold_rows::<T, R>(rows, elements) }
+/// The quickest build of [`fold_block`] that this CPU can run.
+#[inline(always)]
+fn best_loop<T, R: Rule<T>>() -> unsafe fn(*const T, *mut T, usize) {
+    // With AVX2 a selection becomes a masked store, which is slower than the baseline on AMD's
+    // CPUs. Values above 8 bytes gain too little to be worth compiling twice.
+    #[cfg(target_arch = "x86_64")]
+    if const { !R::SELECTS && size_of::<T>() <= 8 } && is_x86_feature_detected!("avx2") {
+        return fold_block_avx2::<T, R>;
+    }
+    fold_block::<T, R>
 }
 
-/// The compiler vectorises the inner loop, behind a check that the rows do not overlap.
+#[cfg(target_arch = "x86_64")]
+#[target_feature(enable = "avx2")]
+unsafe fn fold_block_avx2<T, R: Rule<T>>(operand: *const T, target: *mut T, elements: usize) {
+    // SAFETY: the caller vouches for the block.
+    unsafe { fold_block::<T, R>(operand, target, elements) }
+}
+
+/// The compiler vectorises this, behind a check that the sides do not overlap.
 #[inline(always)]
-unsafe fn fold_rows<T, R: Rule<T>>(
-    rows: impl Iterator<Item = (*const u8, *mut u8)>,
-    elements: usize,
-) {
-    for (operand, target) in rows {
-        let (operand, target) = (operand.cast::<T>(), target.cast::<T>());
-        for index in 0..elements {
-            // SAFETY: the caller vouches for `elements` values in each row.
-            unsafe { fold_element::<T, R>(operand.add(index), target.add(index)) };
-        }
+unsafe fn fold_block<T, R: Rule<T>>(operand: *const T, target: *mut T, elements: usize) {
+    for index in 0..elements {
+        // SAFETY: the caller vouches for `elements` values on each side.
+        unsafe { fold_element::<T, R>(operand.add(index), target.add(index)) };
     }
 }
 

@@ -6,17 +6,23 @@ use super::values::Pair;
 
 /// An operation on values of `T`.
 pub(super) trait Rule<T> {
+    /// Whether the result is always one of the two values.
+    const SELECTS: bool;
+
     /// The target's new value.
     fn combine(target: T, operand: T) -> T;
 }
 
-/// Defines each `Name for Type, where T is bounded so: |target, operand| new value`.
+/// Defines a rule for each `Name for Type, where T: [bounds] => |target, operand| new`.
 macro_rules! rules {
-    ($($name:ident for $value:ty, where $($parameter:ident: [$($bound:tt)+]),+
+    (selects: $selects:literal;
+    $($name:ident for $value:ty, where $($parameter:ident: [$($bound:tt)+]),+
         => |$target:ident, $operand:ident| $result:expr;)+) => {$(
         pub(super) struct $name;
 
         impl<$($parameter: $($bound)+),+> Rule<$value> for $name {
+            const SELECTS: bool = $selects;
+
             #[inline(always)]
             fn combine($target: $value, $operand: $value) -> $value {
                 $result
@@ -26,16 +32,21 @@ macro_rules! rules {
 }
 
 rules! {
+    selects: false;
     Sum for T, where T: [ops::Add<Output = T>] => |a, b| a + b;
     Product for T, where T: [ops::Mul<Output = T>] => |a, b| a * b;
-    Min for T, where T: [PartialOrd] => |a, b| if b < a { b } else { a };
-    Max for T, where T: [PartialOrd] => |a, b| if b > a { b } else { a };
     LogicalAnd for T, where T: [Integer] => |a, b| (a.is_true() & b.is_true()).into();
     LogicalOr for T, where T: [Integer] => |a, b| (a.is_true() | b.is_true()).into();
     LogicalXor for T, where T: [Integer] => |a, b| (a.is_true() ^ b.is_true()).into();
     BitAnd for T, where T: [Integer] => |a, b| a & b;
     BitOr for T, where T: [Integer] => |a, b| a | b;
     BitXor for T, where T: [Integer] => |a, b| a ^ b;
+}
+
+rules! {
+    selects: true;
+    Min for T, where T: [PartialOrd] => |a, b| if b < a { b } else { a };
+    Max for T, where T: [PartialOrd] => |a, b| if b > a { b } else { a };
     MinLoc for Pair<V, I>, where V: [Copy + PartialOrd], I: [Copy + PartialOrd]
         => |a, b| if b.value() < a.value() || b.wins_tie_with(a) { b } else { a };
     MaxLoc for Pair<V, I>, where V: [Copy + PartialOrd], I: [Copy + PartialOrd]
