@@ -21,3 +21,16 @@ pub(crate) fn agree<T: Serialize + DeserializeOwned>(
     };
     all_gather(&ours)?.iter().enumerate().map(decode).collect()
 }
+
+/// Keeps the first half of this rank's outcome, and agrees on the second.
+pub(crate) fn exchange<Kept, Told: Serialize + DeserializeOwned>(
+    outcome: Result<(Kept, Told)>,
+    all_gather: impl FnOnce(&[u8]) -> Result<Vec<Vec<u8>>>,
+) -> Result<(Kept, Vec<Told>)> {
+    let (kept, told) = match outcome {
+        Ok((kept, told)) => (Some(kept), Ok(told)),
+        Err(error) => (None, Err(error)),
+    };
+    let everyones = agree(told, all_gather)?;
+    Ok((kept.expect("our own outcome was among those agreed on"), everyones))
+}

@@ -5,6 +5,8 @@
 //!
 //! [`World::init`] joins the job, and [`raw::Window`] offers the operations.
 
+mod address;
+mod agent;
 mod agreement;
 mod bootstrap;
 mod copy;
@@ -15,15 +17,20 @@ mod hints;
 mod layout;
 mod link;
 mod owner_lock;
+mod piece;
 mod provider;
 pub mod raw;
 mod reduce;
 mod settings;
+mod site;
 mod world;
 
+pub use address::Address;
 pub use error::{Error, ErrorKind, Result};
 pub use group::Group;
-pub use hints::Hints;
+pub use hints::{AccumulateOps, AccumulateOrdering, Hints, MemoryModel};
 pub use provider::{Device, Provider, survey};
+pub use raw::passive::LockKind;
+pub use raw::window::Flavour;
 pub use reduce::Op;
 pub use world::World;

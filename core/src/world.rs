@@ -50,7 +50,7 @@ impl World {
         // Registered after the providers' libraries have loaded, so it runs before they clean up.
         // SAFETY: the handler ignores its argument.
         unsafe { on_exit(leave, std::ptr::null_mut()) };
-        Group::of_all(engine).map(Self)
+        Group::of_all(&engine).map(Self)
     }
 
     /// The network provider in use, as `FARSIDE_PROVIDER` would name it: `shm` on one node.

@@ -4,13 +4,11 @@
 //! number of the collective call. Whoever sees a difference passes that on in the remaining
 //! rounds, so every member finishes, and every member hears of it.
 
+use crate::stamp::{MISMATCH, OPENING, Stamp};
 use crate::words::{Awaited, Word, Words, rounds};
 
-/// Tells one collective call from another. Below 63.
+/// Tells one collective call from another. Below 62.
 pub type Kind = u8;
-
-const MISMATCH: Kind = 63;
-const CALL_BITS: u32 = 24;
 
 /// Whether all members made the same call.
 #[must_use]
@@ -22,40 +20,25 @@ pub enum Agreement {
     Mismatch,
 }
 
-/// A signal: 24 bits of call number, 6 of kind and 2 of barrier number.
-#[derive(Clone, Copy, PartialEq, Eq)]
-struct Stamp(u32);
-
-impl Stamp {
-    fn new(call: u32, kind: Kind, barrier: u32) -> Self {
-        Self((call << (32 - CALL_BITS)) | (u32::from(kind) << 2) | (barrier % 4))
-    }
-
-    /// A word holds its stamp twice, because a network may deliver a store in pieces.
-    fn word(self) -> u64 {
-        (u64::from(self.0) << 32) | u64::from(self.0)
-    }
-
-    fn of_word(word: u64) -> Option<Self> {
-        Some(Self(word as u32)).filter(|stamp| stamp.word() == word)
-    }
-}
-
 /// How far one member has come in the collective calls on one block.
 #[derive(Debug, Default)]
 pub struct Sequence {
-    calls: u32,
+    pub(crate) calls: u32,
     barriers: u32,
+    /// Calls since the last barrier.
+    pub(crate) unchecked_calls: u32,
 }
 
 impl Sequence {
     /// Returns once every member has entered.
     pub fn barrier<W: Words>(&mut self, words: &W, kind: Kind) -> Result<Agreement, W::Error> {
-        debug_assert!(kind < MISMATCH);
+        debug_assert!(kind < OPENING);
         self.calls = self.calls.wrapping_add(1);
         self.barriers = self.barriers.wrapping_add(1);
         let ours = Stamp::new(self.calls, kind, self.barriers);
         let (rank, members) = (words.rank(), words.members());
+        self.unchecked_calls = 0;
+        words.store(rank, Word::ENTERED, ours.word())?;
         let mut signal = ours;
         for round in 0..rounds(members) {
             // A member can be one barrier ahead, never two: two words a round are enough.
@@ -66,7 +49,7 @@ impl Sequence {
                 words.wait(Awaited::Barrier((rank + members - distance) % members), || {
                     let stamp = Stamp::of_word(words.own(word));
                     // The words start as zeroes, which no stamp of the first two barriers ends in.
-                    Ok(stamp.filter(|stamp| stamp.0 % 4 == self.barriers % 4))
+                    Ok(stamp.filter(|stamp| stamp.is_of_barrier(self.barriers)))
                 })?;
             if theirs != ours {
                 signal = Stamp::new(self.calls, MISMATCH, self.barriers);

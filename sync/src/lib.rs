@@ -6,7 +6,10 @@
 #![forbid(unsafe_code)]
 
 pub mod barrier;
+pub mod fence;
 pub mod lock;
+pub mod pscw;
+mod stamp;
 mod words;
 
 pub use words::{Awaited, Word, Words, block_words};

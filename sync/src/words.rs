@@ -14,9 +14,18 @@ pub struct Word(pub usize);
 
 impl Word {
     pub(crate) const LOCK: Self = Self(0);
+    /// The last collective call that the block's owner has entered.
+    pub(crate) const ENTERED: Self = Self(LINE_WORDS);
+    /// How many access epochs on the block's owner have been completed.
+    pub(crate) const COMPLETES: Self = Self(2 * LINE_WORDS);
 
     pub(crate) fn barrier(round: u32, parity: u32) -> Self {
-        Self((1 + round as usize) * LINE_WORDS + parity as usize)
+        Self((3 + round as usize) * LINE_WORDS + parity as usize)
+    }
+
+    /// How often `target` has exposed itself to the block's owner.
+    pub(crate) fn posts(target: usize, members: usize) -> Self {
+        Self(Self::barrier(rounds(members), 0).0 + target)
     }
 }
 
@@ -27,7 +36,7 @@ pub(crate) fn rounds(members: usize) -> u32 {
 
 /// The length of each block in a group of `members`: whole cache lines, which start as zeroes.
 pub fn block_words(members: usize) -> usize {
-    Word::barrier(rounds(members), 0).0
+    Word::posts(members, members).0.next_multiple_of(LINE_WORDS)
 }
 
 /// What a wait is for, and which member it depends on.
@@ -37,6 +46,12 @@ pub enum Awaited {
     Barrier(usize),
     /// A member's lock.
     Lock(usize),
+    /// A member's arrival at a fence.
+    Fence(usize),
+    /// A member's post.
+    Post(usize),
+    /// The origins' completes.
+    Completes,
 }
 
 /// One member's view of everyone's control blocks.
@@ -55,6 +70,9 @@ pub trait Words {
 
     /// Reads a word of this member's own block. A store that is arriving may be seen in part.
     fn own(&self, word: Word) -> u64;
+
+    /// Reads a stored word of any member's block, with the same caveat.
+    fn load(&self, member: usize, word: Word) -> Result<u64, Self::Error>;
 
     /// Stores a word. It will arrive without another call, but need not have when this returns.
     fn store(&self, member: usize, word: Word, value: u64) -> Result<(), Self::Error>;

@@ -59,6 +59,10 @@ impl Words for Member<'_> {
         self.0.blocks[self.1][word.0].load(SeqCst)
     }
 
+    fn load(&self, member: usize, word: Word) -> Result<u64, Infallible> {
+        Ok(self.0.blocks[member][word.0].load(SeqCst))
+    }
+
     fn store(&self, member: usize, word: Word, value: u64) -> Result<(), Infallible> {
         self.0.blocks[member][word.0].store(value, SeqCst);
         Ok(())

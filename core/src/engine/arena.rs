@@ -17,7 +17,7 @@ const HEADER_WORDS: usize = 16;
 
 pub(super) struct Arena {
     /// By rank, for those of this node.
-    segments: Box<[Option<Segment>]>,
+    segments: Box<[Option<Arc<Segment>>]>,
     /// By rank, in a job of several nodes.
     remotes: Box<[Remote]>,
     words: usize,
@@ -36,7 +36,7 @@ impl Arena {
         (1 << 20) + 512 * ranks
     }
 
-    pub(super) fn new(segments: Box<[Option<Segment>]>, remotes: Box<[Remote]>) -> Self {
+    pub(super) fn new(segments: Box<[Option<Arc<Segment>>]>, remotes: Box<[Remote]>) -> Self {
         let space = Mutex::new(Space { unused_from: HEADER_WORDS, freed: HashMap::new() });
         Self { words: Self::bytes(segments.len()) / 8, segments, remotes, space }
     }

@@ -2,54 +2,56 @@
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering, fence};
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
-use farside_providers::{Atomic, Remote};
+use farside_providers::Atomic;
 use farside_sync::barrier::{Agreement, Sequence};
+use farside_sync::fence::Opening;
 use farside_sync::{Awaited, Word, Words};
 use parking_lot::Mutex;
 
 use super::{Block, Engine, Lane};
+use crate::agent::wire::{Record, kind};
 use crate::error::error;
 use crate::group::Call;
-use crate::link::{Link, Scope};
+use crate::link::Scope;
 use crate::{Error, Result};
 
-/// Who updates a window's lock words and aligned 64-bit integers. It must be one or the other for
-/// every origin, since neither's atomics exclude the other's.
+/// The longest pause between two looks at a word on another node.
+const PAUSE_MAX: Duration = Duration::from_millis(1);
+
+/// Who updates a window's counted words and aligned 64-bit integers. It must be one or the other
+/// for every origin, since neither's atomics exclude the other's.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Actor {
-    /// The processors of the target's node.
+    /// The processors of the target's node: origins that map the memory, and the agent.
     Cpu,
     /// The network provider, also for origins on the target's own node.
     Adapter,
 }
 
-/// Where a member's block is.
-#[derive(Clone, Copy)]
-pub(crate) struct Place {
-    peer: u32,
-    offset: u32,
-}
-
-impl Place {
-    pub(crate) fn new(peer: usize, offset: u32) -> Self {
-        Self { peer: peer as u32, offset }
-    }
-}
-
 pub(crate) struct Control {
     block: Block,
     rank: usize,
-    places: Box<[Place]>,
+    /// Each member's rank in the world.
+    peers: Arc<[u32]>,
+    /// Where each member's block lies in its arena.
+    offsets: Box<[u32]>,
     actor: Actor,
     sequence: Mutex<Sequence>,
     is_broken: AtomicBool,
 }
 
 impl Control {
-    pub(crate) fn new(block: Block, rank: usize, places: Box<[Place]>, actor: Actor) -> Self {
-        Self { block, rank, places, actor, sequence: Mutex::default(), is_broken: false.into() }
+    pub(crate) fn new(
+        block: Block,
+        rank: usize,
+        peers: Arc<[u32]>,
+        offsets: Box<[u32]>,
+        actor: Actor,
+    ) -> Self {
+        let (sequence, is_broken) = Default::default();
+        Self { block, rank, peers, offsets, actor, sequence, is_broken }
     }
 
     #[inline]
@@ -57,30 +59,61 @@ impl Control {
         &self.block.engine
     }
 
+    #[inline]
+    pub(crate) fn peers(&self) -> &Arc<[u32]> {
+        &self.peers
+    }
+
     /// The rank in the world of a member.
     #[inline]
     pub(crate) fn peer(&self, member: usize) -> usize {
-        self.places[member].peer as usize
+        self.peers[member] as usize
     }
 
-    /// Whether the members may be out of step, so that nothing they can reach may be released.
-    pub(crate) fn is_broken(&self) -> bool {
-        self.is_broken.load(Ordering::Relaxed) || self.engine().failure.get().is_some()
+    /// What a member's agent calls this group or window.
+    #[inline]
+    pub(crate) fn name_at(&self, member: usize) -> u32 {
+        self.offsets[member]
+    }
+
+    /// An error if the members may be out of step, so that nothing they can reach may be released.
+    #[inline]
+    pub(crate) fn check_health(&self) -> Result<()> {
+        if self.is_broken.load(Ordering::Relaxed) {
+            return Err(error!(
+                Mismatch,
+                "the ranks fell out of step on this group or window earlier; make a new one"
+            ));
+        }
+        self.engine().check_health()
+    }
+
+    pub(crate) fn set_broken(&self) {
+        self.is_broken.store(true, Ordering::Relaxed);
     }
 
     /// Returns once every member has made the same call.
     pub(crate) fn barrier(&self, call: Call) -> Result<()> {
-        if !self.is_broken.load(Ordering::Relaxed)
-            && self.sequence.lock().barrier(self, call as u8)? == Agreement::Same
-        {
-            return Ok(());
-        }
-        Err(self.mismatch(call))
+        self.check_health()?;
+        let agreement = self.sequence.lock().barrier(self, call as u8)?;
+        self.check_agreement(agreement, call)
+    }
+
+    /// Passes a fence that only opens. `None` means that it has waited for everyone after all.
+    pub(crate) fn open(&self) -> Result<Option<Opening>> {
+        self.check_health()?;
+        let opening = self.sequence.lock().open(self)?;
+        opening.map_or_else(|| self.barrier(Call::Fence).map(|()| None), |_| Ok(opening))
+    }
+
+    #[inline]
+    pub(crate) fn check_agreement(&self, agreement: Agreement, call: Call) -> Result<()> {
+        if agreement == Agreement::Same { Ok(()) } else { Err(self.mismatch(call)) }
     }
 
     #[cold]
     fn mismatch(&self, call: Call) -> Error {
-        self.is_broken.store(true, Ordering::Relaxed);
+        self.set_broken();
         error!(
             Mismatch,
             "the ranks are in different collective calls (this one is in {call:?}); every rank \
@@ -88,34 +121,44 @@ impl Control {
         )
     }
 
+    /// Whether an `add` at `member` would apply only after all that is in flight to it.
+    pub(crate) fn adds_follow_operations(&self, member: usize) -> Result<bool> {
+        let (engine, peer) = (self.engine(), self.peer(member));
+        if self.actor == Actor::Adapter || engine.lane_to(peer) == Lane::Node {
+            return Ok(false);
+        }
+        engine.drive(Lane::Network, |link| Ok(Some(link.has_only_requests(peer))))
+    }
+
     /// Sends a message that `member` is waiting for.
     pub(crate) fn send(&self, member: usize, message: &[u8]) -> Result<()> {
-        let (engine, Place { peer, offset }) = (self.engine(), self.places[member]);
-        let whole = [&message.len().to_le_bytes(), message].concat();
-        let mut rest = &whole[..];
-        while !rest.is_empty() {
-            let send = |link: &mut Link| link.send(peer as usize, offset, rest);
-            rest = &rest[engine.drive(engine.lane_to(peer as usize), send)?..];
-        }
-        Ok(())
+        let (engine, peer) = (self.engine(), self.peer(member));
+        let record = Record::new(kind::MESSAGE, self.offsets[member], 0, 0);
+        let whole = [&message.len().to_ne_bytes(), message].concat();
+        let mut parts = whole.chunks(engine.traits(engine.lane_to(peer)).payload_bytes_max);
+        parts.try_for_each(|part| engine.notify(peer, record, part, true))
     }
 
     /// The next message from `member`.
     pub(crate) fn receive(&self, member: usize) -> Result<Vec<u8>> {
-        let engine = self.engine();
-        let take = |bytes| {
-            engine.wait(|| Ok(engine.inbox.take(self.peer(member), self.block.offset(), bytes)))
-        };
+        let (engine, peer, group) = (self.engine(), self.peer(member), self.block.offset());
+        let take = |bytes| engine.wait(|| Ok(engine.agent.inbox.take(peer, group, bytes)));
         match bytemuck::pod_read_unaligned(&take(size_of::<usize>())?) {
             0 => Ok(Vec::new()),
-            bytes => take(usize::from_le(bytes)),
+            bytes => take(bytes),
         }
+    }
+
+    /// The member's rank in the world, and the word's place in its arena.
+    #[inline]
+    fn place(&self, member: usize, word: Word) -> (usize, usize) {
+        (self.peer(member), self.offsets[member] as usize + word.0)
     }
 
     #[inline]
     fn mapped(&self, member: usize, word: Word) -> Option<&AtomicU64> {
-        let Place { peer, offset } = self.places[member];
-        self.engine().arena.mapped(peer as usize, offset as usize + word.0)
+        let (peer, word) = self.place(member, word);
+        self.engine().arena.mapped(peer, word)
     }
 
     /// The word, if this process is the one to count on it.
@@ -124,26 +167,75 @@ impl Control {
         self.mapped(member, word).filter(|_| self.actor == Actor::Cpu)
     }
 
-    fn remote(&self, member: usize, word: Word) -> (usize, Remote) {
-        let Place { peer, offset } = self.places[member];
-        (peer as usize, self.engine().arena.remote(peer as usize, offset as usize + word.0))
+    /// Adds through the network, and waits for the earlier value if `fetches`.
+    #[inline(never)]
+    fn add_remotely(&self, member: usize, word: Word, value: u64, fetches: bool) -> Result<u64> {
+        let (engine, (peer, word)) = (self.engine(), self.place(member, word));
+        let mut earlier = [0; 8];
+        // Pairs with the fence below, at whoever fetches this update.
+        fence(Ordering::SeqCst);
+        let record = Record::new(kind::ADD_WORD, 0, word, value);
+        match (self.actor, fetches) {
+            (Actor::Cpu, true) => earlier = engine.ask(Lane::Network, peer, record)?,
+            (Actor::Cpu, false) => engine.tell(Lane::Network, peer, record)?,
+            (Actor::Adapter, _) => {
+                let result = if fetches { earlier.as_mut_ptr() } else { std::ptr::null_mut() };
+                let (add, remote) = (Atomic::FetchAdd(value), engine.arena.remote(peer, word));
+                // SAFETY: the flush ends the loan of `earlier`, as does a failure.
+                engine.drive(Lane::Network, |link| unsafe {
+                    link.atomic(peer, add, result, remote, true)
+                })?;
+                if fetches {
+                    engine.flush(Lane::Network, peer, Scope::Local)?;
+                }
+            }
+        }
+        // Pairs with the fence above.
+        fence(Ordering::SeqCst);
+        Ok(u64::from_ne_bytes(earlier))
     }
 
-    /// # Safety
-    /// `result` is null, or stays writable until a local flush.
-    unsafe fn post_add(
-        &self,
-        member: usize,
-        word: Word,
-        value: u64,
-        result: *mut u64,
-    ) -> Result<()> {
-        let (peer, remote) = self.remote(member, word);
-        // Pairs with the fence that ends the flush of whoever fetches this update.
+    #[inline(never)]
+    fn load_remotely(&self, member: usize, word: Word) -> Result<u64> {
+        let (engine, (peer, word)) = (self.engine(), self.place(member, word));
+        let mut value = [0; 8];
+        if engine.traits(Lane::Network).batches {
+            value = engine.ask(Lane::Network, peer, Record::new(kind::ADD_WORD, 0, word, 0))?;
+        } else {
+            let (sink, remote) = (value.as_mut_ptr(), engine.arena.remote(peer, word));
+            // SAFETY: the flush ends the loan of `value`, as does a failure.
+            engine.drive(Lane::Network, |link| unsafe { link.read(peer, sink, 8, remote) })?;
+            engine.flush(Lane::Network, peer, Scope::Local)?;
+        }
+        // Pairs with the Release in `store`, on the far side of the network.
         fence(Ordering::SeqCst);
-        self.engine().drive(Lane::Network, |link| {
-            // SAFETY: the same contract.
-            unsafe { link.atomic(peer, Atomic::FetchAdd(value), result.cast(), remote, true) }
+        Ok(u64::from_ne_bytes(value))
+    }
+
+    #[inline(never)]
+    fn store_remotely(&self, member: usize, word: Word, value: u64) -> Result<()> {
+        let (engine, (peer, word)) = (self.engine(), self.place(member, word));
+        // Pairs with the Acquire load in `own`, on the far side of the network.
+        fence(Ordering::SeqCst);
+        if engine.traits(Lane::Network).batches {
+            return engine.notify(peer, Record::new(kind::STORE_WORD, 0, word, value), &[], true);
+        }
+        engine
+            .drive(Lane::Network, |link| link.signal(peer, value, engine.arena.remote(peer, word)))
+    }
+
+    /// Each attempt loads the network and perhaps a target that computes, so they grow rarer.
+    #[inline(never)]
+    fn wait_remotely<T>(&self, mut attempt: impl FnMut() -> Result<Option<T>>) -> Result<T> {
+        let started = Instant::now();
+        let mut next = started;
+        self.engine().wait(|| {
+            if Instant::now() < next {
+                return Ok(None);
+            }
+            let outcome = attempt();
+            next = Instant::now() + PAUSE_MAX.min(started.elapsed() / 8);
+            outcome
         })
     }
 }
@@ -158,7 +250,7 @@ impl Words for Control {
 
     #[inline]
     fn members(&self) -> usize {
-        self.places.len()
+        self.offsets.len()
     }
 
     #[inline]
@@ -168,47 +260,51 @@ impl Words for Control {
     }
 
     #[inline]
-    fn store(&self, member: usize, word: Word, value: u64) -> Result<()> {
-        if let Some(word) = self.mapped(member, word) {
-            // Release pairs with the Acquire load in `own`.
-            word.store(value, Ordering::Release);
-            return Ok(());
+    fn load(&self, member: usize, word: Word) -> Result<u64> {
+        match self.mapped(member, word) {
+            // Acquire pairs with the Release in `store`.
+            Some(word) => Ok(word.load(Ordering::Acquire)),
+            None => self.load_remotely(member, word),
         }
-        let (peer, remote) = self.remote(member, word);
-        // Pairs with the Acquire load in `own`, on the far side of the network.
-        fence(Ordering::SeqCst);
-        self.engine().drive(Lane::Network, |link| link.signal(peer, value, remote))
+    }
+
+    #[inline]
+    fn store(&self, member: usize, word: Word, value: u64) -> Result<()> {
+        let Some(word) = self.mapped(member, word) else {
+            return self.store_remotely(member, word, value);
+        };
+        // Release pairs with the Acquire loads in `own` and `load`.
+        word.store(value, Ordering::Release);
+        Ok(())
     }
 
     #[inline]
     fn add(&self, member: usize, word: Word, value: u64) -> Result<()> {
-        if let Some(word) = self.countable(member, word) {
+        match self.countable(member, word) {
             // Release pairs with the Acquire in `own` and `fetch_add`.
-            word.fetch_add(value, Ordering::Release);
-            return Ok(());
+            Some(word) => Ok(word.fetch_add(value, Ordering::Release)),
+            None => self.add_remotely(member, word, value, false),
         }
-        // SAFETY: there is no result.
-        unsafe { self.post_add(member, word, value, std::ptr::null_mut()) }
+        .map(drop)
     }
 
     #[inline]
     fn fetch_add(&self, member: usize, word: Word, value: u64) -> Result<u64> {
-        if let Some(word) = self.countable(member, word) {
+        match self.countable(member, word) {
             // Pairs with `add` and with itself.
-            return Ok(word.fetch_add(value, Ordering::AcqRel));
+            Some(word) => Ok(word.fetch_add(value, Ordering::AcqRel)),
+            None => self.add_remotely(member, word, value, true),
         }
-        let mut earlier = 0;
-        // SAFETY: the flush ends the loan of `earlier`, also if it fails.
-        unsafe { self.post_add(member, word, value, &raw mut earlier) }?;
-        self.engine().flush(Lane::Network, self.peer(member), Scope::Local)?;
-        // Pairs with the fence in `post_add`.
-        fence(Ordering::SeqCst);
-        Ok(earlier)
     }
 
     #[inline]
-    fn wait<T>(&self, _: Awaited, attempt: impl FnMut() -> Result<Option<T>>) -> Result<T> {
-        self.engine().wait(attempt)
+    fn wait<T>(&self, awaited: Awaited, attempt: impl FnMut() -> Result<Option<T>>) -> Result<T> {
+        let is_remote = match awaited {
+            Awaited::Lock(member) => self.countable(member, Word(0)).is_none(),
+            Awaited::Fence(member) => self.mapped(member, Word(0)).is_none(),
+            Awaited::Barrier(_) | Awaited::Post(_) | Awaited::Completes => false,
+        };
+        if is_remote { self.wait_remotely(attempt) } else { self.engine().wait(attempt) }
     }
 
     fn now(&self) -> Duration {

@@ -2,7 +2,7 @@
 
 use super::{Engine, Lane};
 use crate::Result;
-use crate::link::Scope;
+use crate::link::{Mark, Scope};
 
 impl Engine {
     /// Completes what was issued to `peer` before the call. Other threads cannot prolong it.
@@ -10,6 +10,23 @@ impl Engine {
     pub(crate) fn flush(&self, lane: Lane, peer: usize, scope: Scope) -> Result<()> {
         let mark = self.drive(lane, |link| link.mark(peer, scope))?;
         self.drive(lane, |link| Ok(link.has_reached(peer, mark).then_some(())))
+    }
+
+    /// A flush that does not wait. `mark` starts as `None`, and keeps its point between calls.
+    pub(crate) fn is_flushed(
+        &self,
+        lane: Lane,
+        peer: usize,
+        scope: Scope,
+        mark: &mut Option<Mark>,
+    ) -> Result<bool> {
+        let reached = self.attempt(lane, |link| {
+            if mark.is_none() {
+                *mark = link.mark(peer, scope)?;
+            }
+            Ok(mark.filter(|&mark| link.has_reached(peer, mark)))
+        });
+        Ok(reached?.is_some())
     }
 
     /// Completes all that was issued before the call, at a cost that follows the number of peers

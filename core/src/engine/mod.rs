@@ -5,6 +5,8 @@ mod control;
 mod flush;
 mod progress;
 mod registration;
+mod requests;
+mod revocation;
 mod start;
 mod statistics;
 mod wait;
@@ -12,19 +14,21 @@ mod wait;
 use std::sync::{Arc, OnceLock};
 use std::time::Instant;
 
-use farside_providers::Capabilities;
 use farside_providers::shm::Segments;
 use parking_lot::Mutex;
 
 use self::arena::Arena;
 pub(crate) use self::arena::Block;
-pub(crate) use self::control::{Actor, Control, Place};
+pub(crate) use self::control::{Actor, Control};
 use self::progress::Progress;
 pub(crate) use self::registration::Registration;
 pub(crate) use self::statistics::{Count, Counts};
+use crate::agent::{Agent, ELEMENT_LOCK_WORD};
 use crate::bootstrap::Bootstrap;
-use crate::link::{Inbox, Link};
+use crate::link::Link;
 use crate::owner_lock::OwnerLock;
+use crate::piece::ElementLock;
+use crate::site::Route;
 use crate::{Error, Result};
 
 /// One of the engine's links.
@@ -36,6 +40,30 @@ pub(crate) enum Lane {
     Network,
 }
 
+/// What routes are chosen by: a link's capabilities, as the settings leave them.
+pub(crate) struct Traits {
+    /// Whether it has writes and reads of its own.
+    pub(crate) transfers: bool,
+    /// Whether to use its atomics.
+    pub(crate) atomics: bool,
+    /// Whether a frame costs no more than its own operations, so that small ones should share one.
+    pub(crate) batches: bool,
+    pub(crate) payload_bytes_max: usize,
+}
+
+impl Traits {
+    fn of(link: &Link, may_batch: bool) -> Self {
+        let capabilities = link.capabilities();
+        let batches = may_batch && capabilities.needs_target_progress;
+        Self {
+            transfers: capabilities.transfer_bytes_max > 0,
+            atomics: capabilities.atomics && !batches,
+            batches,
+            payload_bytes_max: link.payload_bytes_max(),
+        }
+    }
+}
+
 pub(crate) struct Engine {
     pub(crate) rank: usize,
     /// For each rank, the lowest rank of its node.
@@ -45,9 +73,10 @@ pub(crate) struct Engine {
     pub(crate) counts: Option<Arc<Counts>>,
     /// By `Lane`.
     links: Box<[Arc<OwnerLock<Link>>]>,
-    capabilities: Box<[Capabilities]>,
+    traits: Box<[Traits]>,
     arena: Arena,
-    inbox: Arc<Inbox>,
+    pub(crate) agent: Arc<Agent>,
+    revocations: revocation::Revocations,
     progress: Progress,
     /// Whether ranks share cores, so that spinning would keep another from running.
     is_crowded: bool,
@@ -67,13 +96,40 @@ impl Engine {
         if self.nodes[peer] == self.nodes[self.rank] { Lane::Node } else { Lane::Network }
     }
 
-    pub(crate) fn capabilities(&self, lane: Lane) -> &Capabilities {
-        &self.capabilities[lane as usize]
+    /// Where `peer` is, before anything is known of its memory.
+    pub(crate) fn route_to(&self, peer: usize) -> Route {
+        match self.lane_to(peer) {
+            _ if peer == self.rank => Route::Mapped,
+            Lane::Node => Route::Node,
+            Lane::Network => Route::Network,
+        }
     }
 
-    /// The link on which express calls may succeed.
-    pub(crate) fn farthest_link(&self) -> &Arc<OwnerLock<Link>> {
-        self.links.last().expect("there is a link to the node")
+    /// A number that this rank shares with just those of its node.
+    pub(crate) fn node(&self) -> u32 {
+        self.nodes[self.rank]
+    }
+
+    #[inline]
+    pub(crate) fn traits(&self, lane: Lane) -> &Traits {
+        &self.traits[lane as usize]
+    }
+
+    /// The lock of a rank of this node.
+    #[inline(always)]
+    pub(crate) fn element_lock(&self, peer: usize) -> ElementLock<'_> {
+        let word = self.arena.mapped(peer, ELEMENT_LOCK_WORD).expect("the peer is on this node");
+        ElementLock { word, badge: self.agent.badge }
+    }
+
+    /// The job's failure, if it has failed.
+    #[inline]
+    pub(crate) fn check_health(&self) -> Result<()> {
+        self.failure.get().map_or(Ok(()), |failure| Err(self.fail(failure.clone())))
+    }
+
+    pub(crate) fn link(&self, lane: Lane) -> &Arc<OwnerLock<Link>> {
+        &self.links[lane as usize]
     }
 
     fn lanes(&self) -> impl Iterator<Item = Lane> {

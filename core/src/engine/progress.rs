@@ -46,11 +46,16 @@ impl Engine {
             return Ok(());
         }
         // Armed from here, so that the links keep their owner until the thread has work.
-        let alarms = self.arm()?;
+        let alarm = self.agent.reset_alarm();
+        let alarms = loop {
+            if let Some(alarms) = self.arm()? {
+                break Some(alarms);
+            }
+        };
         let (halt, halter) = pipe().map_err(|cause| Error::system("create a pipe", cause))?;
         let engine = self.clone();
         // A failure ends the thread, and reaches the program through its next wait.
-        let serve = move || _ = engine.serve(alarms, halt.as_raw_fd());
+        let serve = move || _ = engine.serve(alarms, alarm, halt.as_raw_fd());
         let started =
             without_signals(|| thread::Builder::new().name("farside".into()).spawn(serve));
         *thread = Some((started.map_err(|cause| Error::system("start a thread", cause))?, halter));
@@ -66,7 +71,7 @@ impl Engine {
         }
     }
 
-    fn serve(&self, mut alarms: Option<Alarms>, halt: RawFd) -> Result<()> {
+    fn serve(&self, mut alarms: Option<Alarms>, alarm: RawFd, halt: RawFd) -> Result<()> {
         let Progress { has_waiter, is_halted, .. } = &self.progress;
         let is_needed =
             || !has_waiter.load(Ordering::Relaxed) && !is_halted.load(Ordering::Relaxed);
@@ -76,7 +81,7 @@ impl Engine {
             if let Some(Alarms { descriptors: [node, network], are_incomplete }) = alarms {
                 // Where work is not announced, look the more often the more recent the last was.
                 let limit = (last_work.elapsed() / 32).clamp(LOOK_MIN, LOOK_MAX);
-                if sleep_on([node, network, halt], are_incomplete.then_some(limit)) {
+                if sleep_on([node, network, alarm, halt], are_incomplete.then_some(limit)) {
                     last_work = Instant::now();
                 }
             }
@@ -96,6 +101,7 @@ impl Engine {
                     break;
                 }
             }
+            self.agent.reset_alarm();
             alarms = self.arm()?;
         }
     }

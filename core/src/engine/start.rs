@@ -7,15 +7,15 @@ use std::time::Instant;
 use farside_providers::shm::{Extent, Segment, Segments, Shm};
 use farside_providers::{Config, Endpoint, Remote, Transport};
 use parking_lot::Mutex;
-use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
 use super::arena::Arena;
-use super::{Engine, Lane};
-use crate::agreement::agree;
+use super::{Engine, Traits};
+use crate::agent::Agent;
+use crate::agreement::exchange;
 use crate::bootstrap::{Bootstrap, Placement};
 use crate::error::error;
-use crate::link::{Inbox, Link};
+use crate::link::Link;
 use crate::owner_lock::OwnerLock;
 use crate::settings::Settings;
 use crate::{Provider, Result};
@@ -46,7 +46,7 @@ struct Own {
     placement: Placement,
     segments: Segments,
     shm: Shm,
-    arena: Segment,
+    arena: Arc<Segment>,
 }
 
 impl Own {
@@ -71,19 +71,6 @@ impl Own {
     }
 }
 
-/// Keeps the first half of an outcome, and exchanges the second.
-fn exchange<Kept, Told: Serialize + DeserializeOwned>(
-    bootstrap: &mut dyn Bootstrap,
-    outcome: Result<(Kept, Told)>,
-) -> Result<(Kept, Vec<Told>)> {
-    let (kept, told) = match outcome {
-        Ok((kept, told)) => (Some(kept), Ok(told)),
-        Err(error) => (None, Err(error)),
-    };
-    let everyones = agree(told, |bytes| bootstrap.all_gather(bytes))?;
-    Ok((kept.expect("our own outcome was among those agreed on"), everyones))
-}
-
 fn check_same<'a>(what: &str, mut values: impl Iterator<Item = &'a String>) -> Result<()> {
     let first = values.next().expect("a job has a rank");
     match values.zip(1..).find(|&(value, _)| value != first) {
@@ -102,7 +89,8 @@ impl Engine {
     ) -> Result<Arc<Self>> {
         let (rank, size) = (bootstrap.rank(), bootstrap.size());
         let _span = tracing::info_span!("init", rank, size).entered();
-        let (own, greetings) = exchange(&mut *bootstrap, Own::new(rank, size, settings))?;
+        let (own, greetings) =
+            exchange(Own::new(rank, size, settings), |b| bootstrap.all_gather(b))?;
         check_same("Farside version", greetings.iter().map(|greeting| &greeting.version))?;
 
         let placements: Vec<_> = greetings.iter().map(|g| g.placement.clone()).collect();
@@ -110,7 +98,7 @@ impl Engine {
         let leader = |(placement, rank)| *leaders.entry(Placement::node(placement)).or_insert(rank);
         let nodes: Box<[u32]> = placements.iter().zip(0..).map(leader).collect();
         let is_crowded = own.placement.is_crowded(&placements);
-        let inbox = Arc::new(Inbox::new(greetings[0].secret, rank));
+        let agent = Arc::new(Agent::new(greetings[0].secret, rank, own.arena.clone())?);
 
         let mut network = None;
         if nodes.iter().any(|&node| node != 0) {
@@ -124,8 +112,8 @@ impl Engine {
                     .iter()
                     .all(|p| p.shares_loopback_with(&own.placement)),
             };
-            let opened = open_network(settings, &config, &own.arena, &inbox);
-            let (link, cards) = exchange(&mut *bootstrap, opened)?;
+            let opened = open_network(settings, &config, &own.arena, &agent);
+            let (link, cards) = exchange(opened, |bytes| bootstrap.all_gather(bytes))?;
             check_same("provider", cards.iter().map(|card| &card.provider))?;
             network = Some((link, cards));
         }
@@ -138,23 +126,26 @@ impl Engine {
                 (None, None) => {}
             }
             let is_neighbour = |peer: usize| nodes[peer] == nodes[rank];
-            Ok((connect_node(own, rank, &greetings, is_neighbour, &inbox)?, ()))
+            Ok((connect_node(own, &greetings, is_neighbour, &agent)?, ()))
         })();
-        let ((segments, node_link, arenas), _) = exchange(&mut *bootstrap, connected)?;
+        let ((segments, node_link, arenas), _) =
+            exchange(connected, |bytes| bootstrap.all_gather(bytes))?;
 
         let (network_link, cards) = network.unzip();
         let cards = cards.unwrap_or_default();
         let links: Vec<_> = std::iter::once(node_link).chain(network_link).collect();
+        let needs_progress = links.iter().any(|link| link.capabilities().needs_target_progress);
         let engine = Arc::new(Self {
             rank,
             nodes,
             provider: cards.first().map_or(Provider::Shm.to_string(), |card| card.provider.clone()),
             segments,
             counts: settings.stats.then(Arc::default),
-            capabilities: links.iter().map(|link| link.capabilities().clone()).collect(),
+            traits: links.iter().map(|link| Traits::of(link, settings.batches)).collect(),
             links: links.into_iter().map(OwnerLock::new).map(Arc::new).collect(),
             arena: Arena::new(arenas, cards.iter().map(|card| card.arena).collect()),
-            inbox,
+            agent,
+            revocations: Default::default(),
             progress: Default::default(),
             is_crowded,
             started: Instant::now(),
@@ -162,7 +153,7 @@ impl Engine {
             bootstrap: Mutex::new(bootstrap),
         });
         tracing::info!(provider = engine.provider, is_crowded, "connected");
-        if !cards.is_empty() && engine.capabilities(Lane::Network).needs_target_progress {
+        if needs_progress {
             engine.serve_in_background()?;
         }
         Ok(engine)
@@ -173,14 +164,11 @@ fn open_network(
     settings: &Settings,
     config: &Config,
     arena: &Segment,
-    inbox: &Arc<Inbox>,
+    agent: &Arc<Agent>,
 ) -> Result<(Link, NetworkCard)> {
     let provider = settings.provider.clone().unwrap_or_else(Provider::best);
     let _span = tracing::info_span!("open", %provider).entered();
-    let mut link = Link::new(provider.open_network(config)?, config.ranks, inbox.clone())?;
-    if !link.capabilities().atomics {
-        return Err(error!(NoDevice, "{provider} has no 64-bit atomics; choose another provider"));
-    }
+    let mut link = Link::new(provider.open_network(config)?, config.ranks, agent.clone())?;
     // SAFETY: the arena stays mapped for as long as the link can be polled.
     let region = unsafe { link.register(arena.start(), arena.bytes()) }?;
     let card = NetworkCard {
@@ -202,14 +190,13 @@ fn connect_network(link: &mut Link, cards: &[NetworkCard], settings: &Settings) 
     Ok(())
 }
 
-type Arenas = Box<[Option<Segment>]>;
+type Arenas = Box<[Option<Arc<Segment>>]>;
 
 fn connect_node(
-    Own { mut segments, shm, arena, .. }: Own,
-    rank: usize,
+    Own { mut segments, shm, arena: _still_mapped, .. }: Own,
     greetings: &[Greeting],
     is_neighbour: impl Fn(usize) -> bool,
-    inbox: &Arc<Inbox>,
+    agent: &Arc<Agent>,
 ) -> Result<(Segments, Link, Arenas)> {
     let neighbours =
         || greetings.iter().enumerate().map(|(peer, g)| is_neighbour(peer).then_some(g));
@@ -217,10 +204,9 @@ fn connect_node(
         neighbours().map(|greeting| greeting.map(of).cloned().unwrap_or_default()).collect()
     };
     segments.connect(&addresses(|greeting| &greeting.segments))?;
-    let mut link = Link::new(Endpoint::Shm(shm), greetings.len(), inbox.clone())?;
+    let mut link = Link::new(Endpoint::Shm(shm), greetings.len(), agent.clone())?;
     link.connect(&addresses(|greeting| &greeting.mailbox))?;
     let map = |greeting: Option<&Greeting>| greeting.map(|g| segments.map(g.arena, 1)).transpose();
-    let mut arenas: Arenas = neighbours().map(map).collect::<Result<_, _>>()?;
-    arenas[rank] = Some(arena);
+    let arenas: Arenas = neighbours().map(map).collect::<Result<_, _>>()?;
     Ok((segments, link, arenas))
 }

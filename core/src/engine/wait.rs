@@ -95,6 +95,15 @@ impl Engine {
         }
     }
 
+    /// Polls once, for a caller that is likely to be back soon.
+    pub(crate) fn poll_in_passing(&self) -> Result<()> {
+        self.progress.note_waiter();
+        if !self.poll()? && self.is_crowded {
+            std::thread::yield_now();
+        }
+        Ok(())
+    }
+
     /// Polls each link that no other thread is using, and says whether any had work.
     pub(crate) fn poll(&self) -> Result<bool> {
         let mut has_worked = false;
@@ -103,7 +112,10 @@ impl Engine {
                 link.try_lock().map(|mut link| link.check_health().and_then(|()| link.poll()));
             has_worked |= polled.unwrap_or(Ok(false)).map_err(|error| self.fail(error))?;
         }
-        self.failure.get().map_or(Ok(has_worked), |failure| Err(self.fail(failure.clone())))
+        if self.has_revocations() {
+            self.advance_revocations()?;
+        }
+        self.check_health().map(|()| has_worked)
     }
 
     /// Passes one idle turn. True means that there was a sign of work.
@@ -141,7 +153,10 @@ impl Engine {
                 Some(Sleep::NotNow) | None => return Ok(None),
             }
         }
-        Ok((!self.poll()?).then_some(alarms))
+        let has_worked = self.poll()?;
+        let has_errands = |lane| self.link(lane).lock().has_errands();
+        alarms.are_incomplete |= self.has_revocations() || self.lanes().any(has_errands);
+        Ok((!has_worked).then_some(alarms))
     }
 
     /// Fails the engine if a rank of this node has died.

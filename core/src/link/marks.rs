@@ -18,6 +18,7 @@ pub(crate) enum Scope {
 #[derive(Clone, Copy, Debug, Default)]
 pub(crate) struct Mark {
     ticket: Ticket,
+    frame: u64,
 }
 
 /// The number of a [`Link::mark_all`].
@@ -27,7 +28,7 @@ pub(crate) struct Round(u64);
 impl Peer {
     #[inline(always)]
     fn has_reached(&self, mark: Mark) -> bool {
-        self.completed >= mark.ticket
+        self.completed >= mark.ticket && self.frames_confirmed >= mark.frame
     }
 
     #[inline(always)]
@@ -38,8 +39,8 @@ impl Peer {
     #[inline(always)]
     fn latest(&self, scope: Scope) -> Mark {
         match scope {
-            Scope::Local => Mark { ticket: self.lent },
-            Scope::Remote => Mark { ticket: self.posted },
+            Scope::Local => Mark { ticket: self.lent, frame: self.frames_lent },
+            Scope::Remote => Mark { ticket: self.posted, frame: self.frames_issued },
         }
     }
 }
@@ -48,6 +49,10 @@ impl Link {
     /// The point at which all that was issued to `peer` so far is complete. Polling will get there.
     #[inline(always)]
     pub(crate) fn mark(&mut self, peer: usize, scope: Scope) -> Result<Option<Mark>> {
+        // An express call may have left some.
+        if self.ledger.has_errands {
+            self.run_errands()?;
+        }
         if scope == Scope::Remote
             && self.ledger.peers[peer].awaits_read()
             && self.read_behind(peer)?.is_none()
@@ -56,7 +61,12 @@ impl Link {
         }
         let state = &self.ledger.peers[peer];
         let mark = state.latest(scope);
-        let is_due = state.completed >= mark.ticket || self.endpoint.request_completion(peer)?;
+        let (awaits_ticket, awaits_frame) =
+            (state.completed < mark.ticket, state.frames_confirmed < mark.frame);
+        if awaits_frame {
+            self.dispatch(peer)?;
+        }
+        let is_due = !awaits_ticket || self.endpoint.request_completion(peer)?;
         Ok(is_due.then_some(mark))
     }
 
@@ -65,13 +75,20 @@ impl Link {
         self.ledger.peers[peer].has_reached(mark)
     }
 
+    /// Whether only requests are in flight to `peer`, which a further one cannot overtake.
+    pub(crate) fn has_only_requests(&self, peer: usize) -> bool {
+        let state = &self.ledger.peers[peer];
+        state.completed >= state.posted && !state.awaits_read()
+    }
+
     /// Marks every peer with something in flight, so that their round trips overlap.
     pub(crate) fn mark_all(&mut self, scope: Scope) -> Result<Option<Round>> {
         for place in 0..self.listed.len() {
             let peer = self.listed[place];
             let Some(mark) = self.mark(peer, scope)? else { return Ok(None) };
             let goal = &mut self.ledger.peers[peer].goal;
-            goal.ticket = goal.ticket.max(mark.ticket);
+            *goal =
+                Mark { ticket: goal.ticket.max(mark.ticket), frame: goal.frame.max(mark.frame) };
         }
         self.rounds_marked.0 += 1;
         Ok(Some(self.rounds_marked))
@@ -96,7 +113,8 @@ impl Link {
     /// Posts a read, which cannot complete before the writes ahead of it are in memory.
     #[cold]
     fn read_behind(&mut self, peer: usize) -> Result<Option<()>> {
-        let probe = self.ledger.peers[peer].probe.expect("the peer awaits a read");
+        let probe =
+            self.ledger.peers[peer].probe.as_deref().copied().expect("the peer awaits a read");
         Ok(self.read_and_discard(peer, probe)?.map(|()| {
             let state = &mut self.ledger.peers[peer];
             state.visible = state.posted;

@@ -2,6 +2,7 @@
 //!
 //! Nothing here waits. A method that cannot go on answers `None`, and its caller polls and repeats.
 
+mod channel;
 mod express;
 mod frames;
 mod marks;
@@ -9,19 +10,24 @@ mod regions;
 mod staging;
 mod transfer;
 
+use std::collections::VecDeque;
 use std::sync::Arc;
 use std::time::Instant;
 
 use farside_providers::{Capabilities, Endpoint, Events, Remote, Sleep, Ticket, Transport};
 
-pub(crate) use self::frames::Inbox;
-pub(crate) use self::marks::Scope;
-use self::marks::{Mark, Round};
+pub(crate) use self::channel::Sink;
+use self::channel::{Channel, Spares};
+use self::marks::Round;
+pub(crate) use self::marks::{Mark, Scope};
 use self::regions::Regions;
+pub(crate) use self::staging::SMALL_BYTES;
 use self::staging::{Chores, Staging};
+use crate::agent::Agent;
+use crate::agent::wire::{self, Header};
 use crate::{Error, Result};
 
-#[derive(Clone, Default)]
+#[derive(Default)]
 #[repr(align(128))]
 struct Peer {
     /// The last operation that a flush must wait for.
@@ -32,24 +38,44 @@ struct Peer {
     completed: Ticket,
     /// The last operation that is known to need no read behind it.
     visible: Ticket,
-    /// What a flush reads to push writes through, if this peer needs that.
-    probe: Option<Remote>,
+    /// The same for request frames, by number. The last may still be open.
+    frames_issued: u64,
+    frames_lent: u64,
+    frames_confirmed: u64,
     /// What the flushes of all peers are waiting for.
     goal: Mark,
-    chores: Chores,
+    /// What a flush reads to push writes through, if this peer needs that.
+    probe: Option<Box<Remote>>,
+    channel: Option<Box<Channel>>,
     nudged: Option<Instant>,
+    chores: Chores,
     is_listed: bool,
     /// Whether a flush takes more than polling a live adapter until `posted` completes.
     needs_care: bool,
+    /// Whether it does so even when no frame is in flight.
+    always_needs_care: bool,
+}
+
+impl Peer {
+    fn always_take_care(&mut self) {
+        (self.needs_care, self.always_needs_care) = (true, true);
+    }
 }
 
 /// All that polling updates, apart so that the endpoint can be borrowed beside it.
 struct Ledger {
     peers: Box<[Peer]>,
     staging: Staging,
-    inbox: Arc<Inbox>,
+    agent: Arc<Agent>,
+    spares: Spares,
+    /// Peers with closed frames that have yet to leave.
+    backlog: VecDeque<usize>,
+    /// What went wrong in serving a frame.
+    fault: Option<Error>,
     /// Whether something waits for the endpoint to be free again.
     has_errands: bool,
+    /// Whether that includes answers which no thread here would otherwise come back for.
+    owes_answers: bool,
 }
 
 pub(crate) struct Link {
@@ -70,19 +96,31 @@ pub(crate) struct Link {
 unsafe impl Send for Link {}
 
 impl Link {
-    pub(crate) fn new(mut endpoint: Endpoint, ranks: usize, inbox: Arc<Inbox>) -> Result<Self> {
-        let is_adapter = endpoint.as_adapter().is_some();
-        let peers = vec![Peer { needs_care: !is_adapter, ..Peer::default() }; ranks].into();
-        let staging = Staging::new(&mut endpoint)?;
+    pub(crate) fn new(mut endpoint: Endpoint, ranks: usize, agent: Arc<Agent>) -> Result<Self> {
+        let capabilities = endpoint.capabilities().clone();
+        let mut peers: Box<[Peer]> = (0..ranks).map(|_| Peer::default()).collect();
+        let mut express_bytes_max = capabilities.inline_bytes_max;
+        if endpoint.as_adapter().is_none() {
+            express_bytes_max = 0;
+            peers.iter_mut().for_each(Peer::always_take_care);
+        }
+        let (secret, source) = (agent.secret, agent.rank as u32);
+        let header = Header { secret, source, is_request: 0, confirmed: 0 };
+        let ledger = Ledger {
+            peers,
+            staging: Staging::new(&mut endpoint)?,
+            agent,
+            spares: Spares::new(capabilities.frame_bytes_max.min(wire::FRAME_BYTES_MAX), header),
+            backlog: VecDeque::new(),
+            fault: None,
+            has_errands: false,
+            owes_answers: false,
+        };
         Ok(Self {
-            capabilities: endpoint.capabilities().clone(),
-            express_bytes_max: if is_adapter {
-                endpoint.capabilities().inline_bytes_max
-            } else {
-                0
-            },
             endpoint,
-            ledger: Ledger { peers, staging, inbox, has_errands: false },
+            capabilities,
+            express_bytes_max,
+            ledger,
             listed: Vec::with_capacity(ranks),
             rounds_marked: Round::default(),
             rounds_reached: Round::default(),
@@ -93,6 +131,11 @@ impl Link {
 
     pub(crate) fn capabilities(&self) -> &Capabilities {
         &self.capabilities
+    }
+
+    /// The longest payload of a record, and of its answer.
+    pub(crate) fn payload_bytes_max(&self) -> usize {
+        self.ledger.spares.frame_bytes - wire::OVERHEAD_BYTES
     }
 
     pub(crate) fn address(&self) -> Vec<u8> {
@@ -107,8 +150,8 @@ impl Link {
 
     /// Makes every flush to `peer` end with a read of `probe`.
     pub(crate) fn read_behind_writes(&mut self, peer: usize, probe: Remote) {
-        let state = &mut self.ledger.peers[peer];
-        (state.probe, state.needs_care) = (Some(probe), true);
+        self.ledger.peers[peer].probe = Some(Box::new(probe));
+        self.ledger.peers[peer].always_take_care();
     }
 
     #[inline(always)]
@@ -123,24 +166,35 @@ impl Link {
             self.endpoint.abort();
             // These two shut the express calls.
             self.express_bytes_max = 0;
-            self.ledger.peers.iter_mut().for_each(|peer| peer.needs_care = true);
+            self.ledger.peers.iter_mut().for_each(Peer::always_take_care);
         }
     }
 
     /// Makes progress, and says whether there was any.
-    #[inline(always)]
+    #[inline]
     pub(crate) fn poll(&mut self) -> Result<bool> {
         let has_news = self.endpoint.poll(&mut self.ledger)?;
         if self.ledger.has_errands {
-            self.run_errands();
+            self.run_errands()?;
         }
         Ok(has_news)
     }
 
-    #[cold]
-    fn run_errands(&mut self) {
+    #[inline(never)]
+    fn run_errands(&mut self) -> Result<()> {
         self.ledger.has_errands = false;
+        self.ledger.fault.take().map_or(Ok(()), Err)?;
         self.ledger.staging.deregister_spent(&mut self.endpoint);
+        self.send_backlog()?;
+        if std::mem::take(&mut self.ledger.owes_answers) && self.ledger.has_errands {
+            self.ledger.agent.ring();
+        }
+        Ok(())
+    }
+
+    /// Whether there is work that no descriptor will announce.
+    pub(crate) fn has_errands(&self) -> bool {
+        self.ledger.has_errands
     }
 
     pub(crate) fn prepare_sleep(&mut self) -> Result<Sleep> {
@@ -178,6 +232,9 @@ impl Events for Ledger {
 
     #[inline(never)]
     fn frame(&mut self, frame: &[u8]) {
-        self.inbox.accept(frame);
+        if self.fault.is_none() {
+            self.fault = self.receive(frame).err();
+            self.has_errands |= self.fault.is_some();
+        }
     }
 }

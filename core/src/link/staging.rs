@@ -7,7 +7,7 @@ use crate::Result;
 use crate::copy::copy;
 
 /// Each chore has this much space of its own.
-pub(super) const SMALL_BYTES: usize = 64;
+pub(crate) const SMALL_BYTES: usize = 64;
 pub(super) const BOUNCE_BYTES: usize = 16 << 10;
 const CHORES: usize = 256;
 const BOUNCE_BUFFERS: usize = 32;

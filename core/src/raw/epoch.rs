@@ -1,88 +1,110 @@
-//! Epochs: when a window may be accessed.
+//! Which epoch is open on a window.
 //!
 //! Opening or closing one changes the window's gate, which shuts every target out at once. A
 //! target is let in again, with whatever that takes, by the first operation that names it.
+//!
+//! No thread waits, or uses a link, while it holds the epoch's lock.
 
-use std::sync::atomic::{Ordering, fence};
+use std::collections::VecDeque;
+use std::sync::atomic::Ordering;
 
-use farside_sync::lock::{Held, Lock};
+use bytemuck::Contiguous;
+use farside_sync::fence::Opening;
 
+use super::Window;
+use super::admission::HeldBack;
 use super::window::Target;
-use super::{Assert, Window};
-use crate::Result;
-use crate::engine::Count;
 use crate::error::error;
-use crate::group::Call;
 use crate::link::Scope;
+use crate::{Error, Result};
 
+/// This rank's epoch as an origin.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-enum Access {
+pub(super) enum Access {
     #[default]
     None,
     /// Until an operation uses it, another kind of epoch may take its place.
     Fence {
         is_used: bool,
+        /// Set if targets may not have arrived yet.
+        opening: Option<Opening>,
     },
+    Start,
+    /// On this many targets, one by one.
+    Locks(usize),
     LockAll {
         takes_locks: bool,
     },
 }
 
+/// A target's part in the epoch.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Contiguous)]
+#[repr(u8)]
+pub(super) enum Standing {
+    Outside,
+    /// A thread is taking its lock, or sending what was held back. Others wait for that.
+    Busy,
+    /// `start` named it.
+    Started,
+    /// Operations for it are being held back.
+    Late,
+    Shared,
+    Exclusive,
+    /// Exclusive, with the last ticket before the numbers start again.
+    ExclusiveLast,
+    /// Locked without taking its lock.
+    Unchecked,
+}
+
 #[derive(Default)]
 pub(super) struct Epoch {
-    access: Access,
-    /// The targets whose locks are held, or being taken.
-    locked: Vec<usize>,
+    pub(super) access: Access,
+    /// The targets that `start` named, or whose locks `lock_all` holds.
+    pub(super) members: Vec<usize>,
+    pub(super) held_back: VecDeque<HeldBack>,
+    /// What an operation met that had been held back, for the next flush to report.
+    pub(super) late_error: Option<Error>,
+    pub(super) is_posted: bool,
+    /// How many origins this rank has ever posted to.
+    pub(super) posts: u32,
+}
+
+impl Epoch {
+    /// An error unless an access epoch may begin.
+    pub(super) fn check_no_access(&self, action: &str) -> Result<()> {
+        let cure = match self.access {
+            Access::None | Access::Fence { is_used: false, .. } => return Ok(()),
+            Access::Fence { .. } => "a fence epoch; close it with a fence",
+            Access::Start => "an epoch of start; call complete",
+            Access::Locks(_) => "a lock epoch; call unlock",
+            Access::LockAll { .. } => "lock_all; call unlock_all",
+        };
+        Err(error!(Epoch, "cannot {action} inside {cure} first"))
+    }
+
+    pub(super) fn check_not_posted(&self, action: &str) -> Result<()> {
+        if self.is_posted {
+            return Err(error!(Epoch, "cannot {action} after post; call wait first"));
+        }
+        Ok(())
+    }
+}
+
+impl Target {
+    /// It changes only under the epoch's lock, which also orders it.
+    pub(super) fn standing(&self) -> Standing {
+        Standing::from_integer(self.standing.load(Ordering::Relaxed)).expect("a standing")
+    }
+
+    pub(super) fn set_standing(&self, _: &mut Epoch, standing: Standing) {
+        self.standing.store(standing as u8, Ordering::Relaxed);
+    }
 }
 
 impl Window {
-    /// Completes this rank's operations, waits for every rank to do the same, and opens an epoch
-    /// on all targets unless [`Assert::NO_SUCCEED`] says otherwise. Collective.
-    pub fn fence(&self, assert: Assert) -> Result<()> {
-        let _span = tracing::trace_span!("fence", window = self.serial).entered();
-        if let Access::LockAll { .. } = self.epoch.lock().access {
-            return Err(error!(Epoch, "cannot fence inside lock_all; call unlock_all first"));
-        }
-        self.count(Count::Epochs);
-        self.complete_all(Scope::Remote)?;
-        self.shared.control.barrier(Call::Fence)?;
-        let succeeds = !assert.has(Assert::NO_SUCCEED);
-        let access = if succeeds { Access::Fence { is_used: false } } else { Access::None };
-        self.enter(&mut self.epoch.lock(), access);
-        Ok(())
-    }
-
-    /// Opens an epoch on all targets, under a shared lock on each. It takes the locks of this
-    /// node's ranks now, and each other one when an operation first names its rank.
-    pub fn lock_all(&self, assert: Assert) -> Result<()> {
-        let _span = tracing::trace_span!("lock_all", window = self.serial).entered();
-        self.check_idle("call lock_all")?;
-        self.count(Count::Epochs);
-        let takes_locks = !assert.has(Assert::NO_CHECK);
-        self.enter(&mut self.epoch.lock(), Access::LockAll { takes_locks });
-        for (rank, target) in self.targets.iter().enumerate() {
-            if !target.mapped.is_null() {
-                self.admit(rank)?;
-            }
-        }
-        fence(Ordering::SeqCst);
-        Ok(())
-    }
-
-    /// Completes this rank's operations, and closes the epoch of [`lock_all`](Self::lock_all).
-    pub fn unlock_all(&self) -> Result<()> {
-        let _span = tracing::trace_span!("unlock_all", window = self.serial).entered();
-        if !matches!(self.epoch.lock().access, Access::LockAll { .. }) {
-            return Err(error!(Epoch, "cannot call unlock_all without lock_all; call that first"));
-        }
-        self.complete_all(Scope::Remote)?;
-        let mut epoch = self.epoch.lock();
-        self.enter(&mut epoch, Access::None);
-        let release = |rank| Lock::of(&self.shared.control, rank).release(Held::Shared);
-        epoch.locked.drain(..).try_for_each(release)
-    }
-
-    fn enter(&self, epoch: &mut Epoch, access: Access) {
+    /// Replaces the access epoch, and shuts every target out.
+    #[inline]
+    pub(super) fn enter(&self, epoch: &mut Epoch, access: Access) {
         epoch.access = access;
         let mut gate = self.gate.load(Ordering::Relaxed) + 1;
         if gate == u32::MAX {
@@ -95,52 +117,43 @@ impl Window {
         }
     }
 
-    /// Lets a target into the epoch that is open.
-    #[cold]
-    pub(super) fn admit(&self, rank: usize) -> Result<&Target> {
-        let target = self.target(rank)?;
-        let mut epoch = self.epoch.lock();
-        if self.admitted(rank).is_some() {
-            return Ok(target);
-        }
-        match epoch.access {
-            Access::None => return Err(no_epoch()),
-            Access::Fence { .. } => epoch.access = Access::Fence { is_used: true },
-            Access::LockAll { takes_locks: false } => {}
-            Access::LockAll { takes_locks: true } => {
-                let _ = Lock::of(&self.shared.control, rank).shared()?;
-                epoch.locked.push(rank);
-            }
-        }
-        // Release pairs with the Acquire load in `admitted`.
+    #[inline]
+    pub(super) fn let_in(&self, _: &mut Epoch, target: &Target) {
+        // Release pairs with the Acquire load in `admitted_by`.
         target.gate.store(self.gate.load(Ordering::Relaxed), Ordering::Release);
-        Ok(target)
-    }
-
-    pub(super) fn check_open(&self) -> Result<()> {
-        if self.epoch.lock().access == Access::None { Err(no_epoch()) } else { Ok(()) }
     }
 
     pub(super) fn check_idle(&self, action: &str) -> Result<()> {
-        match self.epoch.lock().access {
-            Access::None | Access::Fence { is_used: false } => Ok(()),
-            Access::Fence { is_used: true } => {
-                Err(error!(Epoch, "cannot {action} inside a fence epoch; close it with a fence"))
-            }
-            Access::LockAll { .. } => {
-                Err(error!(Epoch, "cannot {action} inside lock_all; call unlock_all first"))
-            }
-        }
+        let epoch = self.epoch.lock();
+        epoch.check_no_access(action).and_then(|()| epoch.check_not_posted(action))
     }
 
-    /// Gives up what other ranks could be waiting for, without waiting for them.
-    pub(super) fn abandon_epoch(&self) -> Result<()> {
-        let access = self.epoch.lock().access;
-        if let Access::LockAll { .. } = access { self.unlock_all() } else { Ok(()) }
+    /// Ends every loan and gives up every lock, without waiting for any rank to make a call. If an
+    /// epoch is open that other ranks must close together with this one, the window breaks.
+    pub(crate) fn abandon(&self) {
+        let mut epoch = self.epoch.lock();
+        let access = epoch.access;
+        let is_shared = matches!(access, Access::Start | Access::Fence { is_used: true, .. })
+            || matches!(access, Access::Fence { opening: Some(_), .. });
+        if is_shared || epoch.is_posted {
+            self.shared.control.set_broken();
+            epoch.held_back.clear();
+            self.enter(&mut epoch, Access::None);
+        }
+        drop(epoch);
+        // These fail only with the job, which ends the loans too.
+        let _ = self.engine.flush_all(Scope::Remote);
+        match access {
+            Access::LockAll { .. } => _ = self.unlock_all(),
+            Access::Locks(_) => (0..self.targets.len()).for_each(|rank| _ = self.unlock(rank)),
+            _ => return,
+        }
+        let _ = self.engine.flush_all(Scope::Remote);
     }
 }
 
 #[cold]
-fn no_epoch() -> crate::Error {
-    error!(Epoch, "no epoch is open on this window; call fence or lock_all first")
+pub(super) fn no_epoch(rank: Option<usize>) -> Error {
+    let target = rank.map_or("this window".into(), |rank| format!("rank {rank}"));
+    error!(Epoch, "no epoch is open on {target}; call fence, start, lock or lock_all first")
 }

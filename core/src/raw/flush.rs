@@ -3,74 +3,205 @@
 use std::sync::atomic::{Ordering, fence};
 
 use super::Window;
+use super::admission::Admission;
+use super::epoch::{Access, Standing, no_epoch};
+use super::mirror::Mirror;
+use super::window::{Flushing, Target};
 use crate::Result;
 use crate::engine::{Count, Lane};
-use crate::link::Scope;
+use crate::link::{Mark, Scope};
+
+/// The operations that had been issued to one target at some moment. See [`Window::request`].
+#[derive(Clone, Copy, Debug)]
+pub struct Request {
+    rank: usize,
+    /// By lane, from when nothing is held back any more.
+    marks: [Option<Mark>; 2],
+}
+
+impl Target {
+    fn lanes(&self) -> &'static [Lane] {
+        match self.flushing {
+            Flushing::Nothing => &[],
+            Flushing::Network => &[Lane::Network],
+            Flushing::Node => &[Lane::Node],
+            Flushing::Both => &[Lane::Node, Lane::Network],
+        }
+    }
+}
 
 impl Window {
     /// Completes this rank's operations on `target`. Afterwards any access by anyone sees them.
     #[inline(always)]
     pub fn flush(&self, target: usize) -> Result<()> {
-        self.complete(target, Scope::Remote)
+        self.flush_one(target, Scope::Remote)
     }
 
     /// Waits until the buffers of this rank's operations on `target` are free, and hold what was
     /// fetched.
     #[inline]
     pub fn flush_local(&self, target: usize) -> Result<()> {
-        self.complete(target, Scope::Local)
+        self.flush_one(target, Scope::Local)
     }
 
     /// Like [`flush`](Self::flush), for every target.
     pub fn flush_all(&self) -> Result<()> {
-        self.check_open()?;
-        self.count(Count::Flushes);
-        self.complete_all(Scope::Remote)
+        self.flush_every(Scope::Remote)
     }
 
     /// Like [`flush_local`](Self::flush_local), for every target.
     pub fn flush_local_all(&self) -> Result<()> {
-        self.check_open()?;
-        self.count(Count::Flushes);
-        self.complete_all(Scope::Local)
+        self.flush_every(Scope::Local)
+    }
+
+    /// Orders this rank's loads and stores against operations on its memory. In the separate
+    /// model it brings both copies up to date. It also serves peers, so a loop may poll with it.
+    pub fn sync(&self) -> Result<()> {
+        if self.uses_links {
+            self.engine.poll_in_passing()?;
+        }
+        self.reconcile(Mirror::publish);
+        publish(Scope::Remote);
+        self.reconcile(Mirror::refresh);
+        Ok(())
+    }
+
+    /// A handle on this rank's operations on `target` so far. It is complete when their buffers are
+    /// free, as after [`flush_local`](Self::flush_local), whatever is issued later.
+    pub fn request(&self, target: usize) -> Result<Request> {
+        self.check_covers(target)?;
+        let mut request = Request { rank: target, marks: [None; 2] };
+        self.is_complete(&mut request)?;
+        Ok(request)
+    }
+
+    /// Whether a request of this window's is complete. It does not wait.
+    pub fn test_request(&self, request: &mut Request) -> Result<bool> {
+        if self.is_complete(request)? {
+            return Ok(true);
+        }
+        self.engine.poll_in_passing()?;
+        if self.is_held_up(request)? && self.try_admit(request.rank)? == Admission::Late {
+            return Ok(false);
+        }
+        self.is_complete(request)
+    }
+
+    /// Waits until a request of this window's is complete.
+    pub fn wait_request(&self, mut request: Request) -> Result<()> {
+        if self.is_held_up(&request)? {
+            self.await_target(request.rank)?;
+        }
+        self.engine.wait(|| Ok(self.is_complete(&mut request)?.then_some(())))
+    }
+
+    fn is_held_up(&self, request: &Request) -> Result<bool> {
+        let standing = self.target(request.rank)?.standing();
+        let is_passive =
+            || matches!(self.epoch.lock().access, Access::Locks(_) | Access::LockAll { .. });
+        let is_late = standing == Standing::Late || (standing == Standing::Busy && !is_passive());
+        Ok(is_late && request.marks.iter().all(Option::is_none))
+    }
+
+    fn is_complete(&self, request: &mut Request) -> Result<bool> {
+        if self.is_held_up(request)? {
+            return Ok(false);
+        }
+        let (target, mut is_complete) = (&self.targets[request.rank], true);
+        for &lane in target.lanes() {
+            let mark = &mut request.marks[lane as usize];
+            is_complete &= self.engine.is_flushed(lane, target.site.peer(), Scope::Local, mark)?;
+        }
+        publish(Scope::Local);
+        Ok(is_complete)
     }
 
     #[inline(always)]
-    fn complete(&self, rank: usize, scope: Scope) -> Result<()> {
+    fn flush_one(&self, rank: usize, scope: Scope) -> Result<()> {
         let is_complete = self.admitted_express(rank).is_some_and(|target| {
-            // SAFETY: a target is a rank of the job.
-            !self.uses_links || unsafe { self.link.flush_express(target.peer as usize) }
+            if target.flushing == Flushing::Network {
+                // SAFETY: a target is a rank of the job.
+                return unsafe { self.link.flush_express(target.site.peer()) };
+            }
+            target.flushing == Flushing::Nothing
         });
         if !is_complete {
-            self.complete_slowly(rank, scope)?;
+            self.flush_one_slowly(rank, scope)?;
         }
         publish(scope);
         Ok(())
     }
 
     #[inline(never)]
-    fn complete_slowly(&self, rank: usize, scope: Scope) -> Result<()> {
-        let target = self.target(rank)?;
-        if self.admitted(rank).is_none() {
-            self.check_open()?;
-        } else if self.uses_links {
-            self.engine.flush(Lane::Network, target.peer as usize, scope)?;
-        }
+    fn flush_one_slowly(&self, rank: usize, scope: Scope) -> Result<()> {
         self.count(Count::Flushes);
-        Ok(())
+        if self.admitted(rank).is_some() {
+            return self.flush_links(rank, scope);
+        }
+        self.check_covers(rank)?;
+        if !self.is_held_up(&Request { rank, marks: [None; 2] })? && self.admitted(rank).is_none() {
+            return Ok(());
+        }
+        let arrived = self.await_target(rank);
+        self.flush_links(rank, scope)?;
+        arrived.and_then(|()| self.take_late_error())
     }
 
-    pub(super) fn complete_all(&self, scope: Scope) -> Result<()> {
+    #[inline]
+    pub(super) fn flush_links(&self, rank: usize, scope: Scope) -> Result<()> {
+        let target = &self.targets[rank];
+        target
+            .lanes()
+            .iter()
+            .try_for_each(|&lane| self.engine.flush(lane, target.site.peer(), scope))
+    }
+
+    fn flush_every(&self, scope: Scope) -> Result<()> {
+        let access = self.epoch.lock().access;
+        self.count(Count::Flushes);
+        match access {
+            Access::None => Err(no_epoch(None)),
+            Access::Locks(_) | Access::LockAll { .. } => self.flush_all_links(scope),
+            Access::Fence { .. } | Access::Start => {
+                self.finish_operations(scope).and_then(|()| self.take_late_error())
+            }
+        }
+    }
+
+    /// Completes all operations, also those that are held back. An error ends their loans too.
+    pub(super) fn finish_operations(&self, scope: Scope) -> Result<()> {
+        let arrived = self.await_late_targets();
+        self.flush_all_links(scope).and(arrived)
+    }
+
+    #[inline]
+    pub(super) fn flush_all_links(&self, scope: Scope) -> Result<()> {
         if self.uses_links {
             self.engine.flush_all(scope)?;
         }
         publish(scope);
         Ok(())
     }
+
+    pub(super) fn take_late_error(&self) -> Result<()> {
+        self.epoch.lock().late_error.take().map_or(Ok(()), Err)
+    }
+
+    /// An error unless the open epoch allows operations on `rank`.
+    fn check_covers(&self, rank: usize) -> Result<()> {
+        let standing = self.target(rank)?.standing();
+        match self.epoch.lock().access {
+            Access::None => Err(no_epoch(Some(rank))),
+            Access::Start | Access::Locks(_) if standing == Standing::Outside => {
+                Err(no_epoch(Some(rank)))
+            }
+            _ => Ok(()),
+        }
+    }
 }
 
 #[inline(always)]
-fn publish(scope: Scope) {
+pub(super) fn publish(scope: Scope) {
     match scope {
         // Pairs with the same fence at other origins: of two that each put, flush and get, at
         // least one sees the other's put.

@@ -21,15 +21,26 @@
 //! # Ok::<(), farside::Error>(())
 //! ```
 
-mod allocate;
+mod active;
+mod admission;
 mod assert;
+mod dynamic;
 mod epoch;
+mod exposed;
 mod flush;
+mod issue;
+mod make;
+mod mirror;
 mod operations;
-mod window;
+pub(crate) mod passive;
+mod route;
+mod shaped;
+pub(crate) mod window;
 
 pub use assert::Assert;
-pub use window::Window;
+pub use flush::Request;
+pub use shaped::{Buffer, Place};
+pub use window::{SharedMemory, Window};
 
 pub use crate::layout::{Layout, Shape};
 pub use crate::reduce::Element;

@@ -1,15 +1,14 @@
-//! Put, get and the 64-bit atomics.
-
-use std::sync::atomic::{AtomicU64, Ordering};
-
-use farside_providers::Atomic;
+//! Operations on one contiguous block. Their common cases are inlined into the caller.
 
 use super::Window;
 use super::window::Target;
 use crate::Result;
 use crate::copy::copy;
-use crate::engine::{Actor, Count, Lane};
+use crate::engine::Actor;
 use crate::error::error;
+use crate::piece::{Action, Piece, Side};
+use crate::reduce::{Element, Op};
+use crate::site::Route;
 
 impl Window {
     /// Writes `bytes` bytes from `origin` to `target`, `displacement` of its units into its memory.
@@ -25,48 +24,50 @@ impl Window {
         target: usize,
         displacement: usize,
     ) -> Result<()> {
-        if let Some((entry, offset)) = self.locate_express(target, displacement, bytes) {
+        if let Some((Target { site, .. }, offset)) =
+            self.locate_express(target, displacement, bytes)
+        {
             // SAFETY: the caller vouches for the origin, and the range lies in the target's memory.
             unsafe {
-                if !entry.mapped.is_null() {
-                    copy(origin, entry.mapped.add(offset), bytes);
+                if site.route == Route::Mapped {
+                    copy(origin, site.start.add(offset), bytes);
                     return Ok(());
                 }
-                let remote = entry.remote.plus(offset);
-                if self.link.write_express(entry.peer as usize, origin, bytes, remote) {
+                if self.link.write_express(site.peer(), origin, bytes, site.remote_at(offset)) {
                     return Ok(());
                 }
             }
         }
         // SAFETY: the same contract.
-        unsafe { self.write(origin, bytes, target, displacement) }
+        unsafe { self.put_slowly(origin, bytes, target, displacement) }
     }
 
-    /// Reads `bytes` bytes into `origin` from `target`, `displacement` of its units into its memory.
+    /// Reads `bytes` bytes into `result` from `target`, `displacement` of its units into its memory.
     ///
     /// # Safety
     /// The bytes must stay writable and otherwise unused until a flush or the end of the epoch.
-    #[inline]
+    #[inline(always)]
     pub unsafe fn get(
         &self,
-        origin: *mut u8,
+        result: *mut u8,
         bytes: usize,
         target: usize,
         displacement: usize,
     ) -> Result<()> {
-        let (target, offset) = self.locate(target, displacement, bytes, Count::Gets)?;
-        // SAFETY: the caller vouches for the origin, and the range lies in the target's memory.
+        // SAFETY: the caller vouches for the result, and the range lies in the target's memory.
         unsafe {
-            if target.mapped.is_null() {
-                return self.read(origin, bytes, target, offset);
+            match self.locate_express(target, displacement, bytes) {
+                Some((Target { site, .. }, offset)) if site.route == Route::Mapped => {
+                    copy(site.start.add(offset), result, bytes);
+                    Ok(())
+                }
+                _ => self.get_slowly(result, bytes, target, displacement),
             }
-            copy(target.mapped.add(offset), origin, bytes);
         }
-        Ok(())
     }
 
-    /// Adds `operand` to an aligned word at `target`, wrapping around, and fetches its earlier
-    /// value into `result`.
+    /// Adds `operand` to a word at `target`, wrapping around, and fetches its earlier value into
+    /// `result`.
     ///
     /// # Safety
     /// `result` must stay writable and otherwise unused until a flush or the end of the epoch.
@@ -78,12 +79,15 @@ impl Window {
         target: usize,
         displacement: usize,
     ) -> Result<()> {
-        // SAFETY: the same contract.
-        unsafe { self.atomic(Atomic::FetchAdd(operand), result, target, displacement) }
+        let operand = (&raw const operand).cast();
+        // SAFETY: the same contract, and the operand is copied.
+        unsafe {
+            self.fetch_and_op(operand, result.cast(), Element::U64, Op::Sum, target, displacement)
+        }
     }
 
-    /// Stores `new` in an aligned word at `target` if that holds `expected`, and fetches its
-    /// earlier value into `result`.
+    /// Stores `new` in a word at `target` if that holds `expected`, and fetches its earlier value
+    /// into `result`.
     ///
     /// # Safety
     /// As for [`fetch_add`](Self::fetch_add).
@@ -96,8 +100,66 @@ impl Window {
         target: usize,
         displacement: usize,
     ) -> Result<()> {
+        let values = [expected, new];
+        let (origin, result) = (Side::at(values.as_ptr().cast()), Side::at(result.cast()));
+        let piece = Piece::block(Action::CompareSwap(Element::U64), 8, origin, result);
+        // SAFETY: the same contract, and the values are copied.
+        unsafe { self.update_one(piece, target, displacement) }
+    }
+
+    /// Atomically folds one element into `target`'s, and fetches the earlier value into `result`.
+    ///
+    /// # Safety
+    /// `operand` must be readable during the call, unless `op` is a no-op. `result` must stay
+    /// writable and otherwise unused until a flush or the end of the epoch.
+    #[inline]
+    pub unsafe fn fetch_and_op(
+        &self,
+        operand: *const u8,
+        result: *mut u8,
+        element: Element,
+        op: Op,
+        target: usize,
+        displacement: usize,
+    ) -> Result<()> {
+        let action = update(element, op)?;
+        let piece = Piece::block(action, element.bytes(), Side::at(operand), Side::at(result));
         // SAFETY: the same contract.
-        unsafe { self.atomic(Atomic::CompareSwap { expected, new }, result, target, displacement) }
+        unsafe { self.update_one(piece, target, displacement) }
+    }
+
+    /// Atomically stores `new` in an integer or boolean at `target` if that equals `expected`, and
+    /// fetches the earlier value into `result`.
+    ///
+    /// # Safety
+    /// `expected` and `new` must be readable during the call. `result` must stay writable and
+    /// otherwise unused until a flush or the end of the epoch.
+    #[inline]
+    pub unsafe fn compare_and_swap(
+        &self,
+        expected: *const u8,
+        new: *const u8,
+        result: *mut u8,
+        element: Element,
+        target: usize,
+        displacement: usize,
+    ) -> Result<()> {
+        if !element.is_integer_or_bool() {
+            return Err(error!(
+                Argument,
+                "cannot compare and swap {element:?}; use an integer or Bool"
+            ));
+        }
+        let (bytes, mut values) = (element.bytes(), [0_u8; 32]);
+        let values = values.as_mut_ptr();
+        let piece =
+            Piece::block(Action::CompareSwap(element), bytes, Side::at(values), Side::at(result));
+        // SAFETY: the same contract, and two integers fit in `values`, which is copied.
+        unsafe {
+            copy(expected, values, bytes);
+            copy(new, values.add(bytes), bytes);
+            self.update_one(piece, target, displacement)
+        }
     }
 
     #[inline(always)]
@@ -112,118 +174,56 @@ impl Window {
     }
 
     #[inline(always)]
-    fn locate(
+    pub(super) unsafe fn update_one(
         &self,
+        piece: Piece,
         rank: usize,
         displacement: usize,
-        bytes: usize,
-        count: Count,
-    ) -> Result<(&Target, usize)> {
-        let located = self.locate_express(rank, displacement, bytes);
-        located.map_or_else(|| self.locate_slowly(rank, displacement, bytes, count), Ok)
+    ) -> Result<()> {
+        // SAFETY: the caller vouches for the sides, and the block lies in the target's memory.
+        unsafe {
+            match self.locate_express(rank, displacement, piece.bytes) {
+                Some((Target { site, .. }, offset))
+                    if site.route == Route::Mapped && self.actor == Actor::Cpu =>
+                {
+                    self.apply(site, &Piece { offset, ..piece })
+                }
+                _ => self.issue_block(piece, rank, displacement),
+            }
+        }
     }
 
     #[inline(never)]
-    fn locate_slowly(
-        &self,
-        rank: usize,
-        displacement: usize,
-        bytes: usize,
-        count: Count,
-    ) -> Result<(&Target, usize)> {
-        let target = self.target(rank)?;
-        let offset = if bytes == 0 { Some(0) } else { target.offset_of(displacement, bytes) };
-        let offset = offset.ok_or_else(|| {
-            error!(
-                Range,
-                "{bytes} bytes at displacement {displacement} (in units of {}) end outside the {} \
-                 bytes of rank {rank}; stay inside them, or make the window larger",
-                target.unit_bytes,
-                target.bytes
-            )
-        })?;
-        let target = self.admitted(rank).map_or_else(|| self.admit(rank), Ok)?;
-        self.count(count);
-        Ok((target, offset))
-    }
-
-    #[inline(never)]
-    unsafe fn write(
+    unsafe fn put_slowly(
         &self,
         origin: *const u8,
         bytes: usize,
         rank: usize,
         displacement: usize,
     ) -> Result<()> {
-        let (target, offset) = self.locate(rank, displacement, bytes, Count::Puts)?;
-        if !target.mapped.is_null() {
-            // SAFETY: the caller vouches for the origin, and the range lies in the target's memory.
-            unsafe { copy(origin, target.mapped.add(offset), bytes) };
-            return Ok(());
-        }
-        let (peer, mut done) = (target.peer as usize, 0);
-        while done < bytes {
-            let remote = target.remote.plus(offset + done);
-            // SAFETY: the caller vouches for the origin.
-            done += self.engine.drive(Lane::Network, move |link| unsafe {
-                link.write(peer, origin.add(done), bytes - done, remote)
-            })?;
-        }
-        Ok(())
+        let piece = Piece::block(Action::Put, bytes, Side::at(origin), Side::NONE);
+        // SAFETY: the same contract as `put`.
+        unsafe { self.issue_block(piece, rank, displacement) }
     }
 
     #[inline(never)]
-    unsafe fn read(
+    unsafe fn get_slowly(
         &self,
-        origin: *mut u8,
+        result: *mut u8,
         bytes: usize,
-        target: &Target,
-        offset: usize,
-    ) -> Result<()> {
-        let (peer, mut done) = (target.peer as usize, 0);
-        while done < bytes {
-            let remote = target.remote.plus(offset + done);
-            // SAFETY: the caller vouches for the origin.
-            done += self.engine.drive(Lane::Network, move |link| unsafe {
-                link.read(peer, origin.add(done), bytes - done, remote)
-            })?;
-        }
-        Ok(())
-    }
-
-    #[inline(always)]
-    unsafe fn atomic(
-        &self,
-        atomic: Atomic,
-        result: *mut u64,
         rank: usize,
         displacement: usize,
     ) -> Result<()> {
-        let (target, offset) = self.locate(rank, displacement, 8, Count::Atomics)?;
-        if !offset.is_multiple_of(8) {
-            return Err(error!(
-                Argument,
-                "an atomic at byte {offset} is not aligned; use a multiple of 8"
-            ));
-        }
-        if self.actor == Actor::Adapter {
-            let (peer, remote) = (target.peer as usize, target.remote.plus(offset));
-            // SAFETY: the caller vouches for the result.
-            return self.engine.drive(Lane::Network, move |link| unsafe {
-                link.atomic(peer, atomic, result.cast(), remote, true)
-            });
-        }
-        // SAFETY: where the processors act every target is mapped, and the word is aligned.
-        let word = unsafe { AtomicU64::from_ptr(target.mapped.add(offset).cast()) };
-        // Relaxed, as the flush orders it.
-        let earlier = match atomic {
-            Atomic::FetchAdd(operand) => word.fetch_add(operand, Ordering::Relaxed),
-            Atomic::CompareSwap { expected, new } => word
-                .compare_exchange(expected, new, Ordering::Relaxed, Ordering::Relaxed)
-                .unwrap_or_else(|found| found),
-        };
-        // SAFETY: the caller vouches for the result.
-        unsafe { result.write_unaligned(earlier) };
-        Ok(())
+        let piece = Piece::block(Action::Get, bytes, Side::NONE, Side::at(result));
+        // SAFETY: the same contract as `get`.
+        unsafe { self.issue_block(piece, rank, displacement) }
     }
+}
+
+#[inline(always)]
+pub(super) fn update(element: Element, op: Op) -> Result<Action> {
+    if element.supports(op) {
+        return Ok(Action::Update(element, op));
+    }
+    Err(error!(Argument, "{op:?} is not defined on {element:?}; use another operation or type"))
 }

@@ -1,19 +1,51 @@
 //! A window, and what it knows of each target.
 
+use std::any::Any;
+use std::collections::BTreeMap;
 use std::fmt;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicU32, Ordering};
+use std::sync::atomic::{AtomicU8, AtomicU32, Ordering};
 
-use farside_providers::Remote;
 use farside_providers::shm::Segment;
+use farside_sync::Words;
+use parking_lot::Mutex;
 
 use super::epoch::Epoch;
-use crate::engine::{Actor, Control, Count, Counts, Engine, Registration};
-use crate::error::error;
+use super::exposed::Exposed;
+use super::mirror::Mirror;
+use crate::agent::Directory;
+use crate::engine::{Actor, Control, Count, Counts, Engine};
 use crate::group::Call;
 use crate::link::{Link, Scope};
 use crate::owner_lock::OwnerLock;
-use crate::{Group, Result};
+use crate::site::{Route, Site};
+use crate::{Group, Hints, MemoryModel, Result};
+
+/// Where a window's memory comes from.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Flavour {
+    /// Farside allocated it.
+    Allocate,
+    /// Farside allocated it, and every rank can load and store all of it.
+    Shared,
+    /// The program brought it.
+    Create,
+    /// The program attaches and detaches it as it goes.
+    Dynamic,
+}
+
+/// A rank's part of a window, as this process can load and store it.
+#[derive(Clone, Copy, Debug)]
+#[non_exhaustive]
+pub struct SharedMemory {
+    /// Its first byte, in this process.
+    pub start: *mut u8,
+    /// Its length.
+    pub bytes: usize,
+    /// Its displacement unit.
+    pub unit_bytes: usize,
+}
 
 /// Memory that each rank of a group exposes to the others.
 ///
@@ -28,49 +60,75 @@ pub struct Window {
     pub(super) express_gate: AtomicU32,
     pub(super) counts: Option<Arc<Counts>>,
     pub(super) engine: Arc<Engine>,
-    /// The engine's, one load nearer.
+    /// The link for express calls: the network, if the window is registered with it.
     pub(super) link: Arc<OwnerLock<Link>>,
     pub(super) actor: Actor,
     /// Whether any operation on this window can outlast its call.
     pub(super) uses_links: bool,
+    pub(super) spans_nodes: bool,
+    /// The members on this node.
+    pub(super) neighbours: Box<[u32]>,
     pub(super) epoch: OwnerLock<Epoch>,
     pub(super) shared: Arc<Shared>,
     pub(super) group: Group,
+    pub(super) base: usize,
+    pub(super) flavour: Flavour,
+    pub(super) hints: Hints,
     pub(super) serial: u64,
     pub(super) is_freed: bool,
 }
 
-/// The part of a window that other ranks reach, and that may therefore outlive it.
+/// The part of a window that other ranks reach, and that may therefore outlive it. The fields
+/// drop in order: access ends before memory goes.
 pub(super) struct Shared {
+    /// A dynamic window's regions.
+    pub(super) directory: Option<Arc<Directory>>,
+    /// This rank's memory, by the address that the program knows it by.
+    pub(super) exposed: Mutex<BTreeMap<usize, Exposed>>,
+    pub(super) _mappings: Vec<Arc<Segment>>,
+    pub(super) owners: Mutex<Vec<Box<dyn Any + Send>>>,
     pub(super) control: Control,
-    /// Declared before the memory, so that it ends first.
-    pub(super) _registration: Option<Registration>,
-    pub(super) _segment: Segment,
 }
 
-/// All that an operation needs to know of its target, on one cache line.
+impl Drop for Shared {
+    fn drop(&mut self) {
+        self.control.engine().agent.withdraw(self.control.name_at(self.control.rank()));
+    }
+}
+
+/// What a flush to a target has to wait for.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Flushing {
+    Nothing,
+    Network,
+    Node,
+    /// The node for transfers, and the adapter for atomics.
+    Both,
+}
+
+/// All that an operation needs to know of its target.
 pub(super) struct Target {
+    /// Empty in a dynamic window.
+    pub(super) site: Site,
+    pub(super) flushing: Flushing,
+    /// Its [`Standing`](super::epoch::Standing).
+    pub(super) standing: AtomicU8,
     /// The window's gate, once this target has been let into the present epoch.
     pub(super) gate: AtomicU32,
     pub(super) unit_bytes: u32,
-    pub(super) bytes: usize,
-    /// Null unless its memory is mapped here.
-    pub(super) mapped: *mut u8,
-    pub(super) remote: Remote,
-    pub(super) peer: u32,
+    /// How many epochs this rank has started on it.
+    pub(super) starts: AtomicU32,
 }
 
-// SAFETY: the pointer leads to memory that the window keeps mapped, and that is shared anyway.
-unsafe impl Send for Target {}
-// SAFETY: as above.
-unsafe impl Sync for Target {}
+// Beside this, a window has a block offset and a word of posts for each peer.
+const _: () = assert!(size_of::<Target>() + size_of::<u32>() + size_of::<u64>() <= 64);
 
 impl Target {
     /// The offset in bytes of an access that lies inside the target's memory.
     #[inline(always)]
     pub(super) fn offset_of(&self, displacement: usize, bytes: usize) -> Option<usize> {
         let offset = displacement.checked_mul(self.unit_bytes as usize)?;
-        (offset.checked_add(bytes)? <= self.bytes).then_some(offset)
+        (offset.checked_add(bytes)? <= self.site.bytes).then_some(offset)
     }
 }
 
@@ -80,32 +138,75 @@ impl Window {
         &self.group
     }
 
-    /// The start of this rank's memory, aligned to at least 16 bytes.
+    /// The start of this rank's memory: its private copy in the separate model, and null in a
+    /// dynamic window.
     pub fn base(&self) -> *mut u8 {
-        self.targets[self.group.rank()].mapped
+        std::ptr::with_exposed_provenance_mut(self.base)
     }
 
-    /// How many bytes `target` exposes.
+    /// How many bytes `target` exposes. None, in a dynamic window.
     pub fn bytes(&self, target: usize) -> Result<usize> {
-        Ok(self.target(target)?.bytes)
+        Ok(self.target(target)?.site.bytes)
     }
 
-    /// Gives the window's memory back. Collective, and outside any epoch with operations.
+    /// How many bytes one step of displacement is at `target`.
+    pub fn unit_bytes(&self, target: usize) -> Result<usize> {
+        Ok(self.target(target)?.unit_bytes as usize)
+    }
+
+    /// The hints in force, which may be stronger than those that were given.
+    pub fn hints(&self) -> &Hints {
+        &self.hints
+    }
+
+    /// How the window was made.
+    pub fn flavour(&self) -> Flavour {
+        self.flavour
+    }
+
+    /// How this rank's loads and stores relate to operations.
+    pub fn model(&self) -> MemoryModel {
+        self.hints.model
+    }
+
+    /// `target`'s memory, if this process can load and store it: it is on this node, Farside
+    /// allocated it or it is our own, and the model is unified.
+    pub fn shared_query(&self, target: usize) -> Result<Option<SharedMemory>> {
+        let &Target { site: Site { start, bytes, route, .. }, unit_bytes, .. } =
+            self.target(target)?;
+        let is_shared = route == Route::Mapped
+            && self.model() == MemoryModel::Unified
+            && self.flavour != Flavour::Dynamic;
+        Ok(is_shared.then_some(SharedMemory { start, bytes, unit_bytes: unit_bytes as usize }))
+    }
+
+    /// Gives the window's memory back. Collective, and outside any epoch with operations. If it
+    /// fails, the window counts as dropped.
     pub fn free(mut self) -> Result<()> {
         let _span = tracing::debug_span!("free", window = self.serial).entered();
         self.check_idle("free the window")?;
+        // The release of a lock may still be on its way.
         self.engine.flush_all(Scope::Remote)?;
         self.shared.control.barrier(Call::Free)?;
+        self.reconcile(Mirror::refresh);
         self.is_freed = true;
         Ok(())
     }
 
+    /// Drops `owner` once no peer can reach the window any more, and never if that is unknown.
+    pub(crate) fn keep_alive(&self, owner: Box<dyn Any + Send>) {
+        self.shared.owners.lock().push(owner);
+    }
+
+    /// An error if peers may be out of step with this rank, and so be accessing its memory.
+    #[inline]
+    pub(crate) fn check_health(&self) -> Result<()> {
+        self.shared.control.check_health()
+    }
+
     #[inline]
     pub(super) fn target(&self, rank: usize) -> Result<&Target> {
-        self.targets.get(rank).ok_or_else(|| {
-            let last = self.targets.len() - 1;
-            error!(Rank, "there is no rank {rank} in this window; use 0 to {last}")
-        })
+        self.targets.get(rank).ok_or_else(|| self.group.check_member(rank).unwrap_err())
     }
 
     /// The target, if it has been let into the epoch that is open.
@@ -123,7 +224,7 @@ impl Window {
     #[inline(always)]
     fn admitted_by(&self, gate: &AtomicU32, rank: usize) -> Option<&Target> {
         let gate = gate.load(Ordering::Relaxed);
-        // Acquire pairs with the Release store in `admit`, by a thread that took the lock for us.
+        // Acquire pairs with the Release store in `let_in`, by a thread that took the lock for us.
         self.targets.get(rank).filter(|target| target.gate.load(Ordering::Acquire) == gate)
     }
 
@@ -133,6 +234,14 @@ impl Window {
             counts.add(count);
         }
     }
+
+    /// In the separate model, carries changes from one copy of this rank's memory to the other.
+    #[inline]
+    pub(super) fn reconcile(&self, direction: fn(&Mirror)) {
+        if self.model() == MemoryModel::Separate {
+            self.shared.exposed.lock().values().flat_map(|own| &own.mirror).for_each(direction);
+        }
+    }
 }
 
 impl Drop for Window {
@@ -140,8 +249,8 @@ impl Drop for Window {
         if self.is_freed {
             return;
         }
-        let is_quiet = self.abandon_epoch().and_then(|()| self.engine.flush_all(Scope::Remote));
-        if is_quiet.is_ok() && !self.shared.control.is_broken() {
+        self.abandon();
+        if self.check_health().is_ok() {
             self.group.bury(self.serial, self.shared.clone());
         } else {
             // Nobody can tell when the other ranks are done with it.
@@ -152,6 +261,7 @@ impl Drop for Window {
 
 impl fmt::Debug for Window {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("Window").field("group", &self.group).finish_non_exhaustive()
+        let mut window = f.debug_struct("Window");
+        window.field("flavour", &self.flavour).field("group", &self.group).finish_non_exhaustive()
     }
 }

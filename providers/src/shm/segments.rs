@@ -5,7 +5,7 @@
 
 use std::fs::{self, File};
 use std::os::fd::AsRawFd;
-use std::sync::{Arc, Mutex, PoisonError};
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError, Weak};
 
 use serde::{Deserialize, Serialize};
 
@@ -28,8 +28,27 @@ pub struct Extent {
 pub struct Segments {
     rank: usize,
     own: Arc<File>,
-    length: Mutex<u64>,
+    state: Mutex<State>,
     peers: Vec<Option<Arc<File>>>,
+}
+
+#[derive(Debug, Default)]
+struct State {
+    file_bytes: u64,
+    mapped: Vec<Weak<Segment>>,
+}
+
+impl State {
+    fn record(&mut self, segment: Segment) -> Arc<Segment> {
+        let segment = Arc::new(segment);
+        self.mapped.retain(|segment| segment.strong_count() > 0);
+        self.mapped.push(Arc::downgrade(&segment));
+        segment
+    }
+
+    fn find(&self, is_it: impl Fn(&Segment) -> bool) -> Option<Arc<Segment>> {
+        self.mapped.iter().rev().flat_map(Weak::upgrade).find(|segment| is_it(segment))
+    }
 }
 
 impl Segments {
@@ -39,7 +58,7 @@ impl Segments {
         // SAFETY: the argument is a valid `flock`.
         let status = unsafe { libc::fcntl(own.as_raw_fd(), libc::F_SETLK, &sign_of_life()) };
         checked(status, "lock shared memory")?;
-        Ok(Self { rank, own: Arc::new(own), length: Mutex::new(0), peers: Vec::new() })
+        Ok(Self { rank, own: Arc::new(own), state: Mutex::default(), peers: Vec::new() })
     }
 
     /// What the node's other ranks need to open this rank's file.
@@ -59,26 +78,45 @@ impl Segments {
     }
 
     /// Makes a zeroed segment of at least `bytes` bytes. It takes no memory until it is touched.
-    pub fn create(&self, bytes: usize, alignment: usize) -> Result<Segment> {
+    pub fn create(&self, bytes: usize, alignment: usize) -> Result<Arc<Segment>> {
         if bytes >= LARGE_BYTES {
             check_available(bytes)?;
         }
         let bytes = bytes.max(1).next_multiple_of(page_bytes());
-        let mut length = self.length.lock().unwrap_or_else(PoisonError::into_inner);
-        let offset = *length;
+        let mut state = self.state();
+        let offset = state.file_bytes;
         let end = offset + bytes as u64;
         self.own.set_len(end).map_err(|cause| Error::system("grow shared memory", cause))?;
-        *length = end;
+        state.file_bytes = end;
         let mapping = Mapping::new(&self.own, offset, bytes, alignment)?;
         let extent = Extent { owner: self.rank, offset, bytes };
-        Ok(Segment { mapping, extent, file: self.own.clone(), is_own: true })
+        Ok(state.record(Segment { mapping, extent, file: self.own.clone(), is_own: true }))
     }
 
-    /// Maps a segment that a rank of this node made.
-    pub fn map(&self, extent: Extent, alignment: usize) -> Result<Segment> {
+    /// Maps a segment that a rank of this node made, unless it is mapped already.
+    pub fn map(&self, extent: Extent, alignment: usize) -> Result<Arc<Segment>> {
+        let mut state = self.state();
+        let serves = |s: &Segment| s.extent == extent && s.start().addr().is_multiple_of(alignment);
+        if let Some(segment) = state.find(serves) {
+            return Ok(segment);
+        }
         let file = self.peers[extent.owner].clone().expect("the owner is on this node");
         let mapping = Mapping::new(&file, extent.offset, extent.bytes, alignment)?;
-        Ok(Segment { mapping, extent, file, is_own: false })
+        Ok(state.record(Segment { mapping, extent, file, is_own: false }))
+    }
+
+    /// The segment that this memory lies in, if any, and its offset there.
+    pub fn around(&self, start: *const u8, bytes: usize) -> Option<(Arc<Segment>, usize)> {
+        let offset_in = |segment: &Segment| {
+            let offset = start.addr().checked_sub(segment.start().addr())?;
+            (offset.checked_add(bytes)? <= segment.bytes()).then_some(offset)
+        };
+        let segment = self.state().find(|segment| offset_in(segment).is_some())?;
+        offset_in(&segment).map(|offset| (segment, offset))
+    }
+
+    fn state(&self) -> MutexGuard<'_, State> {
+        self.state.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
     /// Whether `rank` is on this node and its process has ended. A stopped one has not.

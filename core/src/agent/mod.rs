@@ -1,0 +1,210 @@
+//! The target's side of whatever hardware cannot do.
+//!
+//! The agent is no thread: whichever thread polls a link carries out the records that arrive. It
+//! checks each against its window's bounds, whatever the origin has checked.
+
+mod directory;
+mod inbox;
+pub(crate) mod wire;
+
+use std::collections::HashMap;
+use std::fs::File;
+use std::io::{Read, Write};
+use std::os::fd::{AsRawFd, FromRawFd, RawFd};
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
+
+use farside_providers::shm::Segment;
+use parking_lot::{Mutex, RwLock};
+
+pub(crate) use self::directory::{ANSWER_BYTES, Answer, Asker, Directory, Region};
+use self::inbox::Inbox;
+use self::wire::{Record, kind};
+use crate::error::error;
+use crate::piece::{ElementLock, Side};
+use crate::{Error, Result};
+
+/// The arena's word that is its rank's [`ElementLock`].
+pub(crate) const ELEMENT_LOCK_WORD: usize = 0;
+
+/// This rank's memory in one window.
+pub(crate) enum Exposure {
+    Fixed { address: usize, bytes: usize },
+    Dynamic(Arc<Directory>),
+}
+
+/// A region that its owner is detaching, and that we must finish with.
+pub(crate) struct Revocation {
+    pub(crate) owner: Asker,
+    pub(crate) address: usize,
+    /// Our copy, which operations may still be using.
+    pub(crate) region: Option<Arc<Region>>,
+}
+
+pub(crate) struct Agent {
+    pub(crate) secret: u64,
+    pub(crate) rank: usize,
+    pub(crate) badge: u64,
+    pub(crate) inbox: Inbox,
+    arena: Arc<Segment>,
+    /// By the offset of each window's control block.
+    windows: RwLock<HashMap<u32, Exposure>>,
+    revocations: Mutex<Vec<Revocation>>,
+    pub(crate) has_revocations: AtomicBool,
+    /// Wakes the background thread for work that no link will announce.
+    alarm: File,
+}
+
+#[cold]
+pub(crate) fn malformed(source: usize) -> Error {
+    error!(System, "rank {source} sent a request that makes no sense; run one version of Farside")
+}
+
+impl Agent {
+    pub(crate) fn new(secret: u64, rank: usize, arena: Arc<Segment>) -> Result<Self> {
+        // SAFETY: `eventfd` takes no pointer, and nothing else owns its descriptor.
+        let alarm = match unsafe { libc::eventfd(0, libc::EFD_CLOEXEC | libc::EFD_NONBLOCK) } {
+            -1 => return Err(Error::system("create an eventfd", std::io::Error::last_os_error())),
+            // SAFETY: as above.
+            descriptor => unsafe { File::from_raw_fd(descriptor) },
+        };
+        let (inbox, windows, revocations, has_revocations) = Default::default();
+        let badge = ElementLock::badge(rank);
+        Ok(Self { secret, rank, badge, inbox, arena, windows, revocations, has_revocations, alarm })
+    }
+
+    /// Opens memory to peers' records.
+    ///
+    /// # Safety
+    /// It must stay valid until it is withdrawn, or detached from its directory.
+    pub(crate) unsafe fn expose(&self, window: u32, exposure: Exposure) {
+        self.windows.write().insert(window, exposure);
+    }
+
+    pub(crate) fn withdraw(&self, window: u32) {
+        self.windows.write().remove(&window);
+    }
+
+    pub(crate) fn ring(&self) {
+        // It cannot fail but by overflow, and is ringing then.
+        let _ = (&self.alarm).write(&1_u64.to_ne_bytes());
+    }
+
+    /// Silences the alarm, and returns what to sleep on.
+    pub(crate) fn reset_alarm(&self) -> RawFd {
+        // Silent already, if this fails.
+        let _ = (&self.alarm).read(&mut [0; 8]);
+        self.alarm.as_raw_fd()
+    }
+
+    /// Stops new operations on a region at once, and leaves the rest to the engine.
+    pub(crate) fn revoke(&self, window: u32, owner: Asker, address: usize) {
+        let region = self.with_directory(window, |directory| directory.forget(owner.0, address));
+        self.revocations.lock().push(Revocation { owner, address, region });
+        // Release pairs with the swap in `take_revocations`.
+        self.has_revocations.store(true, Ordering::Release);
+        self.ring();
+    }
+
+    pub(crate) fn take_revocations(&self) -> Vec<Revocation> {
+        // Acquire pairs with the Release store in `revoke`.
+        self.has_revocations.swap(false, Ordering::Acquire);
+        std::mem::take(&mut self.revocations.lock())
+    }
+
+    /// Carries out a record from `source`. `answer` gives room for that many bytes of reply.
+    pub(crate) fn serve(
+        &self,
+        source: usize,
+        record: &Record,
+        payload: &[u8],
+        answer: impl FnOnce(usize) -> Option<*mut u8>,
+    ) -> Result<()> {
+        let (window, offset) = (record.window, record.offset as usize);
+        let asker = (source, record.value as u32);
+        let reply = |bytes: &[u8], answer: Option<*mut u8>| {
+            // SAFETY: the room was asked for with this length.
+            answer.map(|room| unsafe { room.copy_from(bytes.as_ptr(), bytes.len()) })
+        };
+        let served = match record.kind {
+            kind::MESSAGE => {
+                self.inbox.accept(source, window, payload);
+                Some(())
+            }
+            // Release pairs with the Acquire load in `Control::own`.
+            kind::STORE_WORD => self.word(offset).map(|w| w.store(record.value, Ordering::Release)),
+            kind::ADD_WORD => self.word(offset).and_then(|word| {
+                // Pairs with the same in `Control::fetch_add`.
+                let earlier = word.fetch_add(record.value, Ordering::AcqRel);
+                if record.fetches == 0 {
+                    Some(())
+                } else {
+                    reply(&earlier.to_ne_bytes(), answer(8))
+                }
+            }),
+            kind::LOOK_UP => {
+                let found =
+                    self.with_directory(window, |directory| directory.look_up(offset, asker));
+                let mut encoded = [0; ANSWER_BYTES];
+                postcard::to_slice(&found, &mut encoded).expect("any answer fits");
+                reply(&encoded, answer(ANSWER_BYTES))
+            }
+            kind::REVOKE => {
+                self.revoke(window, asker, offset);
+                Some(())
+            }
+            kind::REVOKED => {
+                self.with_directory(window, |directory| directory.note_revoked(offset))
+            }
+            _ => return self.serve_piece(source, record, payload, answer),
+        };
+        served.ok_or_else(|| malformed(source))
+    }
+
+    fn serve_piece(
+        &self,
+        source: usize,
+        record: &Record,
+        payload: &[u8],
+        answer: impl FnOnce(usize) -> Option<*mut u8>,
+    ) -> Result<()> {
+        let windows = self.windows.read();
+        let checked = (|| {
+            let mut piece = record.piece(payload)?;
+            let (low, length) = piece.span()?;
+            let address = match windows.get(&record.window)? {
+                Exposure::Fixed { address, bytes } => {
+                    (low.checked_add(length)? <= *bytes).then(|| address + low)?
+                }
+                Exposure::Dynamic(directory) => directory.translate(low, length)?,
+            };
+            piece.offset -= low;
+            if record.fetches != 0 {
+                piece.result =
+                    Side { start: answer(piece.total_bytes())?, stride: piece.bytes as isize };
+            }
+            Some((piece, std::ptr::with_exposed_provenance_mut(address)))
+        })();
+        let (piece, memory) = checked.ok_or_else(|| malformed(source))?;
+        let word = self.word(ELEMENT_LOCK_WORD).expect("the arena has a header");
+        // SAFETY: the blocks lie in exposed memory, and the sides are the payload and the answer.
+        unsafe { piece.apply(memory, || ElementLock { word, badge: self.badge }) }
+    }
+
+    fn word(&self, word: usize) -> Option<&AtomicU64> {
+        let address = self.arena.start().cast::<u64>().wrapping_add(word);
+        // SAFETY: the word lies in the arena, which is only ever used atomically.
+        (word < self.arena.bytes() / 8).then(|| unsafe { AtomicU64::from_ptr(address) })
+    }
+
+    fn with_directory<T>(
+        &self,
+        window: u32,
+        action: impl FnOnce(&Directory) -> Option<T>,
+    ) -> Option<T> {
+        match self.windows.read().get(&window)? {
+            Exposure::Dynamic(directory) => action(directory),
+            Exposure::Fixed { .. } => None,
+        }
+    }
+}

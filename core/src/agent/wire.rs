@@ -1,0 +1,133 @@
+//! What a frame holds: a header, then records, each with its payload padded to 8 bytes.
+
+use bytemuck::{Pod, Zeroable};
+
+use crate::piece::{Action, Piece, Side};
+use crate::reduce::{Element, Op};
+
+#[repr(C)]
+#[derive(Clone, Copy, Pod, Zeroable)]
+pub(crate) struct Header {
+    /// The job's. A frame without it is dropped unread.
+    pub(crate) secret: u64,
+    pub(crate) source: u32,
+    /// Non-zero if the frame holds requests, and so must be confirmed.
+    pub(crate) is_request: u32,
+    /// How many request frames from this frame's receiver have been carried out and answered.
+    pub(crate) confirmed: u64,
+}
+
+/// What a record asks for. The fields that it uses are named here.
+pub(crate) mod kind {
+    /// A piece for `window`.
+    pub(crate) const PUT: u8 = 1;
+    pub(crate) const GET: u8 = 2;
+    pub(crate) const UPDATE: u8 = 3;
+    pub(crate) const COMPARE_SWAP: u8 = 4;
+    /// Stores `value` in the arena's word `offset`.
+    pub(crate) const STORE_WORD: u8 = 5;
+    /// Adds `value` to that word.
+    pub(crate) const ADD_WORD: u8 = 6;
+    /// Which region of `window` lies around `offset`? The asker calls the window `value`.
+    pub(crate) const LOOK_UP: u8 = 7;
+    /// The sender is detaching its region at `offset` from `window`, which it calls `value`.
+    pub(crate) const REVOKE: u8 = 8;
+    /// The sender is done with the region at `offset` of `window`.
+    pub(crate) const REVOKED: u8 = 9;
+    /// Bytes of a collective call on the group `window`.
+    pub(crate) const MESSAGE: u8 = 10;
+    /// The answer to the oldest record that has `fetches` set and no answer yet.
+    pub(crate) const ANSWER: u8 = 11;
+}
+
+#[repr(C)]
+#[derive(Clone, Copy, Debug, Default, Pod, Zeroable)]
+pub(crate) struct Record {
+    pub(crate) kind: u8,
+    element: u8,
+    op: u8,
+    pub(crate) fetches: u8,
+    pub(crate) window: u32,
+    pub(crate) offset: u64,
+    /// A piece's stride.
+    pub(crate) value: u64,
+    bytes: u16,
+    count: u16,
+    pub(crate) payload_bytes: u32,
+}
+
+/// The most that a frame spends beside the payload of a single record.
+pub(crate) const OVERHEAD_BYTES: usize = size_of::<Header>() + size_of::<Record>() + 8;
+/// So that a record's lengths fit their fields.
+pub(crate) const FRAME_BYTES_MAX: usize = u16::MAX as usize;
+
+impl Record {
+    pub(crate) fn new(kind: u8, window: u32, offset: usize, value: u64) -> Self {
+        Self { kind, window, offset: offset as u64, value, ..Self::default() }
+    }
+
+    pub(crate) fn with_payload(self, bytes: usize) -> Self {
+        Self { payload_bytes: bytes as u32, ..self }
+    }
+
+    /// The room that it takes in a frame.
+    pub(crate) fn framed_bytes(&self) -> usize {
+        size_of::<Self>() + (self.payload_bytes as usize).next_multiple_of(8)
+    }
+
+    /// The piece must fit a frame.
+    pub(crate) fn of_piece(window: u32, piece: &Piece) -> Self {
+        let (kind, element, op) = match piece.action {
+            Action::Put => (kind::PUT, 0, 0),
+            Action::Get => (kind::GET, 0, 0),
+            Action::Update(element, op) => (kind::UPDATE, element as u8, op as u8),
+            Action::CompareSwap(element) => (kind::COMPARE_SWAP, element as u8, 0),
+        };
+        Self {
+            element,
+            op,
+            fetches: piece.result.is_used().into(),
+            bytes: piece.bytes as u16,
+            count: piece.count as u16,
+            ..Self::new(kind, window, piece.offset, piece.stride as u64)
+                .with_payload(piece.origin_block_bytes() * piece.count)
+        }
+    }
+
+    /// The piece that it describes, with `payload` as its origin and no result yet. `None` unless
+    /// all its fields fit together.
+    pub(crate) fn piece(&self, payload: &[u8]) -> Option<Piece> {
+        let (bytes, count, fetches) = (self.bytes as usize, self.count as usize, self.fetches != 0);
+        let element = Element::from_code(self.element);
+        let action = match self.kind {
+            kind::PUT if !fetches => Action::Put,
+            kind::GET if fetches => Action::Get,
+            kind::UPDATE => {
+                let op = Op::from_code(self.op)?;
+                let fits = |e: &Element| e.supports(op) && bytes.is_multiple_of(e.bytes());
+                Action::Update(element.filter(fits)?, op)
+            }
+            kind::COMPARE_SWAP if fetches && count == 1 => Action::CompareSwap(
+                element.filter(|e| e.is_integer_or_bool() && e.bytes() == bytes)?,
+            ),
+            _ => return None,
+        };
+        let origin = Side { start: payload.as_ptr().cast_mut(), stride: bytes as isize };
+        let (offset, stride) = (self.offset as usize, self.value as isize);
+        let piece = Piece { action, bytes, count, offset, stride, origin, result: Side::NONE };
+        let is_whole = bytes * count > 0 && piece.origin_block_bytes() * count == payload.len();
+        is_whole.then_some(piece)
+    }
+}
+
+/// Splits a `T` off the front of `bytes`.
+pub(crate) fn take<T: Pod>(bytes: &mut &[u8]) -> Option<T> {
+    bytes.split_off(..size_of::<T>()).map(bytemuck::pod_read_unaligned)
+}
+
+/// Splits a record and its payload off the front of `bytes`.
+pub(crate) fn take_record<'a>(bytes: &mut &'a [u8]) -> Option<(Record, &'a [u8])> {
+    let record: Record = take(bytes)?;
+    let padded = bytes.split_off(..record.framed_bytes() - size_of::<Record>())?;
+    Some((record, &padded[..record.payload_bytes as usize]))
+}

@@ -1,0 +1,172 @@
+//! Sets of ranks, and the collective calls on them.
+
+mod collective;
+mod split;
+
+use std::any::Any;
+use std::collections::BTreeMap;
+use std::fmt;
+use std::io::Write;
+use std::sync::Arc;
+
+use bytemuck::Pod;
+use farside_sync::Words;
+use parking_lot::Mutex;
+
+pub(crate) use self::collective::{Call, Collective};
+use crate::Result;
+use crate::engine::{Actor, Block, Control, Engine};
+use crate::error::error;
+
+/// A set of ranks, numbered from zero.
+///
+/// Every member must make the same collective calls on it in the same order, one at a time.
+/// Dropping a group is not collective.
+#[derive(Clone)]
+pub struct Group(Arc<Shared>);
+
+/// What dropped windows and groups still hold, by serial number, as other ranks may yet use them.
+type Remains = BTreeMap<u64, Box<dyn Any + Send>>;
+
+struct Shared {
+    control: Arc<Control>,
+    /// Held for the length of a collective call. Counts the windows and groups made on this one.
+    turn: Mutex<u64>,
+    remains: Mutex<Remains>,
+    /// The group that this one was split from, and its serial number there.
+    parent: Option<(Group, u64)>,
+}
+
+impl Group {
+    pub(crate) fn of_all(engine: &Arc<Engine>) -> Result<Self> {
+        // The first block of every arena lies at the same place.
+        let block = Block::allocate(engine, engine.size())?;
+        let offsets = vec![block.offset(); engine.size()].into();
+        let peers = (0..engine.size() as u32).collect();
+        Ok(Self::new(Control::new(block, engine.rank, peers, offsets, Actor::Cpu), None))
+    }
+
+    fn new(control: Control, parent: Option<(Group, u64)>) -> Self {
+        let (turn, remains) = Default::default();
+        Self(Arc::new(Shared { control: Arc::new(control), turn, remains, parent }))
+    }
+
+    /// This process's number in the group.
+    #[inline]
+    pub fn rank(&self) -> usize {
+        self.0.control.rank()
+    }
+
+    /// How many ranks the group has.
+    #[inline]
+    pub fn size(&self) -> usize {
+        self.0.control.members()
+    }
+
+    /// The rank that `member` has in the world.
+    pub fn world_rank(&self, member: usize) -> Result<usize> {
+        self.check_member(member).map(|()| self.peer(member))
+    }
+
+    /// Returns once every member has called it. It completes no operation: flush first.
+    pub fn barrier(&self) -> Result<()> {
+        let _span = tracing::trace_span!("barrier").entered();
+        self.synchronise(Call::Barrier)
+    }
+
+    /// Copies `root`'s values over everyone else's, which must be as many. Collective.
+    pub fn broadcast<T: Pod>(&self, root: usize, values: &mut [T]) -> Result<()> {
+        let collective = self.collective(Call::Broadcast)?;
+        let terms =
+            collective.agree(self.check_member(root).map(|()| (root, size_of_val(values))))?;
+        if terms.iter().any(|&theirs| theirs != terms[0]) {
+            return Err(error!(
+                Mismatch,
+                "the ranks broadcast with different roots or lengths; use the same"
+            ));
+        }
+        if size_of_val(values) > 0 {
+            collective.broadcast(root, bytemuck::cast_slice_mut(values))?;
+        }
+        Ok(())
+    }
+
+    /// Every member's value, in rank order. Collective.
+    pub fn all_gather<T: Pod>(&self, value: &T) -> Result<Vec<T>> {
+        let read = |bytes: &Vec<u8>| {
+            bytemuck::try_pod_read_unaligned(bytes).map_err(|_| {
+                error!(Mismatch, "the ranks gathered values of different sizes; use one type")
+            })
+        };
+        self.all_gather_bytes(bytemuck::bytes_of(value))?.iter().map(read).collect()
+    }
+
+    /// Every member's bytes, in rank order. Their lengths may differ. Collective.
+    pub fn all_gather_bytes(&self, bytes: &[u8]) -> Result<Vec<Vec<u8>>> {
+        self.collective(Call::AllGather)?.all_gather(bytes)
+    }
+
+    /// Runs `body` on one member after the other, in rank order, and flushes standard output after
+    /// each. Collective; `body` may make no collective call on this group.
+    pub fn in_turn<R>(&self, body: impl FnOnce() -> R) -> Result<R> {
+        self.synchronise(Call::InTurn)?;
+        let (control, rank) = (&self.0.control, self.rank());
+        let _turn = self.take_turn()?;
+        if rank > 0 {
+            control.receive(rank - 1)?;
+        }
+        let outcome = body();
+        // Output that cannot be written has no order to keep.
+        let _ = std::io::stdout().flush();
+        if rank + 1 < self.size() {
+            control.send(rank + 1, &[])?;
+        }
+        control.barrier(Call::InTurn).map(|()| outcome)
+    }
+
+    pub(crate) fn engine(&self) -> &Arc<Engine> {
+        self.0.control.engine()
+    }
+
+    /// Each member's rank in the world.
+    pub(crate) fn peers(&self) -> &Arc<[u32]> {
+        self.0.control.peers()
+    }
+
+    pub(crate) fn peer(&self, member: usize) -> usize {
+        self.0.control.peer(member)
+    }
+
+    pub(crate) fn check_member(&self, rank: usize) -> Result<()> {
+        let last = self.size() - 1;
+        if rank <= last {
+            Ok(())
+        } else {
+            Err(error!(Rank, "there is no rank {rank} here; use 0 to {last}"))
+        }
+    }
+
+    /// Keeps what a dropped window or group holds until every member has dropped it.
+    pub(crate) fn bury(&self, serial: u64, remains: impl Any + Send) {
+        self.0.remains.lock().insert(serial, Box::new(remains));
+    }
+}
+
+impl Drop for Shared {
+    fn drop(&mut self) {
+        let remains = (std::mem::take(self.remains.get_mut()), self.control.clone());
+        match &self.parent {
+            Some((parent, serial)) if self.control.check_health().is_ok() => {
+                parent.bury(*serial, remains)
+            }
+            // Nobody can tell when the other ranks are done with it.
+            _ => std::mem::forget(remains),
+        }
+    }
+}
+
+impl fmt::Debug for Group {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Group").field("rank", &self.rank()).field("size", &self.size()).finish()
+    }
+}

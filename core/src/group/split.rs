@@ -1,0 +1,39 @@
+//! Making groups from a group.
+
+use super::{Call, Group};
+use crate::Result;
+use crate::engine::{Actor, Block, Control};
+
+impl Group {
+    /// The group of the members that give the same colour, ordered by key and then by their rank
+    /// here. A member that gives no colour joins none. Collective.
+    pub fn split(&self, colour: Option<u32>, key: i64) -> Result<Option<Group>> {
+        let _span = tracing::debug_span!("split", colour).entered();
+        let mut collective = self.collective(Call::Split)?;
+        let serial = collective.make_room()?;
+        let choices = collective.agree(Ok((colour, key)))?;
+        let mut members: Vec<_> = (0..self.size()).filter(|&m| choices[m].0 == colour).collect();
+        members.sort_by_key(|&member| choices[member].1);
+
+        let block = colour.map(|_| Block::allocate(self.engine(), members.len())).transpose();
+        let (block, offsets) = collective.exchange(block.map(|block| {
+            let offset = block.as_ref().map_or(0, Block::offset);
+            (block, offset)
+        }))?;
+        let Some(block) = block else {
+            self.bury(serial, ());
+            return Ok(None);
+        };
+        let rank = members.iter().position(|&m| m == self.rank()).expect("our colour is our own");
+        let peers = members.iter().map(|&member| self.peers()[member]).collect();
+        let offsets = members.iter().map(|&member| offsets[member]).collect();
+        let control = Control::new(block, rank, peers, offsets, Actor::Cpu);
+        Ok(Some(Self::new(control, Some((self.clone(), serial)))))
+    }
+
+    /// The group of the members that share memory with this one, in their order here. Collective.
+    pub fn split_by_node(&self) -> Result<Group> {
+        let node = self.split(Some(self.engine().node()), 0)?;
+        Ok(node.expect("a colour was given"))
+    }
+}

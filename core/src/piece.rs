@@ -1,0 +1,253 @@
+//! The unit that every operation is cut into, and what it does to memory that is at hand.
+
+use std::ptr::null_mut;
+use std::sync::atomic::{AtomicU64, Ordering};
+
+use crate::copy::{copy, copy_strided};
+use crate::reduce::{Element, Op, Reduction};
+use crate::{Error, ErrorKind, Result};
+
+/// An update holds its target's lock for at most this much data at a time.
+const LOCKED_BYTES_MAX: usize = 64 << 10;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Action {
+    Put,
+    Get,
+    /// The operation fits the element.
+    Update(Element, Op),
+    /// Of one element. The origin holds the expected value, then the new one.
+    CompareSwap(Element),
+}
+
+/// Equally spaced blocks in the origin's memory.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Side {
+    pub(crate) start: *mut u8,
+    pub(crate) stride: isize,
+}
+
+impl Side {
+    pub(crate) const NONE: Self = Self::at(null_mut());
+
+    pub(crate) const fn at(start: *const u8) -> Self {
+        Self { start: start.cast_mut(), stride: 0 }
+    }
+
+    #[inline(always)]
+    pub(crate) fn is_used(self) -> bool {
+        !self.start.is_null()
+    }
+
+    #[inline(always)]
+    fn advanced(self, blocks: usize, bytes: usize) -> Self {
+        let distance = (blocks as isize).wrapping_mul(self.stride).wrapping_add(bytes as isize);
+        if self.is_used() {
+            Self { start: self.start.wrapping_offset(distance), ..self }
+        } else {
+            self
+        }
+    }
+}
+
+/// One action on `count` equally spaced blocks of `bytes` bytes. Neither number is zero.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Piece {
+    pub(crate) action: Action,
+    pub(crate) bytes: usize,
+    pub(crate) count: usize,
+    /// Where the first block lies at the target.
+    pub(crate) offset: usize,
+    pub(crate) stride: isize,
+    /// What is sent, if anything.
+    pub(crate) origin: Side,
+    /// Where the target's earlier contents go, if anywhere.
+    pub(crate) result: Side,
+}
+
+impl Piece {
+    #[inline(always)]
+    pub(crate) fn block(action: Action, bytes: usize, origin: Side, result: Side) -> Self {
+        Self { action, bytes, count: 1, offset: 0, stride: 0, origin, result }
+    }
+
+    #[inline(always)]
+    pub(crate) fn total_bytes(&self) -> usize {
+        self.bytes * self.count
+    }
+
+    /// How many bytes each block of the origin has.
+    #[inline(always)]
+    pub(crate) fn origin_block_bytes(&self) -> usize {
+        match self.action {
+            Action::Get | Action::Update(_, Op::NoOp) => 0,
+            Action::Put | Action::Update(..) => self.bytes,
+            Action::CompareSwap(_) => 2 * self.bytes,
+        }
+    }
+
+    /// The lowest offset that it touches, and the distance from there to its end.
+    pub(crate) fn span(&self) -> Option<(usize, usize)> {
+        let reach = isize::try_from(self.count - 1).ok()?.checked_mul(self.stride)?;
+        let low = self.offset.checked_add_signed(reach.min(0))?;
+        Some((low, reach.unsigned_abs().checked_add(self.bytes)?))
+    }
+
+    /// `count` blocks from block `first` on, and of each `bytes` bytes from byte `skip` on.
+    #[inline]
+    fn part(&self, first: usize, count: usize, skip: usize, bytes: usize) -> Self {
+        let offset = self.offset.wrapping_add_signed(first as isize * self.stride) + skip;
+        let (origin, result) =
+            (self.origin.advanced(first, skip), self.result.advanced(first, skip));
+        Self { bytes, count, offset, origin, result, ..*self }
+    }
+
+    pub(crate) fn blocks(&self) -> impl Iterator<Item = Self> {
+        (0..self.count).map(|block| self.part(block, 1, 0, self.bytes))
+    }
+
+    /// Cuts it, between elements, into pieces of at most `bytes_max` bytes.
+    #[inline]
+    pub(crate) fn parts(&self, bytes_max: usize) -> impl Iterator<Item = Self> {
+        let (mut block, mut skip) = (0, 0);
+        std::iter::from_fn(move || {
+            if block == self.count {
+                return None;
+            }
+            let part = if self.total_bytes() <= bytes_max {
+                *self
+            } else if self.bytes <= bytes_max {
+                self.part(block, (bytes_max / self.bytes).min(self.count - block), 0, self.bytes)
+            } else {
+                let grain =
+                    if let Action::Update(element, _) = self.action { element.bytes() } else { 1 };
+                self.part(block, 1, skip, (bytes_max - bytes_max % grain).min(self.bytes - skip))
+            };
+            skip = (skip + part.bytes) % self.bytes;
+            block += if skip == 0 { part.count } else { 0 };
+            Some(part)
+        })
+    }
+
+    /// Carries it out on a target's memory that starts at `memory`.
+    ///
+    /// # Safety
+    /// Its blocks must lie in that memory, and its sides be valid.
+    #[inline(always)]
+    pub(crate) unsafe fn apply<'a>(
+        &self,
+        memory: *mut u8,
+        lock: impl FnOnce() -> ElementLock<'a>,
+    ) -> Result<()> {
+        let Self { bytes, count, stride, origin, result, .. } = *self;
+        let target = memory.wrapping_add(self.offset);
+        // SAFETY: the same contract.
+        unsafe {
+            match self.action {
+                Action::Put => {
+                    copy_strided(origin.start, origin.stride, target, stride, bytes, count)
+                }
+                Action::Get => {
+                    copy_strided(target, stride, result.start, result.stride, bytes, count)
+                }
+                _ if self.total_bytes() <= LOCKED_BYTES_MAX => self.update(memory, lock())?,
+                _ => self.update_in_parts(memory, lock())?,
+            }
+        }
+        Ok(())
+    }
+
+    #[inline(never)]
+    unsafe fn update_in_parts(&self, memory: *mut u8, lock: ElementLock<'_>) -> Result<()> {
+        // SAFETY: each part lies within this piece.
+        self.parts(LOCKED_BYTES_MAX).try_for_each(|part| unsafe { part.update(memory, lock) })
+    }
+
+    #[inline(always)]
+    unsafe fn update(&self, memory: *mut u8, lock: ElementLock<'_>) -> Result<()> {
+        let Self { bytes, count, stride, origin, result, .. } = *self;
+        let target = memory.wrapping_add(self.offset);
+        lock.acquire()?;
+        // SAFETY: the same contract as `apply`. No element is longer than `found`.
+        unsafe {
+            if let Action::Update(element, op) = self.action {
+                if result.is_used() && count == 1 {
+                    copy(target, result.start, bytes);
+                } else if result.is_used() {
+                    copy_strided(target, stride, result.start, result.stride, bytes, count);
+                }
+                let reduction = Reduction::new(element, op).expect("checked at the origin");
+                reduction.apply(target, stride, origin.start, origin.stride, bytes, count);
+            } else {
+                let mut found = [0_u8; 16];
+                copy(target, found.as_mut_ptr(), bytes);
+                if found[..bytes] == *std::slice::from_raw_parts(origin.start, bytes) {
+                    copy(origin.start.add(bytes), target, bytes);
+                }
+                copy(found.as_ptr(), result.start, bytes);
+            }
+        }
+        lock.release();
+        Ok(())
+    }
+}
+
+/// What makes the processors' updates of one rank's windows atomic, shared by that rank's agent
+/// and by the origins that map its memory. One lock for all its windows, since they may overlap.
+///
+/// Holders only compute, so a waiter need not serve anyone meanwhile.
+#[derive(Clone, Copy)]
+pub(crate) struct ElementLock<'a> {
+    /// Zero, or the holder's `badge`.
+    pub(crate) word: &'a AtomicU64,
+    pub(crate) badge: u64,
+}
+
+impl ElementLock<'_> {
+    /// Names this process, so that waiters can tell if it dies.
+    pub(crate) fn badge(rank: usize) -> u64 {
+        (u64::from(std::process::id()) << 32) | rank as u64
+    }
+
+    #[inline(always)]
+    fn try_acquire(self) -> Result<u64, u64> {
+        // Acquire pairs with the Release store in `release`.
+        self.word.compare_exchange(0, self.badge, Ordering::Acquire, Ordering::Relaxed)
+    }
+
+    #[inline(always)]
+    fn acquire(self) -> Result<()> {
+        if self.try_acquire().is_ok() { Ok(()) } else { self.contend() }
+    }
+
+    #[inline(always)]
+    fn release(self) {
+        // Release pairs with the Acquire in `try_acquire`.
+        self.word.store(0, Ordering::Release);
+    }
+
+    #[cold]
+    fn contend(self) -> Result<()> {
+        const SPINS: u32 = 200;
+        let mut turns = 0_u32;
+        loop {
+            let holder = self.word.load(Ordering::Relaxed);
+            if holder == 0 && self.try_acquire().is_ok() {
+                return Ok(());
+            }
+            turns = turns.saturating_add(1);
+            if turns < SPINS {
+                std::hint::spin_loop();
+                continue;
+            }
+            std::thread::yield_now();
+            // SAFETY: signal 0 only asks whether the process exists.
+            let is_gone = holder != 0 && unsafe { libc::kill((holder >> 32) as _, 0) } != 0;
+            if is_gone && self.word.load(Ordering::Relaxed) == holder {
+                let rank = holder as u32 as usize;
+                let message = format!("rank {rank} died in an accumulate; see its output for why");
+                return Err(Error::new(ErrorKind::PeerLost { rank }, message));
+            }
+        }
+    }
+}

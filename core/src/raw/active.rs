@@ -1,0 +1,199 @@
+//! Epochs in which the target takes part: fence, and post, start, complete and wait.
+
+use std::sync::atomic::Ordering;
+
+use farside_sync::pscw;
+
+use super::epoch::{Access, Standing};
+use super::flush::publish;
+use super::mirror::Mirror;
+use super::{Assert, Window};
+use crate::Result;
+use crate::engine::Count;
+use crate::error::error;
+use crate::group::Call;
+use crate::link::Scope;
+
+impl Window {
+    /// Closes the fence epoch that is open: completes this rank's operations, and waits for every
+    /// rank to do the same. Then opens one on all targets. Collective.
+    ///
+    /// With [`Assert::NO_PRECEDE`] it only opens, and returns at once: operations on a target that
+    /// has not reached its fence are held back. With [`Assert::NO_SUCCEED`] it only closes.
+    pub fn fence(&self, assert: Assert) -> Result<()> {
+        let _span = tracing::trace_span!("fence", window = self.serial).entered();
+        let closes = !assert.has(Assert::NO_PRECEDE);
+        let epoch = self.epoch.lock();
+        epoch.check_not_posted("fence")?;
+        if !closes || !matches!(epoch.access, Access::Fence { .. }) {
+            epoch.check_no_access(if closes { "fence" } else { "assert no-precede" })?;
+        }
+        drop(epoch);
+        self.count(Count::Epochs);
+        self.publish_stores(assert);
+        let control = &self.shared.control;
+        let opening = if closes {
+            self.finish_operations(Scope::Remote)
+                .and_then(|()| control.barrier(Call::Fence))
+                .map(|()| None)
+        } else {
+            control.open()
+        };
+        let access = match opening {
+            Ok(opening) if !assert.has(Assert::NO_SUCCEED) => {
+                Access::Fence { is_used: false, opening }
+            }
+            _ => Access::None,
+        };
+        let mut epoch = self.epoch.lock();
+        self.enter(&mut epoch, access);
+        let late_error = epoch.late_error.take();
+        drop(epoch);
+        self.reconcile(Mirror::refresh);
+        opening.and(late_error.map_or(Ok(()), Err))
+    }
+
+    /// Opens this rank's memory to `origins`, each of which must call [`start`](Self::start) on it.
+    pub fn post(&self, origins: &[usize], assert: Assert) -> Result<()> {
+        let _span = tracing::trace_span!("post", window = self.serial).entered();
+        self.check_health()?;
+        self.check_distinct(origins)?;
+        let mut epoch = self.epoch.lock();
+        epoch.check_not_posted("post")?;
+        if let Access::Fence { .. } = epoch.access {
+            epoch.check_no_access("post")?;
+            self.enter(&mut epoch, Access::None);
+        }
+        epoch.is_posted = true;
+        epoch.posts = epoch.posts.wrapping_add(origins.len() as u32);
+        drop(epoch);
+        self.count(Count::Epochs);
+        self.publish_stores(assert);
+        origins.iter().try_for_each(|&origin| pscw::post(&self.shared.control, origin))
+    }
+
+    /// Opens an epoch on `targets`, and returns at once: operations on one that has not posted yet
+    /// are held back. No assertion makes it any cheaper.
+    pub fn start(&self, targets: &[usize], _: Assert) -> Result<()> {
+        let _span = tracing::trace_span!("start", window = self.serial).entered();
+        self.check_health()?;
+        self.check_distinct(targets)?;
+        let mut epoch = self.epoch.lock();
+        epoch.check_no_access("start")?;
+        self.count(Count::Epochs);
+        self.enter(&mut epoch, Access::Start);
+        epoch.members.extend(targets);
+        for target in targets.iter().map(|&rank| &self.targets[rank]) {
+            target.set_standing(&mut epoch, Standing::Started);
+            let starts = target.starts.load(Ordering::Relaxed);
+            target.starts.store(starts.wrapping_add(1), Ordering::Relaxed);
+        }
+        Ok(())
+    }
+
+    /// Completes this rank's operations, and closes the epoch of [`start`](Self::start). It waits
+    /// for every target to have posted.
+    pub fn complete(&self) -> Result<()> {
+        let _span = tracing::trace_span!("complete", window = self.serial).entered();
+        let mut epoch = self.epoch.lock();
+        if epoch.access != Access::Start {
+            return Err(error!(Epoch, "cannot complete without start; call that first"));
+        }
+        let mut members = std::mem::take(&mut epoch.members);
+        drop(epoch);
+        let control = &self.shared.control;
+        let signalled =
+            members.iter().try_for_each(|&rank| self.await_target(rank)).and_then(|()| {
+                self.signal_behind_operations(&members, |rank| pscw::complete(control, rank))
+            });
+        let flushed =
+            signalled.or_else(|error| self.flush_all_links(Scope::Remote).and(Err(error)));
+        let mut epoch = self.epoch.lock();
+        members
+            .drain(..)
+            .for_each(|rank| self.targets[rank].set_standing(&mut epoch, Standing::Outside));
+        epoch.members = members;
+        self.enter(&mut epoch, Access::None);
+        flushed.and(epoch.late_error.take().map_or(Ok(()), Err))
+    }
+
+    /// Waits until every origin of [`post`](Self::post) has completed, and closes that epoch.
+    pub fn wait(&self) -> Result<()> {
+        let _span = tracing::trace_span!("wait", window = self.serial).entered();
+        pscw::await_completes(&self.shared.control, self.posts("wait")?)?;
+        self.close_exposure();
+        Ok(())
+    }
+
+    /// Like [`wait`](Self::wait) if that would return at once. Otherwise it answers false.
+    pub fn test(&self) -> Result<bool> {
+        let posts = self.posts("test")?;
+        self.engine.poll_in_passing()?;
+        Ok(pscw::is_completed(&self.shared.control, posts).then(|| self.close_exposure()).is_some())
+    }
+
+    /// A barrier outside any epoch, by which all ranks begin or cease to use locks.
+    pub(crate) fn switch_mode(&self, to_passive: bool) -> Result<()> {
+        self.check_idle("switch between active and passive mode")?;
+        self.reconcile(Mirror::publish);
+        self.shared.control.barrier(if to_passive { Call::ToPassive } else { Call::ToActive })?;
+        self.reconcile(Mirror::refresh);
+        Ok(())
+    }
+
+    /// Completes this rank's operations on `ranks`, and has `signal` add to a word of each, which
+    /// takes effect after them. Where it can, the signal shares their frame.
+    #[inline]
+    pub(super) fn signal_behind_operations(
+        &self,
+        ranks: &[usize],
+        mut signal: impl FnMut(usize) -> Result<()>,
+    ) -> Result<()> {
+        let flush = || match ranks {
+            &[rank] => self.flush_links(rank, Scope::Remote).map(|()| publish(Scope::Remote)),
+            _ => self.flush_all_links(Scope::Remote),
+        };
+        let mut follows = self.spans_nodes;
+        for &rank in ranks {
+            follows = follows && self.shared.control.adds_follow_operations(rank)?;
+        }
+        if !follows {
+            flush()?;
+        }
+        ranks.iter().try_for_each(|&rank| signal(rank))?;
+        if follows { flush() } else { Ok(()) }
+    }
+
+    fn publish_stores(&self, assert: Assert) {
+        if !assert.has(Assert::NO_STORE) {
+            self.reconcile(Mirror::publish);
+        }
+    }
+
+    fn posts(&self, action: &str) -> Result<u32> {
+        let epoch = self.epoch.lock();
+        let refusal = || error!(Epoch, "cannot {action} without post; call that first");
+        epoch.is_posted.then_some(epoch.posts).ok_or_else(refusal)
+    }
+
+    fn close_exposure(&self) {
+        self.epoch.lock().is_posted = false;
+        self.reconcile(Mirror::refresh);
+    }
+
+    fn check_distinct(&self, ranks: &[usize]) -> Result<()> {
+        ranks.iter().try_for_each(|&rank| self.target(rank).map(drop))?;
+        // Neighbour lists are short or sorted, and then need no copy.
+        let repeated = if ranks.is_sorted_by(|a, b| a < b) {
+            None
+        } else if ranks.len() <= 32 {
+            (1..ranks.len()).find(|&at| ranks[..at].contains(&ranks[at])).map(|at| ranks[at])
+        } else {
+            let mut seen = std::collections::HashSet::new();
+            ranks.iter().copied().find(|&rank| !seen.insert(rank))
+        };
+        repeated.map_or(Ok(()), |rank| {
+            Err(error!(Argument, "rank {rank} is named twice; name it once"))
+        })
+    }
+}

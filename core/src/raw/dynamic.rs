@@ -1,0 +1,135 @@
+//! Attaching and detaching memory, and finding what others have attached.
+
+use std::sync::Arc;
+
+use super::Window;
+use super::exposed::Exposed;
+use super::make::check_memory;
+use crate::agent::wire::{Record, kind};
+use crate::agent::{ANSWER_BYTES, Answer, Directory, Region, malformed};
+use crate::error::error;
+use crate::piece::Piece;
+use crate::site::Site;
+use crate::{Address, Result};
+
+impl Window {
+    /// Adds memory to this rank's part of a dynamic window, and returns its address. It must not
+    /// overlap what is attached already. Not collective.
+    ///
+    /// # Safety
+    /// As for [`create`](Self::create), until `detach` or `free` has succeeded.
+    pub unsafe fn attach(&self, start: *mut u8, bytes: usize) -> Result<Address> {
+        let _span = tracing::debug_span!("attach", bytes).entered();
+        let directory = self.directory("attach")?;
+        check_memory((bytes > 0).then_some(start), bytes)?;
+        // SAFETY: the same contract.
+        let exposed =
+            unsafe { Exposed::new(&self.engine, start, bytes, self.model(), self.spans_nodes) }?;
+        if !directory.attach(start.addr(), exposed.card) {
+            return Err(error!(
+                Argument,
+                "the {bytes} bytes at {start:p} overlap memory that is attached; detach that first"
+            ));
+        }
+        self.shared.exposed.lock().insert(start.addr(), exposed);
+        Ok(Address::of(start))
+    }
+
+    /// Takes back the memory that was attached from `start`. When it returns, operations that were
+    /// under way are complete, and later ones get an error. Origins need make no call for that.
+    pub fn detach(&self, start: *const u8) -> Result<()> {
+        let _span = tracing::debug_span!("detach").entered();
+        let (directory, address) = (self.directory("detach")?, start.addr());
+        let askers = directory.begin_detach(address).ok_or_else(|| {
+            error!(Argument, "no attachment starts at {start:p}; give the start that was attached")
+        })?;
+        let name = self.shared.control.name_at(self.group.rank());
+        for (peer, window) in askers {
+            if peer == self.engine.rank {
+                self.engine.agent.revoke(window, (peer, name), address);
+            } else {
+                let record = Record::new(kind::REVOKE, window, address, name.into());
+                self.engine.notify(peer, record, &[], false)?;
+            }
+        }
+        let mut exposed = None;
+        self.engine.wait(|| {
+            // Under one lock, or another thread's new attachment here could be taken for ours.
+            let mut all = self.shared.exposed.lock();
+            Ok(directory.finish_detach(address).then(|| exposed = all.remove(&address)))
+        })?;
+        exposed.iter().flat_map(|own| &own.mirror).for_each(|mirror| mirror.refresh());
+        Ok(())
+    }
+
+    fn directory(&self, action: &str) -> Result<&Directory> {
+        let refusal = || error!(Argument, "cannot {action} here; only a dynamic window allows it");
+        self.shared.directory.as_deref().ok_or_else(refusal)
+    }
+
+    /// Shows `visit` each stretch of `piece` that lies in one region, with that region. The offsets
+    /// of the pieces it sees count from the region's start.
+    pub(super) fn for_each_region(
+        &self,
+        directory: &Directory,
+        rank: usize,
+        piece: &Piece,
+        mut visit: impl FnMut(&Region, &Piece) -> Result<()>,
+    ) -> Result<()> {
+        let mut try_whole = |piece: &Piece| -> Result<bool> {
+            let Some((low, bytes)) = piece.span() else { return Ok(false) };
+            let region = self.region_around(directory, rank, low)?;
+            let fits = |r: &Arc<Region>| bytes <= r.site.bytes - (low - r.address);
+            let Some(region) = region.filter(fits) else { return Ok(false) };
+            visit(&region, &Piece { offset: piece.offset - region.address, ..*piece })?;
+            Ok(true)
+        };
+        if piece.count > 1 && try_whole(piece)? {
+            return Ok(());
+        }
+        for block in piece.blocks() {
+            if !try_whole(&block)? {
+                return Err(error!(
+                    Range,
+                    "{} bytes at address {:#x} are not within one attachment of rank {rank}; attach \
+                     them before the access, and detach them after it",
+                    block.bytes,
+                    block.offset
+                ));
+            }
+        }
+        Ok(())
+    }
+
+    fn region_around(
+        &self,
+        directory: &Directory,
+        rank: usize,
+        address: usize,
+    ) -> Result<Option<Arc<Region>>> {
+        let (engine, peer) = (&self.engine, self.group.peer(rank));
+        loop {
+            let revocations = match directory.copy(peer, address) {
+                Ok(region) => return Ok(Some(region)),
+                Err(revocations) => revocations,
+            };
+            let Some((address, card)) = self.look_up(directory, rank, address)? else {
+                return Ok(None);
+            };
+            let (site, mapping) = Site::open(&card, peer, engine.route_to(peer), &engine.segments)?;
+            directory.remember(Region { address, site, _mapping: mapping }, revocations);
+        }
+    }
+
+    #[cold]
+    fn look_up(&self, directory: &Directory, rank: usize, address: usize) -> Result<Answer> {
+        let (engine, control, peer) = (&self.engine, &self.shared.control, self.group.peer(rank));
+        let name = control.name_at(self.group.rank());
+        if peer == engine.rank {
+            return Ok(directory.look_up(address, (peer, name)));
+        }
+        let record = Record::new(kind::LOOK_UP, control.name_at(rank), address, name.into());
+        let answer = engine.ask::<ANSWER_BYTES>(engine.lane_to(peer), peer, record)?;
+        postcard::from_bytes(&answer).map_err(|_| malformed(peer))
+    }
+}

@@ -1,0 +1,95 @@
+//! The checks that every operation passes before any of it is carried out.
+
+use std::ops::Range;
+
+use super::Window;
+use super::admission::Admission;
+use super::route::Spread;
+use crate::Result;
+use crate::engine::Count;
+use crate::error::error;
+use crate::piece::{Action, Piece};
+
+impl Window {
+    /// Issues an operation that is one block, whose offset is yet to be found.
+    ///
+    /// # Safety
+    /// Its sides must stay valid until a local flush.
+    #[inline(never)]
+    pub(super) unsafe fn issue_block(
+        &self,
+        piece: Piece,
+        rank: usize,
+        displacement: usize,
+    ) -> Result<()> {
+        let span = isize::try_from(piece.bytes).ok().map(|bytes| 0..bytes);
+        let offset = self.check_span(rank, displacement, span)?;
+        let pieces = (piece.bytes > 0).then_some(Piece { offset, ..piece }).into_iter();
+        // SAFETY: the same contract, and the span has been checked.
+        unsafe { self.issue(rank, piece.action, pieces, Spread::Contiguous) }
+    }
+
+    /// The offset of `displacement` at the target, if `span` around that lies in its memory. An
+    /// empty span always does, and in a dynamic window any that does not wrap around may.
+    #[inline]
+    pub(super) fn check_span(
+        &self,
+        rank: usize,
+        displacement: usize,
+        span: Option<Range<isize>>,
+    ) -> Result<usize> {
+        let target = self.target(rank)?;
+        let (bytes, unit_bytes) = (target.site.bytes, target.unit_bytes as usize);
+        let limit = if self.shared.directory.is_some() { usize::MAX } else { bytes };
+        let offset = span.clone().and_then(|span| {
+            if span.is_empty() {
+                return Some(0);
+            }
+            let offset = displacement.checked_mul(unit_bytes)?;
+            offset.checked_add_signed(span.start)?;
+            (offset.checked_add_signed(span.end)? <= limit).then_some(offset)
+        });
+        offset.ok_or_else(|| {
+            let Range { start, end } = span.unwrap_or(0..isize::MAX);
+            error!(
+                Range,
+                "bytes {start}..{end} from displacement {displacement} (in units of {unit_bytes}) \
+                 fall outside the {bytes} bytes of rank {rank}; stay inside them, or make the \
+                 window larger"
+            )
+        })
+    }
+
+    /// Carries the pieces out, or holds them back if their target has not arrived.
+    ///
+    /// # Safety
+    /// Their span must have been checked, and their sides stay valid until a local flush.
+    #[inline]
+    pub(super) unsafe fn issue(
+        &self,
+        rank: usize,
+        action: Action,
+        mut pieces: impl Iterator<Item = Piece> + Clone,
+        spread: Spread,
+    ) -> Result<()> {
+        let mut is_late = self.admitted(rank).is_none() && self.admit(rank)? == Admission::Late;
+        // A late target may attach its memory yet.
+        if let Some(directory) = &self.shared.directory
+            && spread == Spread::Scattered
+            && !is_late
+        {
+            let check = |piece| self.for_each_region(directory, rank, &piece, |_, _| Ok(()));
+            pieces.clone().try_for_each(check)?;
+        }
+        self.count(match action {
+            Action::Put => Count::Puts,
+            Action::Get => Count::Gets,
+            Action::Update(..) | Action::CompareSwap(_) => Count::Atomics,
+        });
+        // SAFETY: the same contract.
+        pieces.try_for_each(|piece| unsafe {
+            is_late = is_late && self.hold_back(rank, &piece, spread)?;
+            if is_late { Ok(()) } else { self.perform(rank, &piece, spread) }
+        })
+    }
+}

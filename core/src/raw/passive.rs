@@ -1,0 +1,158 @@
+//! Epochs in which the target takes no part: locks.
+
+use std::sync::atomic::Ordering;
+
+use farside_sync::lock::{Held, Lock};
+
+use super::epoch::{Access, Standing};
+use super::flush::publish;
+use super::mirror::Mirror;
+use super::{Assert, Window};
+use crate::Result;
+use crate::engine::Count;
+use crate::error::error;
+use crate::link::Scope;
+
+/// Whom a lock keeps out.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum LockKind {
+    /// Holders of an exclusive lock.
+    Shared,
+    /// Everyone.
+    Exclusive,
+}
+
+impl Standing {
+    fn holding(held: Held) -> Self {
+        match held {
+            Held::Shared => Self::Shared,
+            Held::Exclusive { is_last_ticket: false } => Self::Exclusive,
+            Held::Exclusive { is_last_ticket: true } => Self::ExclusiveLast,
+        }
+    }
+
+    fn held(self) -> Option<Held> {
+        match self {
+            Self::Shared => Some(Held::Shared),
+            Self::Exclusive => Some(Held::Exclusive { is_last_ticket: false }),
+            Self::ExclusiveLast => Some(Held::Exclusive { is_last_ticket: true }),
+            _ => None,
+        }
+    }
+}
+
+impl Window {
+    /// Waits for `target`'s lock, which may be this rank's own, and opens an epoch on it. A rank
+    /// may hold the locks of several targets, but each only once.
+    pub fn lock(&self, kind: LockKind, target: usize, assert: Assert) -> Result<()> {
+        let _span = tracing::trace_span!("lock", window = self.serial, rank = target).entered();
+        let entry = self.target(target)?;
+        self.check_lockable(target)?;
+        self.check_health()?;
+        let mut epoch = self.epoch.lock();
+        match epoch.access {
+            Access::Locks(_) if entry.standing() != Standing::Outside => {
+                return Err(error!(Epoch, "rank {target} is locked already; call unlock first"));
+            }
+            Access::Locks(count) => epoch.access = Access::Locks(count + 1),
+            _ => {
+                epoch.check_no_access("lock")?;
+                self.enter(&mut epoch, Access::Locks(1));
+            }
+        }
+        entry.set_standing(&mut epoch, Standing::Busy);
+        drop(epoch);
+        self.count(Count::Epochs);
+        let lock = Lock::of(&self.shared.control, target);
+        let standing = match kind {
+            _ if assert.has(Assert::NO_CHECK) => {
+                publish(Scope::Remote);
+                Standing::Unchecked
+            }
+            LockKind::Shared => Standing::holding(lock.shared()?),
+            LockKind::Exclusive => Standing::holding(lock.exclusive()?),
+        };
+        self.reconcile(Mirror::refresh);
+        let mut epoch = self.epoch.lock();
+        entry.set_standing(&mut epoch, standing);
+        self.let_in(&mut epoch, entry);
+        Ok(())
+    }
+
+    /// Completes this rank's operations on `target`, and releases its lock.
+    pub fn unlock(&self, target: usize) -> Result<()> {
+        let _span = tracing::trace_span!("unlock", window = self.serial, rank = target).entered();
+        let entry = self.target(target)?;
+        let mut epoch = self.epoch.lock();
+        let standing = entry.standing();
+        if !matches!(epoch.access, Access::Locks(_))
+            || matches!(standing, Standing::Outside | Standing::Busy)
+        {
+            return Err(error!(Epoch, "cannot unlock rank {target} without lock; call that first"));
+        }
+        entry.set_standing(&mut epoch, Standing::Busy);
+        entry.gate.store(0, Ordering::Relaxed);
+        drop(epoch);
+        self.reconcile(Mirror::publish);
+        let lock = Lock::of(&self.shared.control, target);
+        let release = |_| standing.held().map_or(Ok(()), |held| lock.release(held));
+        let released = self.signal_behind_operations(&[target], release);
+        let mut epoch = self.epoch.lock();
+        entry.set_standing(&mut epoch, Standing::Outside);
+        epoch.access = match epoch.access {
+            Access::Locks(count @ 2..) => Access::Locks(count - 1),
+            _ => Access::None,
+        };
+        released
+    }
+
+    /// Opens an epoch on all targets, under a shared lock on each. It takes the locks of this
+    /// node's ranks now, and each other one when an operation first names its rank.
+    pub fn lock_all(&self, assert: Assert) -> Result<()> {
+        let _span = tracing::trace_span!("lock_all", window = self.serial).entered();
+        self.check_health()?;
+        self.neighbours.iter().try_for_each(|&rank| self.check_lockable(rank as usize))?;
+        let takes_locks = !assert.has(Assert::NO_CHECK);
+        let mut epoch = self.epoch.lock();
+        epoch.check_no_access("call lock_all")?;
+        self.enter(&mut epoch, Access::LockAll { takes_locks });
+        drop(epoch);
+        self.count(Count::Epochs);
+        if takes_locks {
+            self.neighbours.iter().try_for_each(|&rank| self.await_target(rank as usize))?;
+        }
+        publish(Scope::Remote);
+        self.reconcile(Mirror::refresh);
+        Ok(())
+    }
+
+    /// Completes this rank's operations, and closes the epoch of [`lock_all`](Self::lock_all).
+    pub fn unlock_all(&self) -> Result<()> {
+        let _span = tracing::trace_span!("unlock_all", window = self.serial).entered();
+        let mut epoch = self.epoch.lock();
+        if !matches!(epoch.access, Access::LockAll { .. }) {
+            return Err(error!(Epoch, "cannot call unlock_all without lock_all; call that first"));
+        }
+        let mut members = std::mem::take(&mut epoch.members);
+        drop(epoch);
+        self.reconcile(Mirror::publish);
+        let release = |&rank: &usize| Lock::of(&self.shared.control, rank).release(Held::Shared);
+        let released =
+            self.flush_all_links(Scope::Remote).and_then(|()| members.iter().try_for_each(release));
+        let mut epoch = self.epoch.lock();
+        members
+            .drain(..)
+            .for_each(|rank| self.targets[rank].set_standing(&mut epoch, Standing::Outside));
+        epoch.members = members;
+        self.enter(&mut epoch, Access::None);
+        released
+    }
+
+    #[inline]
+    pub(super) fn check_lockable(&self, rank: usize) -> Result<()> {
+        if self.targets[rank].site.takes_locks {
+            return Ok(());
+        }
+        Err(error!(Epoch, "rank {rank} gave the no_locks hint; drop that, or use fence or start"))
+    }
+}

@@ -1,0 +1,170 @@
+//! The way that a checked piece takes to its target. Every such choice is made here.
+
+use farside_providers::{Atomic, Remote};
+
+use super::Window;
+use crate::copy::copy;
+use crate::engine::{Actor, Lane};
+use crate::link::Scope;
+use crate::piece::{Action, Piece, Side};
+use crate::reduce::{Element, Op, Reduction};
+use crate::site::{Route, Site};
+use crate::{AccumulateOrdering, Result};
+
+/// Up to this size, a transfer on a software provider shares a frame with its flush.
+const BATCHED_BYTES_MAX: usize = 8 << 10;
+/// Up to this size, copying each of many blocks costs less than posting it.
+const PACKED_BYTES_MAX: usize = 1 << 10;
+/// How many compare-swap loops run side by side.
+const LOOPS_MAX: usize = 64;
+
+/// Whether a piece is all of its operation, or one of several blocks.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Spread {
+    Contiguous,
+    Scattered,
+}
+
+impl Window {
+    /// Carries out a piece on a target that has been let in.
+    ///
+    /// # Safety
+    /// Its sides must stay valid until a local flush, and unless the window is dynamic it must lie
+    /// inside the target's memory.
+    #[inline]
+    pub(super) unsafe fn perform(&self, rank: usize, piece: &Piece, spread: Spread) -> Result<()> {
+        match &self.shared.directory {
+            // SAFETY: the same contract.
+            None => unsafe { self.route(rank, &self.targets[rank].site, 0, piece, spread) },
+            Some(directory) => {
+                // SAFETY: the same contract, and each part lies in its region.
+                self.for_each_region(directory, rank, piece, |region, part| unsafe {
+                    self.route(rank, &region.site, region.address, part, spread)
+                })
+            }
+        }
+    }
+
+    /// `address` is what the target's agent calls the site's first byte.
+    unsafe fn route(
+        &self,
+        rank: usize,
+        site: &Site,
+        address: usize,
+        piece: &Piece,
+        spread: Spread,
+    ) -> Result<()> {
+        let (engine, peer) = (&self.engine, site.peer());
+        let element = match piece.action {
+            Action::Update(element, _) | Action::CompareSwap(element) => Some(element),
+            Action::Put | Action::Get => None,
+        };
+        // An element's actor follows from its type and address alone, never from the operation.
+        if self.actor == Actor::Adapter && matches!(element, Some(Element::I64 | Element::U64)) {
+            if piece.count > 1 && piece.stride % 8 != 0 {
+                // SAFETY: the same contract.
+                return piece
+                    .blocks()
+                    .try_for_each(|b| unsafe { self.route(rank, site, address, &b, spread) });
+            }
+            if (site.start.addr() + piece.offset).is_multiple_of(8) {
+                // SAFETY: the same contract.
+                return unsafe { self.update_by_adapter(site, piece) };
+            }
+        }
+        let lane = match site.route {
+            // SAFETY: the same contract, and the memory is mapped.
+            Route::Mapped => return unsafe { self.apply(site, piece) },
+            Route::Node => Lane::Node,
+            Route::Network => Lane::Network,
+        };
+        let traits = engine.traits(lane);
+        let is_for_agent = element.is_some()
+            || !traits.transfers
+            || (traits.batches && piece.bytes <= BATCHED_BYTES_MAX)
+            || (spread == Spread::Scattered && piece.bytes <= PACKED_BYTES_MAX);
+        if is_for_agent {
+            let piece = Piece { offset: address + piece.offset, ..*piece };
+            // SAFETY: the same contract.
+            return unsafe { engine.send_piece(peer, self.shared.control.name_at(rank), &piece) };
+        }
+        let on_node = Remote { address: site.start.addr() as u64, key: 0 };
+        let start = if lane == Lane::Node { on_node } else { site.remote };
+        // SAFETY: the same contract.
+        piece.blocks().try_for_each(|block| unsafe {
+            engine.transfer(lane, peer, &block, start.plus(block.offset))
+        })
+    }
+
+    /// Carries out a piece on mapped memory.
+    #[inline(always)]
+    pub(super) unsafe fn apply(&self, site: &Site, piece: &Piece) -> Result<()> {
+        // SAFETY: the same contract as `perform`.
+        let outcome = unsafe { piece.apply(site.start, || self.engine.element_lock(site.peer())) };
+        outcome.map_err(|error| self.engine.fail(error))
+    }
+
+    /// Updates aligned 64-bit integers, one by one.
+    unsafe fn update_by_adapter(&self, site: &Site, piece: &Piece) -> Result<()> {
+        // The piece's own elements are distinct, so only the first need wait for earlier ones.
+        let mut is_ordered = self.hints.accumulate_ordering != AccumulateOrdering::NONE;
+        let mut post = |atomic, word: &Piece, result: *mut u8| {
+            let (remote, is_ordered) =
+                (site.remote_at(word.offset), std::mem::take(&mut is_ordered));
+            // SAFETY: each result below stays valid until a local flush.
+            self.engine.drive(Lane::Network, |link| unsafe {
+                link.atomic(site.peer(), atomic, result, remote, is_ordered)
+            })
+        };
+        let operand = |side: Side, word: usize| {
+            let mut value = 0_u64;
+            // SAFETY: the caller vouches for the origin.
+            unsafe { copy(side.start.add(8 * word), (&raw mut value).cast(), 8) };
+            value
+        };
+        let mut words = piece.parts(8).peekable();
+        let reduction = match piece.action {
+            Action::Update(_, Op::Sum) => {
+                return words.try_for_each(|w| {
+                    post(Atomic::FetchAdd(operand(w.origin, 0)), &w, w.result.start)
+                });
+            }
+            Action::Update(_, Op::NoOp) => {
+                return words
+                    .try_for_each(|word| post(Atomic::FetchAdd(0), &word, word.result.start));
+            }
+            Action::Update(element, op) => Reduction::new(element, op).expect("checked already"),
+            _ => {
+                let (expected, new) = (operand(piece.origin, 0), operand(piece.origin, 1));
+                return post(Atomic::CompareSwap { expected, new }, piece, piece.result.start);
+            }
+        };
+
+        // Anything else is a loop of compare-swaps. It ends before we return, so that no later
+        // fetch-add can overtake a retry.
+        let mut loops = [None::<(Piece, u64)>; LOOPS_MAX];
+        let mut found = [0_u64; LOOPS_MAX];
+        while words.peek().is_some() || loops.iter().any(Option::is_some) {
+            for (place, slot) in loops.iter_mut().enumerate() {
+                let Some((word, expected)) = slot.or_else(|| Some((words.next()?, 0))) else {
+                    continue;
+                };
+                let mut new = expected;
+                // SAFETY: one element, from the caller's origin into a local.
+                unsafe { reduction.apply((&raw mut new).cast(), 0, word.origin.start, 0, 8, 1) };
+                post(Atomic::CompareSwap { expected, new }, &word, (&raw mut found[place]).cast())?;
+                *slot = Some((word, expected));
+            }
+            self.engine.flush(Lane::Network, site.peer(), Scope::Local)?;
+            for (slot, found) in loops.iter_mut().zip(found) {
+                let Some((word, expected)) = *slot else { continue };
+                *slot = (found != expected).then_some((word, found));
+                if slot.is_none() && word.result.is_used() {
+                    // SAFETY: the caller vouches for the result.
+                    unsafe { copy((&raw const found).cast(), word.result.start, 8) };
+                }
+            }
+        }
+        Ok(())
+    }
+}

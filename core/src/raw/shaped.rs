@@ -1,0 +1,155 @@
+//! Operations with a layout on either side.
+
+use super::Window;
+use super::operations::update;
+use super::route::Spread;
+use crate::Result;
+use crate::error::error;
+use crate::layout::{Shape, Strip, strips};
+use crate::piece::{Action, Piece, Side};
+use crate::reduce::{Element, Op};
+
+/// Memory of the origin's: a shape, laid over it from `start`.
+#[derive(Clone, Copy, Debug)]
+pub struct Buffer<'a> {
+    start: *mut u8,
+    shape: Shape<'a>,
+}
+
+impl<'a> Buffer<'a> {
+    /// `start` may be null if the shape's offsets are addresses.
+    #[inline]
+    pub fn new(start: *const u8, shape: Shape<'a>) -> Self {
+        Self { start: start.cast_mut(), shape }
+    }
+}
+
+/// Memory of a target's: a shape, laid over it from a displacement.
+#[derive(Clone, Copy, Debug)]
+pub struct Place<'a> {
+    rank: usize,
+    displacement: usize,
+    shape: Shape<'a>,
+}
+
+impl<'a> Place<'a> {
+    /// The displacement counts the target's units; the shape counts bytes.
+    #[inline]
+    pub fn new(rank: usize, displacement: usize, shape: Shape<'a>) -> Self {
+        Self { rank, displacement, shape }
+    }
+}
+
+impl Window {
+    /// Writes the origin's bytes, in its shape's order, to as many of the target's.
+    ///
+    /// # Safety
+    /// As for [`put`](Self::put). The layouts are needed only during the call.
+    pub unsafe fn put_shaped(&self, origin: Buffer<'_>, target: Place<'_>) -> Result<()> {
+        // SAFETY: the same contract.
+        unsafe { self.issue_shaped(Action::Put, Some(origin), None, target) }
+    }
+
+    /// Reads the target's bytes, in its shape's order, into as many of the result's.
+    ///
+    /// # Safety
+    /// As for [`get`](Self::get). The layouts are needed only during the call.
+    pub unsafe fn get_shaped(&self, result: Buffer<'_>, target: Place<'_>) -> Result<()> {
+        // SAFETY: the same contract.
+        unsafe { self.issue_shaped(Action::Get, None, Some(result), target) }
+    }
+
+    /// Folds the origin's elements into the target's, each atomically.
+    ///
+    /// # Safety
+    /// As for [`put_shaped`](Self::put_shaped).
+    pub unsafe fn accumulate(
+        &self,
+        origin: Buffer<'_>,
+        target: Place<'_>,
+        element: Element,
+        op: Op,
+    ) -> Result<()> {
+        // SAFETY: the same contract.
+        unsafe { self.issue_shaped(update(element, op)?, Some(origin), None, target) }
+    }
+
+    /// Like [`accumulate`](Self::accumulate), and fetches the elements' earlier values. A no-op
+    /// ignores `origin`.
+    ///
+    /// # Safety
+    /// As for [`put_shaped`](Self::put_shaped) and [`get_shaped`](Self::get_shaped).
+    pub unsafe fn get_accumulate(
+        &self,
+        origin: Buffer<'_>,
+        result: Buffer<'_>,
+        target: Place<'_>,
+        element: Element,
+        op: Op,
+    ) -> Result<()> {
+        let origin = (op != Op::NoOp).then_some(origin);
+        // SAFETY: the same contract.
+        unsafe { self.issue_shaped(update(element, op)?, origin, Some(result), target) }
+    }
+
+    #[inline]
+    unsafe fn issue_shaped(
+        &self,
+        action: Action,
+        origin: Option<Buffer<'_>>,
+        result: Option<Buffer<'_>>,
+        Place { rank, displacement, shape }: Place<'_>,
+    ) -> Result<()> {
+        // An absent side follows the target's shape, and so never cuts a strip short.
+        let shapes = [shape, origin.map_or(shape, |b| b.shape), result.map_or(shape, |b| b.shape)];
+        check_shapes(action, shapes)?;
+        let start = self.check_span(rank, displacement, shape.span())?;
+        let side = |buffer: Option<Buffer<'_>>, strip: &Strip<3>, which: usize| {
+            buffer.map_or(Side::NONE, |buffer| Side {
+                start: buffer.start.wrapping_offset(strip.offsets[which]),
+                stride: strip.strides[which],
+            })
+        };
+        let pieces = strips(shapes).map(|strip| Piece {
+            action,
+            bytes: strip.bytes,
+            count: strip.count,
+            offset: start.wrapping_add_signed(strip.offsets[0]),
+            stride: strip.strides[0],
+            origin: side(origin, &strip, 1),
+            result: side(result, &strip, 2),
+        });
+        let is_contiguous = shapes.iter().all(|shape| shape.is_contiguous());
+        let spread = if is_contiguous { Spread::Contiguous } else { Spread::Scattered };
+        // SAFETY: the caller vouches for the buffers, and the span has been checked.
+        unsafe { self.issue(rank, action, pieces, spread) }
+    }
+}
+
+#[inline]
+fn check_shapes(action: Action, [target, origin, result]: [Shape<'_>; 3]) -> Result<()> {
+    let bytes = target.total_bytes();
+    let differs = |other: &Shape<'_>| other.total_bytes() != bytes || other.span().is_none();
+    if let Some(other) =
+        [origin, result].into_iter().find(|other| bytes.is_none() || differs(other))
+    {
+        let [ours, theirs] =
+            [other.total_bytes(), bytes].map(|n| n.map_or("too many".into(), |n| n.to_string()));
+        return Err(error!(
+            Argument,
+            "the origin's shape holds {ours} bytes and the target's {theirs}; make them equal"
+        ));
+    }
+    match action {
+        Action::Update(element, _)
+            if ![target, origin, result].iter().all(|s| s.holds_whole(element.bytes())) =>
+        {
+            Err(error!(
+                Argument,
+                "a block ends inside an element of {element:?}; make each a multiple of {} bytes",
+                element.bytes()
+            ))
+        }
+        _ => Ok(()),
+    }
+}

@@ -1,0 +1,93 @@
+//! A stretch of a target's memory: how its owner describes it, and how an origin reaches it.
+
+use std::sync::Arc;
+
+use farside_providers::Remote;
+use farside_providers::shm::{Extent, Segment, Segments};
+use serde::{Deserialize, Serialize};
+
+use crate::Result;
+
+/// What an owner tells origins.
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+pub(crate) struct Card {
+    /// Where the memory that peers access starts, in the owner's address space.
+    pub(crate) address: usize,
+    pub(crate) bytes: usize,
+    /// Meaningful only if the window spans nodes.
+    pub(crate) remote: Remote,
+    /// The segment that it lies in and its offset there, if Farside allocated it.
+    pub(crate) shared: Option<(Extent, usize)>,
+}
+
+/// Where a target is, as seen from an origin.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Route {
+    /// Its memory is in this address space.
+    Mapped,
+    /// On this node, in memory that cannot be mapped.
+    Node,
+    /// On another node.
+    Network,
+}
+
+/// Packed, so that what a window keeps beside it fills its last word.
+#[derive(Clone, Copy)]
+#[repr(C, packed(2))]
+pub(crate) struct Site {
+    /// Its first byte: here if it is mapped, and otherwise in its owner's address space.
+    pub(crate) start: *mut u8,
+    pub(crate) bytes: usize,
+    pub(crate) remote: Remote,
+    pub(crate) peer: u32,
+    pub(crate) route: Route,
+    /// False if its owner gave the no-locks hint.
+    pub(crate) takes_locks: bool,
+}
+
+// SAFETY: the pointer leads to memory that is shared between processes anyway.
+unsafe impl Send for Site {}
+// SAFETY: as above.
+unsafe impl Sync for Site {}
+
+impl Site {
+    /// The most direct way to `peer`'s memory, and the mapping that this needs kept. `route` says
+    /// where the peer is: `Mapped` for this rank itself.
+    pub(crate) fn open(
+        card: &Card,
+        peer: usize,
+        mut route: Route,
+        segments: &Segments,
+    ) -> Result<(Self, Option<Arc<Segment>>)> {
+        let mut start = std::ptr::with_exposed_provenance_mut(card.address);
+        let mut mapping = None;
+        if let (Route::Node, Some((extent, offset))) = (route, card.shared) {
+            let segment = mapping.insert(segments.map(extent, 1)?);
+            (start, route) = (segment.start().wrapping_add(offset), Route::Mapped);
+        } else if route == Route::Node && card.bytes == 0 {
+            (start, route) = (std::ptr::dangling_mut::<u128>().cast(), Route::Mapped);
+        }
+        Ok((
+            Self {
+                start,
+                bytes: card.bytes,
+                remote: card.remote,
+                peer: peer as u32,
+                route,
+                takes_locks: true,
+            },
+            mapping,
+        ))
+    }
+
+    #[inline(always)]
+    pub(crate) fn peer(&self) -> usize {
+        self.peer as usize
+    }
+
+    /// The network's name for a byte of it.
+    #[inline(always)]
+    pub(crate) fn remote_at(&self, offset: usize) -> Remote {
+        { self.remote }.plus(offset)
+    }
+}
