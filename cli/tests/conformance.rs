@@ -4,6 +4,11 @@ mod support;
 
 use support::{Run, farside};
 
+const BATCHING: (&str, &str) = ("FARSIDE_BATCH", "1");
+const NO_BATCHING: (&str, &str) = ("FARSIDE_BATCH", "0");
+/// Different seeds give the runs different random programmes.
+const SEED: &str = "FARSIDE_CHECK_SEED";
+
 /// Runs `farside check` under `farside run` with these options and settings.
 #[track_caller]
 fn conforms(provider: &str, options: &str, settings: &[(&str, &str)]) {
@@ -22,16 +27,28 @@ fn shm() {
 }
 
 #[test]
-fn tcp() {
-    conforms("tcp", "-n 3 --provider tcp --ranks-per-node 1", &[]);
+fn tcp_with_batching() {
+    conforms("tcp", "-n 3 --provider tcp --ranks-per-node 1", &[BATCHING]);
+}
+
+#[test]
+fn tcp_without_batching() {
+    conforms("tcp", "-n 3 --provider tcp --ranks-per-node 1", &[NO_BATCHING, (SEED, "1")]);
+}
+
+#[test]
+fn tcp_with_two_ranks_a_node_and_batching() {
+    conforms("tcp", "-n 4 --provider tcp --ranks-per-node 2", &[BATCHING, (SEED, "2")]);
 }
 
 #[test]
 fn tcp_with_two_ranks_a_node_and_reads_behind_writes() {
-    conforms("tcp", "-n 4 --provider tcp --ranks-per-node 2", &[("FARSIDE_FLUSH_READ", "1")]);
+    let settings = [NO_BATCHING, ("FARSIDE_FLUSH_READ", "1"), (SEED, "3")];
+    conforms("tcp", "-n 4 --provider tcp --ranks-per-node 2", &settings);
 }
 
+/// Without batching, so that the provider's own writes, reads and atomics run.
 #[test]
 fn sockets() {
-    conforms("sockets", "-n 3 --provider sockets --ranks-per-node 1", &[]);
+    conforms("sockets", "-n 3 --provider sockets --ranks-per-node 1", &[NO_BATCHING, (SEED, "4")]);
 }

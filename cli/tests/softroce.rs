@@ -93,6 +93,19 @@ fn an_operation_and_its_flush_cost_two_packets_as_on_raw_verbs() {
 }
 
 #[test]
+fn a_locked_put_costs_at_most_six_packets_and_a_dynamic_one_two() {
+    let outcome = boot(&mut guest(&format!(
+        "{COUNT_PACKETS}
+        packets $F bench put_latency -m 8:8 -x 0 -s lock
+        packets $F bench put_latency -m 8:8 -x 0 -w dynamic"
+    )));
+    let [locked, dynamic] = numbers(&outcome)[..] else { panic!("{outcome}") };
+    // A put and its acknowledgement alone make two, so more shows that the lock was taken.
+    assert!(locked > 2000.0 && locked <= 6000.0, "{outcome}");
+    assert_eq!(dynamic, 2000.0, "{outcome}");
+}
+
+#[test]
 fn a_put_and_its_flush_take_at_most_150_instructions_more_than_raw_verbs() {
     let outcome = boot(&mut guest(&format!(
         "{COUNT_INSTRUCTIONS}

@@ -1,53 +1,87 @@
 //! The cases that every Farside provider must pass, on any number of ranks. `farside check` runs
 //! them.
 
+mod active;
 mod atomics;
-mod collectives;
 mod completion;
+mod dynamic;
+mod elements;
+mod fixture;
+mod groups;
+mod hints;
+mod layouts;
+mod locks;
 mod memory;
 mod misuse;
+mod progress;
+mod random;
+mod reference;
+mod separate;
+mod shared;
 mod support;
+mod team;
 mod transfers;
+mod variants;
 
 use std::io::Write;
+use std::mem::MaybeUninit;
 use std::time::Instant;
 
 use farside::{Result, World};
 
+use crate::fixture::Spare;
 use crate::support::Check;
+use crate::team::Team;
+use crate::variants::{Memory, Variant};
 
 /// One behaviour, checked by all ranks together.
 struct Case {
     name: &'static str,
     ranks_min: usize,
+    applies_to: fn(&Variant) -> bool,
     run: fn(&Check) -> Result<()>,
 }
 
-/// Lists a module's cases, each with the fewest ranks that it needs.
+/// Lists a module's cases, each with the fewest ranks that it needs and, unless it runs only
+/// once, the set of [`variants`] that it runs on.
 macro_rules! cases {
-    ($($function:ident: $ranks_min:literal),+ $(,)?) => {
+    ($($function:ident: $ranks_min:literal $(on $variants:ident)?),+ $(,)?) => {
         pub(crate) const CASES: &[$crate::Case] = &[$($crate::Case {
             name: stringify!($function),
             ranks_min: $ranks_min,
+            applies_to: $crate::cases!(@set $($variants)?),
             run: $function,
         }),+];
     };
+    (@set) => { $crate::variants::plain };
+    (@set $variants:ident) => { $crate::variants::$variants };
 }
 use cases;
 
 const TOPICS: &[(&str, &[Case])] = &[
-    ("collectives", collectives::CASES),
+    ("groups", groups::CASES),
     ("memory", memory::CASES),
+    ("hints", hints::CASES),
+    ("shared", shared::CASES),
+    ("dynamic", dynamic::CASES),
+    ("separate", separate::CASES),
     ("transfers", transfers::CASES),
+    ("layouts", layouts::CASES),
+    ("elements", elements::CASES),
     ("atomics", atomics::CASES),
+    ("active", active::CASES),
+    ("locks", locks::CASES),
     ("completion", completion::CASES),
+    ("progress", progress::CASES),
     ("misuse", misuse::CASES),
+    ("random", random::CASES),
 ];
 
 /// Runs the cases whose names contain one of `filters`, or all if there are none. Rank 0 prints a
 /// line for each. Collective.
 ///
-/// True means that some case ran and none gave a wrong result. An unexpected error ends the run.
+/// True means that some case ran and none gave a wrong result. An unexpected error in a case ends
+/// the process.
 pub fn run(world: &World, filters: &[String]) -> Result<bool> {
     let say = |line: String| {
         if world.rank() == 0 {
@@ -58,6 +92,7 @@ pub fn run(world: &World, filters: &[String]) -> Result<bool> {
         filters.is_empty() || filters.iter().any(|f| name.contains(&f.trim().to_lowercase()))
     };
     say(format!("# {} ranks on {}", world.size(), world.provider()));
+    let (everyone, node) = Team::world_and_node(world)?;
     let (mut passed, mut failed) = (0, 0);
     for (topic, case) in TOPICS.iter().flat_map(|(t, cases)| cases.iter().map(move |c| (t, c))) {
         let name = format!("{topic}/{}", case.name);
@@ -68,11 +103,9 @@ pub fn run(world: &World, filters: &[String]) -> Result<bool> {
             say(format!("n/a   {name}: needs {} ranks", case.ranks_min));
             continue;
         }
-        let (check, started) = (Check::new(world), Instant::now());
-        (case.run)(&check).inspect_err(|error| {
-            let _ = writeln!(std::io::stdout(), "ERROR {name}: rank {}: {error}", world.rank());
-        })?;
-        let complaints = world.all_gather_bytes(check.into_complaint().as_bytes())?.concat();
+        let started = Instant::now();
+        let complaints = case.run_on_its_variants(&name, &everyone, &node);
+        let complaints = world.all_gather_bytes(complaints.as_bytes())?.concat();
         if complaints.is_empty() {
             passed += 1;
             say(format!("ok    {name} ({:.2} s)", started.elapsed().as_secs_f64()));
@@ -86,5 +119,29 @@ pub fn run(world: &World, filters: &[String]) -> Result<bool> {
         say(format!("no case ran; name part of a case, or a topic: {}", topics.join(", ")));
     }
     say(format!("# cases: {passed} right, {failed} wrong"));
+    everyone.disband()?;
+    node.disband()?;
     Ok(passed > 0 && failed == 0)
+}
+
+impl Case {
+    /// This rank's complaints: at most one for each variant.
+    fn run_on_its_variants(&self, name: &str, everyone: &Team, node: &Team) -> String {
+        let mut stack = MaybeUninit::<Spare>::uninit();
+        let mut complaints = String::new();
+        for variant in variants::ALL.iter().filter(|variant| (self.applies_to)(variant)) {
+            let team = if variant.memory == Memory::Shared { node } else { everyone };
+            if team.size() < self.ranks_min {
+                continue;
+            }
+            let check = Check::new(team, variant, stack.as_mut_ptr());
+            if let Err(error) = (self.run)(&check) {
+                let _ = writeln!(std::io::stdout(), "ERROR {name}: {}: {error}", check.context());
+                // Returning would reuse a stack that other ranks may still write to.
+                std::process::exit(1);
+            }
+            complaints += &check.into_complaint();
+        }
+        complaints
+    }
 }

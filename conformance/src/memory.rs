@@ -1,16 +1,20 @@
 //! What windows hold, and when their memory comes back.
 
-use farside::raw::{Assert, Window};
-use farside::{ErrorKind, Hints, Result};
+use farside::raw::Assert;
+use farside::{ErrorKind, Flavour, LockKind, Result};
+use nix::sys::resource::{Resource, getrlimit, setrlimit};
 
-use crate::support::{Check, Shorthands};
+use crate::fixture::Fixture;
+use crate::support::Check;
 
 crate::cases!(
-    small_windows_do_not_overlap: 2,
-    sizes_and_units_differ_by_rank: 1,
+    small_windows_do_not_overlap: 2 on every_flavour,
+    sizes_and_units_differ_by_rank: 1 on every_flavour,
+    every_rank_may_be_empty: 1 on every_flavour,
     dropped_windows_are_reclaimed: 1,
     a_dropped_window_stays_reachable: 2,
     too_much_memory_fails_everywhere: 1,
+    running_out_spares_earlier_windows: 1,
 );
 
 fn small_windows_do_not_overlap(check: &Check) -> Result<()> {
@@ -27,15 +31,25 @@ fn small_windows_do_not_overlap(check: &Check) -> Result<()> {
 
 fn sizes_and_units_differ_by_rank(check: &Check) -> Result<()> {
     let (rank, bytes_of) = (check.rank(), |rank: usize| if rank == 1 { 0 } else { 37 + 5 * rank });
-    let window = Window::allocate(check, bytes_of(rank), rank + 1, &Hints::default())?;
-    check.equal(window.base().addr() % 16, 0);
-    check.equal(window.bytes(check.next())?, bytes_of(check.next()));
+    let window = Fixture::new(check, check, bytes_of(rank), rank + 1, &check.variant.hints())?;
+    if window.flavour() != Flavour::Dynamic {
+        check.equal(window.bytes(check.next())?, bytes_of(check.next()));
+        check.equal(window.unit_bytes(check.next())?, check.next() + 1);
+    }
     window.fence(Assert::NONE)?;
     let bytes: &[u8] = if check.next() == 1 { &[] } else { &[7] };
     window.send(bytes, check.next(), 3)?;
     window.fence(Assert::NO_SUCCEED)?;
     let right = (0..bytes_of(rank)).map(|at| if at == 3 * (rank + 1) { 7 } else { 0 });
     check.same(&window.own::<u8>(), &right.collect::<Vec<_>>());
+    window.free()
+}
+
+fn every_rank_may_be_empty(check: &Check) -> Result<()> {
+    let window = check.window::<u8>(0)?;
+    window.lock(LockKind::Exclusive, check.next(), Assert::NONE)?;
+    check.refused(window.send(&[1_u8], check.next(), 0), ErrorKind::Range);
+    window.unlock(check.next())?;
     window.free()
 }
 
@@ -47,7 +61,7 @@ fn dropped_windows_are_reclaimed(check: &Check) -> Result<()> {
     let before = mappings();
     for round in 0..40 {
         let window = check.window::<u64>(1)?;
-        check.equal(window.load(0), 0);
+        check.equal(window.own::<u64>(), vec![0]);
         window.store(&[7_u64]);
         if round % 4 == 3 {
             window.free()?;
@@ -75,4 +89,39 @@ fn too_much_memory_fails_everywhere(check: &Check) -> Result<()> {
         check.refused(check.window::<u8>(bytes), ErrorKind::Exhausted);
     }
     check.window::<u64>(1)?.free()
+}
+
+/// The last rank limits its address space, so that the end comes soon.
+fn running_out_spares_earlier_windows(check: &Check) -> Result<()> {
+    const BYTES: usize = 4 << 20;
+    const WINDOWS_MAX: usize = 64;
+    let (soft, hard) = getrlimit(Resource::RLIMIT_AS).expect("the limit exists");
+    let limit = |soft| setrlimit(Resource::RLIMIT_AS, soft, hard).expect("a soft limit may move");
+    let is_limited = check.rank() == check.last();
+    if is_limited {
+        limit(soft.min(address_space_bytes() + BYTES as u64 * 7 / 2));
+    }
+    let mut windows = Vec::new();
+    let outcome = (0..WINDOWS_MAX).try_for_each(|_| {
+        check.window::<u8>(if is_limited { BYTES } else { 0 }).map(|window| windows.push(window))
+    });
+    limit(soft);
+    check.refused(outcome, ErrorKind::Exhausted);
+    check.equal(windows.is_empty(), false);
+    check.same(&check.all_gather(&windows.len())?, &vec![windows.len(); check.size()]);
+    for window in windows {
+        window.lock_all(Assert::NONE)?;
+        window.send(&[9_u8], check.last(), check.rank())?;
+        window.flush(check.last())?;
+        check.equal(window.read::<u8>(check.last(), check.rank())?, 9);
+        window.unlock_all()?;
+        window.free()?;
+    }
+    Ok(())
+}
+
+fn address_space_bytes() -> u64 {
+    let status = std::fs::read_to_string("/proc/self/status").expect("Linux has this file");
+    let size = status.lines().find_map(|line| line.strip_prefix("VmSize:")?.strip_suffix("kB"));
+    1024 * size.and_then(|size| size.trim().parse::<u64>().ok()).expect("it gives the size")
 }

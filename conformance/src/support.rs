@@ -1,36 +1,63 @@
-//! What the cases share: a record of wrong results, and shorthands.
+//! What a case is given: its ranks, its kind of window, and a record of wrong results.
 
 use std::fmt::Debug;
 use std::ops::Deref;
 use std::panic::Location;
-use std::sync::OnceLock;
+use std::sync::atomic::{AtomicPtr, Ordering};
+use std::sync::{Mutex, OnceLock};
 use std::time::{Duration, Instant};
 
-use bytemuck::Pod;
-use farside::raw::Window;
-use farside::{ErrorKind, Hints, Result, World};
+use farside::{ErrorKind, Result};
+
+use crate::fixture::{Fixture, Spare};
+use crate::team::Team;
+use crate::variants::{self, Variant};
 
 /// How long a case waits for something that should happen by itself before it calls that wrong.
 const PATIENCE: Duration = Duration::from_secs(30);
 
-/// The world, and this rank's first complaint. A case goes on after a wrong result, so that the
-/// ranks stay in step.
-pub(crate) struct Check {
-    world: World,
+/// One run of a case, and this rank's first complaint. A case goes on after a wrong result, so
+/// that the ranks stay in step.
+pub(crate) struct Check<'a> {
+    team: &'a Team,
+    pub(crate) variant: &'static Variant,
+    stack: AtomicPtr<Spare>,
+    subject: Mutex<String>,
     complaint: OnceLock<String>,
 }
 
-impl Deref for Check {
-    type Target = World;
+impl Deref for Check<'_> {
+    type Target = Team;
 
-    fn deref(&self) -> &World {
-        &self.world
+    fn deref(&self) -> &Team {
+        self.team
     }
 }
 
-impl Check {
-    pub(crate) fn new(world: &World) -> Self {
-        Self { world: world.clone(), complaint: OnceLock::new() }
+impl<'a> Check<'a> {
+    pub(crate) fn new(team: &'a Team, variant: &'static Variant, stack: *mut Spare) -> Self {
+        let (subject, complaint) = Default::default();
+        Self { team, variant, stack: stack.into(), subject, complaint }
+    }
+
+    /// A window of this run's variant with `count` zeroed elements, addressed by element.
+    pub(crate) fn window<T>(&self, count: usize) -> Result<Fixture> {
+        Fixture::new(self, self, count * size_of::<T>(), size_of::<T>(), &self.variant.hints())
+    }
+
+    /// Memory on the stack that outlives the case.
+    pub(crate) fn stack(&self) -> *mut Spare {
+        self.stack.load(Ordering::Relaxed)
+    }
+
+    /// Says what the case is trying now, for a complaint or an error to name.
+    pub(crate) fn trying(&self, subject: impl Debug) {
+        *self.subject.lock().expect("no case panics") = format!(", {subject:?}");
+    }
+
+    pub(crate) fn context(&self) -> String {
+        let subject = self.subject.lock().expect("no case panics");
+        format!("rank {} ({}{subject})", self.rank(), self.variant.name)
     }
 
     pub(crate) fn into_complaint(self) -> String {
@@ -40,8 +67,7 @@ impl Check {
     #[track_caller]
     pub(crate) fn complain(&self, what: impl FnOnce() -> String) {
         let place = Location::caller();
-        self.complaint
-            .get_or_init(|| format!("\n      rank {} at {place}: {}", self.rank(), what()));
+        self.complaint.get_or_init(|| format!("\n      {} at {place}: {}", self.context(), what()));
     }
 
     #[track_caller]
@@ -84,6 +110,46 @@ impl Check {
         }
     }
 
+    /// Sleeps outside the library until `origin` signals.
+    #[track_caller]
+    pub(crate) fn await_signal(&self, origin: usize) {
+        self.compute_until(|| {
+            std::thread::sleep(Duration::from_micros(100));
+            self.take_signal(origin)
+        });
+    }
+
+    /// All of `full` on the plain variant and a twentieth on the others, to keep the suite quick.
+    pub(crate) fn repeats(&self, full: usize) -> usize {
+        if variants::plain(self.variant) { full } else { full.div_ceil(20) }
+    }
+
+    /// Runs `round` until every rank has run it `rounds_min` times, so that ranks on a fast route
+    /// contend with those on a slow one to the end. Gives the number of rounds of all together.
+    pub(crate) fn contend(
+        &self,
+        rounds_min: usize,
+        mut round: impl FnMut() -> Result<()>,
+    ) -> Result<u64> {
+        self.barrier()?;
+        (0..rounds_min).try_for_each(|_| round())?;
+        (0..self.size()).try_for_each(|rank| self.signal(rank))?;
+        let mut rounds = rounds_min as u64;
+        for rank in 0..self.size() {
+            while !self.take_signal(rank) {
+                round()?;
+                rounds += 1;
+                // The ranks that are behind may need this core.
+                std::thread::sleep(Duration::from_micros(20));
+            }
+        }
+        Ok(self.all_gather(&rounds)?.iter().sum())
+    }
+
+    pub(crate) fn everyone(&self) -> Vec<usize> {
+        (0..self.size()).collect()
+    }
+
     pub(crate) fn next(&self) -> usize {
         (self.rank() + 1) % self.size()
     }
@@ -95,11 +161,6 @@ impl Check {
     pub(crate) fn last(&self) -> usize {
         self.size() - 1
     }
-
-    /// A window of `count` zeroed elements, addressed by element.
-    pub(crate) fn window<T>(&self, count: usize) -> Result<Window> {
-        Window::allocate(self, count * size_of::<T>(), size_of::<T>(), &Hints::default())
-    }
 }
 
 /// Bytes that differ from place to place and from seed to seed.
@@ -108,63 +169,4 @@ pub(crate) fn pattern(seed: usize, bytes: usize) -> Vec<u8> {
         |at: usize| ((at as u64 + 1) ^ ((seed as u64) << 32)).wrapping_mul(0x9e37_79b9_7f4a_7c15);
     let words: Vec<u64> = (0..bytes.div_ceil(8)).map(word).collect();
     bytemuck::cast_slice(&words)[..bytes].to_vec()
-}
-
-/// Shorthands on a window of the raw API. The cases keep every buffer alive and untouched until
-/// they have flushed, which is what the unsafe calls ask.
-pub(crate) trait Shorthands {
-    fn own<T: Pod>(&self) -> Vec<T>;
-    fn load(&self, word: usize) -> u64;
-    fn store<T: Pod>(&self, values: &[T]);
-    fn send<T: Pod>(&self, values: &[T], target: usize, at: usize) -> Result<()>;
-    fn fetch<T: Pod>(&self, into: &mut [T], target: usize, at: usize) -> Result<()>;
-    fn add(&self, operand: u64, earlier: &mut u64, target: usize, at: usize) -> Result<()>;
-    fn swap_if(&self, expected: u64, new: u64, target: usize, at: usize) -> Result<u64>;
-}
-
-impl Shorthands for Window {
-    /// This rank's memory, by plain loads.
-    fn own<T: Pod>(&self) -> Vec<T> {
-        let bytes = self.bytes(self.group().rank()).expect("our own rank exists");
-        // SAFETY: this is the window's memory, which nobody writes when a case reads it whole.
-        bytemuck::pod_collect_to_vec(unsafe { std::slice::from_raw_parts(self.base(), bytes) })
-    }
-
-    /// A word of this rank's memory that others may be writing.
-    fn load(&self, word: usize) -> u64 {
-        // SAFETY: the cases name words inside their windows.
-        let word =
-            unsafe { std::sync::atomic::AtomicU64::from_ptr(self.base().cast::<u64>().add(word)) };
-        // Acquire pairs with the fence that ends the writer's flush.
-        word.load(std::sync::atomic::Ordering::Acquire)
-    }
-
-    fn store<T: Pod>(&self, values: &[T]) {
-        // SAFETY: the cases store no more than their windows hold, while nobody else uses them.
-        unsafe { self.base().copy_from(values.as_ptr().cast(), size_of_val(values)) };
-    }
-
-    fn send<T: Pod>(&self, values: &[T], target: usize, at: usize) -> Result<()> {
-        // SAFETY: see the trait.
-        unsafe { self.put(values.as_ptr().cast(), size_of_val(values), target, at) }
-    }
-
-    fn fetch<T: Pod>(&self, into: &mut [T], target: usize, at: usize) -> Result<()> {
-        // SAFETY: see the trait.
-        unsafe { self.get(into.as_mut_ptr().cast(), size_of_val(into), target, at) }
-    }
-
-    fn add(&self, operand: u64, earlier: &mut u64, target: usize, at: usize) -> Result<()> {
-        // SAFETY: see the trait.
-        unsafe { self.fetch_add(operand, earlier, target, at) }
-    }
-
-    /// Waits for the earlier value.
-    fn swap_if(&self, expected: u64, new: u64, target: usize, at: usize) -> Result<u64> {
-        let mut earlier = !expected;
-        // SAFETY: the flush ends the loan of `earlier`.
-        unsafe { self.compare_swap(expected, new, &raw mut earlier, target, at) }?;
-        self.flush_local(target)?;
-        Ok(earlier)
-    }
 }

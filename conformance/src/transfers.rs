@@ -1,17 +1,19 @@
 //! Puts and gets move the right bytes, and no others.
 
-use farside::Result;
 use farside::raw::{Assert, Window};
+use farside::{Hints, Result};
 
-use crate::support::{Check, Shorthands, pattern};
+use crate::fixture::Fixture;
+use crate::support::{Check, pattern};
 
 crate::cases!(
     every_size_and_alignment: 1,
-    to_oneself: 1,
+    small_and_large: 1 on every_flavour,
+    to_oneself: 1 on every_flavour,
     sixty_four_mebibytes: 1,
-    origin_buffers_inside_a_window: 1,
-    read_only_origin: 1,
-    floods_meet_back_pressure: 1,
+    origin_buffers_inside_a_window: 1 on every_flavour,
+    read_only_origin: 1 on every_flavour,
+    floods_meet_back_pressure: 1 on every_flavour,
 );
 
 /// Many times the depth of any queue.
@@ -20,7 +22,7 @@ const FLOOD: usize = 30_000;
 /// Puts `bytes` between two guard zones, checks them at the target, and gets them back.
 fn round_trip(
     check: &Check,
-    window: &Window,
+    window: &Fixture,
     step: usize,
     bytes: usize,
     skew: usize,
@@ -34,8 +36,7 @@ fn round_trip(
     window.send(&source[at..at + bytes], target, at)?;
     window.flush(target)?;
     check.barrier()?;
-    // SAFETY: the window is this long, and nobody writes it until the next barrier.
-    check.same(unsafe { std::slice::from_raw_parts(window.base(), sink.len()) }, &framed(origin));
+    check.same(&window.own::<u8>()[..sink.len()], &framed(origin));
     window.fetch(&mut sink[at..at + bytes], target, at)?;
     window.flush_local(target)?;
     check.same(&sink, &source);
@@ -43,7 +44,7 @@ fn round_trip(
 }
 
 fn sweep(check: &Check, step: usize, exponents: &[u32]) -> Result<()> {
-    let window = check.window::<u8>((1 << 20) + 32)?;
+    let window = check.window::<u8>((1 << exponents.last().expect("some size")) + 32)?;
     window.lock_all(Assert::NONE)?;
     for power in exponents.iter().map(|exponent| 1_usize << exponent) {
         for (bytes, skew) in [(power - 1, 3), (power, 0), (power + 1, 1)] {
@@ -58,8 +59,12 @@ fn every_size_and_alignment(check: &Check) -> Result<()> {
     sweep(check, 1 % check.size(), &Vec::from_iter(0..=20))
 }
 
+fn small_and_large(check: &Check) -> Result<()> {
+    sweep(check, 1 % check.size(), &[3, 12, 17])
+}
+
 fn to_oneself(check: &Check) -> Result<()> {
-    sweep(check, 0, &[0, 3, 10, 18])
+    sweep(check, 0, &[0, 10, 17])
 }
 
 fn sixty_four_mebibytes(check: &Check) -> Result<()> {
@@ -83,17 +88,18 @@ fn sixty_four_mebibytes(check: &Check) -> Result<()> {
 /// Such buffers are registered already, so they go without a copy.
 fn origin_buffers_inside_a_window(check: &Check) -> Result<()> {
     const BYTES: usize = 100_000;
-    let (buffers, window) = (check.window::<u8>(2 * BYTES)?, check.window::<u8>(BYTES)?);
+    let buffers = Fixture::from(Window::allocate(check, 2 * BYTES, 1, &Hints::default())?);
+    let window = check.window::<u8>(BYTES)?;
     let data = pattern(check.rank(), BYTES);
     buffers.store(&data);
     window.fence(Assert::NONE)?;
     // SAFETY: both halves lie in `buffers`, which is left alone until the fences.
-    unsafe {
-        window.put(buffers.base(), BYTES, check.next(), 0)?;
-        window.fence(Assert::NONE)?;
-        window.get(buffers.base().add(BYTES), BYTES, check.next(), 0)?;
-        window.fence(Assert::NO_SUCCEED)?;
-    }
+    let (from, into) =
+        unsafe { std::slice::from_raw_parts_mut(buffers.base(), 2 * BYTES) }.split_at_mut(BYTES);
+    window.send(from, check.next(), 0)?;
+    window.fence(Assert::NONE)?;
+    window.fetch(into, check.next(), 0)?;
+    window.fence(Assert::NO_SUCCEED)?;
     check.same(&buffers.own::<u8>(), &data.repeat(2));
     window.free()?;
     buffers.free()
@@ -112,7 +118,9 @@ fn read_only_origin(check: &Check) -> Result<()> {
 /// Every rank floods the last one, with no flush between: inline, through small stages, and
 /// through bounce buffers.
 fn floods_meet_back_pressure(check: &Check) -> Result<()> {
-    for (count, bytes) in [(FLOOD, 8), (FLOOD / 20, 3000)] {
+    // A larger group must still fit the spare memory of the other variants.
+    let flood = check.repeats(FLOOD).min(check.repeats(8 * FLOOD) / check.size());
+    for (count, bytes) in [(flood, 8), (flood / 20, 3000)] {
         let (share, target) = (count * bytes, check.last());
         let window =
             check.window::<u8>(if check.rank() == target { share * check.size() } else { 0 })?;
