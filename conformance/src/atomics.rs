@@ -50,8 +50,8 @@ fn all_64_bits_take_part(check: &Check) -> Result<()> {
     window.free()
 }
 
-/// The owner, its neighbours and remote ranks all work on one element. Every operation but the
-/// sums leaves the count alone, unless it writes back a stale one.
+/// The owner, its neighbours and remote ranks all work on one element. Sums and swaps count;
+/// the other operations leave the count alone, unless they write back a stale one.
 fn mixed_operations_lose_nothing(check: &Check) -> Result<()> {
     const TOP: u64 = 1 << 31;
     let (window, target) = (check.window::<u64>(2)?, 0);

@@ -13,6 +13,7 @@ crate::cases!(
     bases_are_aligned: 1,
     no_locks_binds_only_its_rank: 1 on every_flavour,
     false_promises_fail_everywhere: 2,
+    ranks_must_agree_on_the_model: 2,
 );
 
 fn read_back_and_honoured(check: &Check) -> Result<()> {
@@ -77,16 +78,19 @@ fn no_locks_binds_only_its_rank(check: &Check) -> Result<()> {
 }
 
 fn false_promises_fail_everywhere(check: &Check) -> Result<()> {
-    let is_odd_one = check.rank() == check.last();
-    let uneven = if is_odd_one { 16 } else { 8 };
-    let model = if is_odd_one { MemoryModel::Separate } else { MemoryModel::Unified };
-    for (bytes, unit_bytes, hints) in [
-        (uneven, 8, Hints::default().same_size(true)),
-        (16, uneven, Hints::default().same_unit(true)),
-        (8, 8, Hints::default().model(model)),
-    ] {
-        check.trying(&hints);
-        check.refused(Window::allocate(check, bytes, unit_bytes, &hints), ErrorKind::Argument);
-    }
+    let uneven = if check.rank() == check.last() { 16 } else { 8 };
+    let (same_size, same_unit) =
+        (Hints::default().same_size(true), Hints::default().same_unit(true));
+    check.refused(Window::allocate(check, uneven, 8, &same_size), ErrorKind::Argument);
+    check.refused(Window::allocate(check, 16, uneven, &same_unit), ErrorKind::Argument);
     check.window::<u64>(1)?.free()
+}
+
+/// On a group of its own, since a mismatch may be the end of it.
+fn ranks_must_agree_on_the_model(check: &Check) -> Result<()> {
+    let group = check.split(Some(0), 0)?.expect("we gave a colour");
+    let model = if check.rank() == 1 { MemoryModel::Separate } else { MemoryModel::Unified };
+    let hints = Hints::default().model(model);
+    check.refused(Window::allocate(&group, 8, 8, &hints), ErrorKind::Mismatch);
+    Ok(())
 }

@@ -103,6 +103,10 @@ fn no_limit_on_blocks(check: &Check) -> Result<()> {
     let element_of = |block: usize| 3 * block + block.count_ones() as usize % 2;
     let (target, room) = (check.last(), 3 * COUNTS[2]);
     let window = check.window::<f32>(if check.rank() == target { room } else { 0 })?;
+    if check.rank() != 0 && check.rank() != target {
+        check.barrier()?;
+        return window.free();
+    }
     let mut right = vec![0.0; room];
     for blocks in COUNTS {
         check.trying(blocks);
@@ -110,7 +114,7 @@ fn no_limit_on_blocks(check: &Check) -> Result<()> {
         elements.iter().for_each(|&element| right[element] += 1.0);
         if check.rank() == 0 {
             let (layout, ones) = (picking(&elements)?, vec![1.0_f32; blocks]);
-            let (shape, mut fetched) = (Shape::of(&layout, 1), vec![0.0; room]);
+            let (shape, mut fetched) = (Shape::of(&layout, 1), vec![0.0; 3 * blocks]);
             let (origin, place) =
                 (source(&ones, Shape::contiguous(4 * blocks)), window.place(target, 0, shape));
             window.lock_all(Assert::NONE)?;
@@ -121,7 +125,7 @@ fn no_limit_on_blocks(check: &Check) -> Result<()> {
                 window.get_shaped(sink(&mut fetched, shape), place)?;
             }
             window.unlock_all()?;
-            check.same(&fetched, &right);
+            check.same(&fetched, &right[..3 * blocks]);
         }
     }
     check.barrier()?;
