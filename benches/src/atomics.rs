@@ -1,8 +1,7 @@
-//! 64-bit atomics: one operation and a flush. Each adds one to a word at the target.
+//! 64-bit atomics: each adds one to a word at the target.
 
 use anyhow::Result;
 use farside::World;
-use farside::raw::Window;
 
 use crate::TARGET;
 use crate::fixture::{Fixture, Verdict};
@@ -12,24 +11,22 @@ use crate::timing::{Plan, Timing};
 const START: u64 = 0x0123_4567_89ab_cdef;
 
 pub fn fetch_add(world: &World, plan: &Plan) -> Result<Option<Timing>> {
-    count_up(world, plan, |window, fetched| {
-        plan.run(move || {
-            // SAFETY: `fetched` is untouched until after the flush.
-            unsafe { window.fetch_add(1, fetched, TARGET, 0) }?;
-            window.flush(TARGET)
+    count_up(world, plan, |fixture, fetched| {
+        fixture.time(plan, move |window, _, displacement| {
+            // SAFETY: `fetched` is untouched until the iteration ends.
+            unsafe { window.fetch_add(1, fetched, TARGET, displacement) }
         })
     })
 }
 
 /// Each swap expects what the one before stored, so the final count shows that all succeeded.
 pub fn compare_swap(world: &World, plan: &Plan) -> Result<Option<Timing>> {
-    count_up(world, plan, |window, fetched| {
+    count_up(world, plan, |fixture, fetched| {
         let mut count = START;
-        plan.run(move || {
+        fixture.time(plan, move |window, _, displacement| {
             count += 1;
-            // SAFETY: `fetched` is untouched until after the flush.
-            unsafe { window.compare_swap(count - 1, count, fetched, TARGET, 0) }?;
-            window.flush(TARGET)
+            // SAFETY: `fetched` is untouched until the iteration ends.
+            unsafe { window.compare_swap(count - 1, count, fetched, TARGET, displacement) }
         })
     })
 }
@@ -38,16 +35,16 @@ pub fn compare_swap(world: &World, plan: &Plan) -> Result<Option<Timing>> {
 fn count_up(
     world: &World,
     plan: &Plan,
-    time_loop: impl FnOnce(&Window, *mut u64) -> Result<Timing>,
+    time_loop: impl FnOnce(&Fixture, *mut u64) -> Result<Timing>,
 ) -> Result<Option<Timing>> {
-    let end = START.wrapping_add(plan.warmup).wrapping_add(plan.iterations);
+    let end = START.wrapping_add(plan.all_iterations());
     if world.rank() == TARGET {
-        let fixture = Fixture::new(world, 8, |word| word.copy_from_slice(&START.to_ne_bytes()))?;
-        return fixture.finish(|word| check_word(word, end)).map(|()| None);
+        let fill = |word: &mut [u8]| word.copy_from_slice(&START.to_ne_bytes());
+        return Fixture::new(world, plan.style, 8, fill)?.serve(plan, |word| check_word(word, end));
     }
     let mut fetched = 0;
-    let fixture = Fixture::new(world, 0, |_| {})?;
-    let timing = time_loop(&fixture.window, &raw mut fetched)?;
+    let fixture = Fixture::new(world, plan.style, 0, |_| {})?;
+    let timing = time_loop(&fixture, &raw mut fetched)?;
     fixture.finish(|_| check_word(&fetched.to_ne_bytes(), end - 1)).map(|()| Some(timing))
 }
 

@@ -1,4 +1,4 @@
-//! Origin buffers: ordinary heap memory, aligned to a page as OSU's is.
+//! Ordinary heap memory, aligned to a page as OSU's is.
 
 use std::ops::{Deref, DerefMut};
 
@@ -14,15 +14,20 @@ pub struct Buffer {
 }
 
 impl Buffer {
-    pub fn filled(bytes: usize, pattern: Pattern) -> Result<Self> {
+    pub fn zeroed(bytes: usize) -> Result<Self> {
         let mut storage = Vec::<u8>::new();
         storage
             .try_reserve_exact(bytes + PAGE_BYTES)
             .with_context(|| format!("no memory for a buffer of {bytes} bytes; lower -m"))?;
         let start = storage.as_ptr().align_offset(PAGE_BYTES);
         storage.resize(start + bytes, 0);
-        pattern.fill(&mut storage[start..]);
         Ok(Self { storage, start })
+    }
+
+    pub fn filled(bytes: usize, pattern: Pattern) -> Result<Self> {
+        let mut buffer = Self::zeroed(bytes)?;
+        pattern.fill(&mut buffer);
+        Ok(buffer)
     }
 }
 

@@ -7,8 +7,9 @@ use clap::ValueEnum;
 use farside::World;
 
 use crate::options::Options;
+use crate::style::{Style, name_of};
 use crate::timing::{Plan, Timing};
-use crate::{atomics, floor, transfers};
+use crate::{accumulates, atomics, floor, transfers};
 
 /// OSU's "window size": the operations between two flushes in a bandwidth test.
 const BURST_MAX: usize = 64;
@@ -29,6 +30,10 @@ pub enum Test {
     GetBw,
     /// Bandwidth of bursts of puts in both directions at once
     PutBibw,
+    /// Time for a sum of f64 and a flush
+    AccLatency,
+    /// Time for a sum of f64 that fetches the old values, and a flush
+    GetAccLatency,
     /// Time for a 64-bit fetch-add and a flush
     FopLatency,
     /// Time for a 64-bit compare-swap and a flush
@@ -60,6 +65,8 @@ impl Test {
             Self::PutLatency | Self::PutBw | Self::PutRate => transfers::put,
             Self::GetLatency | Self::GetBw => transfers::get,
             Self::PutBibw => transfers::put_both_ways,
+            Self::AccLatency => accumulates::accumulate,
+            Self::GetAccLatency => accumulates::get_accumulate,
             Self::FopLatency => atomics::fetch_add,
             Self::CasLatency => atomics::compare_swap,
             Self::FloorStore => floor::store,
@@ -93,11 +100,16 @@ impl Test {
 
     /// A plan for each row.
     pub fn plans(self, options: &Options, provider: &str) -> Vec<Plan> {
+        let range = options.sizes.unwrap_or_default();
         let sizes = match self {
             Self::FopLatency | Self::CasLatency | Self::FloorStore => vec![size_of::<u64>()],
-            Self::PutRate => options.sizes.unwrap_or_default().steps(4 << 10),
-            _ => options.sizes.unwrap_or_default().steps(4 << 20),
+            Self::PutRate => range.steps(4 << 10),
+            Self::AccLatency | Self::GetAccLatency => {
+                range.steps_of_whole(size_of::<f64>(), 4 << 20)
+            }
+            _ => range.steps(4 << 20),
         };
+        let style = if self.is_floor() { Style::default() } else { options.style };
         let plan = |size: usize| {
             let burst = match self.metric() {
                 Metric::Latency => 1,
@@ -107,7 +119,7 @@ impl Test {
             let iterations = options.iterations.unwrap_or(default);
             // Independent of `-i`, so that two runs differ by their timed iterations alone.
             let warmup = options.warmup.unwrap_or(default.div_ceil(10));
-            Plan { size, burst, warmup, iterations, percentiles: options.percentiles }
+            Plan { style, size, burst, warmup, iterations, percentiles: options.percentiles }
         };
         sizes.into_iter().map(plan).collect()
     }
@@ -133,7 +145,7 @@ fn default_iterations(size: usize, burst: usize, provider: &str) -> u64 {
 
 impl fmt::Display for Test {
     fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
-        formatter.write_str(self.to_possible_value().expect("no test is hidden").get_name())
+        formatter.write_str(&name_of(self))
     }
 }
 
@@ -161,7 +173,7 @@ mod tests {
 
     #[test]
     fn figures_are_in_osus_units() {
-        let plan = Plan { size: 1000, burst: 64, warmup: 0, iterations: 1, percentiles: false };
+        let plan = Plan { size: 1000, burst: 64, ..Plan::default() };
         assert_eq!(Test::PutLatency.figure(&plan, 0.5), 500_000.0);
         assert_eq!(Test::GetBw.figure(&plan, 0.5), 0.128);
         assert_eq!(Test::PutBibw.figure(&plan, 0.5), 0.256);
@@ -170,7 +182,7 @@ mod tests {
 
     #[test]
     fn the_default_floors_fit_the_provider() {
-        let floors = |provider| Test::defaults(provider).split_off(8);
+        let floors = |provider| Test::defaults(provider).split_off(10);
         assert_eq!(floors("shm"), [Test::FloorStore, Test::FloorMemcpy]);
         assert_eq!(floors("tcp"), [Test::FloorFabric]);
         assert_eq!(floors("verbs"), []);

@@ -3,15 +3,18 @@
 //! Rank 0 is the origin and reports; rank 1 is the target. Every row sets up its own memory, runs
 //! its loop, and checks the data that it moved.
 
+mod accumulates;
 mod atomics;
 mod buffer;
 mod catalogue;
+mod epochs;
 mod fixture;
 mod floor;
 mod options;
 mod pattern;
 mod report;
 mod sizes;
+mod style;
 mod timing;
 mod transfers;
 

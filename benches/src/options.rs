@@ -2,17 +2,21 @@
 
 use crate::catalogue::Test;
 use crate::sizes::Sizes;
+use crate::style::Style;
 
 /// Which tests to run, how, and how to report them.
 #[derive(clap::Args)]
 pub struct Options {
-    /// The tests to run [default: Farside's eight, and the floors that fit the provider]
+    /// The tests to run [default: Farside's ten, and the floors that fit the provider]
     #[arg(value_name = "TEST", ignore_case = true)]
     pub(crate) tests: Vec<Test>,
 
     /// Message sizes, doubling from MIN, in bytes or as 4k or 1MiB [default: 1:4MiB]
     #[arg(short = 'm', value_name = "[MIN:]MAX", allow_hyphen_values = true)]
     pub(crate) sizes: Option<Sizes>,
+
+    #[command(flatten)]
+    pub(crate) style: Style,
 
     /// Timed iterations for each size [default: by size and provider]
     #[arg(short = 'i', value_name = "N", value_parser = positive, allow_negative_numbers = true)]

@@ -22,6 +22,14 @@ impl Sizes {
             .take_while(|&size| size <= max)
             .collect()
     }
+
+    /// The steps, each rounded up to one or more whole elements.
+    pub fn steps_of_whole(self, element_bytes: usize, default_max: usize) -> Vec<usize> {
+        let round_up = |size: usize| size.max(1).next_multiple_of(element_bytes);
+        let mut steps: Vec<_> = self.steps(default_max).into_iter().map(round_up).collect();
+        steps.dedup();
+        steps
+    }
 }
 
 impl FromStr for Sizes {

@@ -4,9 +4,12 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result};
 
+use crate::style::Style;
+
 /// What to run for one row of a table.
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, Default)]
 pub struct Plan {
+    pub style: Style,
     /// The bytes in one message.
     pub size: usize,
     /// The messages in one iteration.
@@ -33,6 +36,11 @@ impl Plan {
     /// The bytes in one iteration.
     pub fn bytes(&self) -> usize {
         self.size * self.burst
+    }
+
+    /// The iterations, timed or not.
+    pub fn all_iterations(&self) -> u64 {
+        self.warmup.saturating_add(self.iterations)
     }
 
     /// Warms up, then times.
@@ -98,7 +106,7 @@ mod tests {
     #[test]
     fn the_loop_runs_exactly_as_often_as_planned() {
         for percentiles in [false, true] {
-            let plan = Plan { size: 8, burst: 1, warmup: 3, iterations: 10, percentiles };
+            let plan = Plan { warmup: 3, iterations: 10, percentiles, ..Plan::default() };
             let mut calls = 0;
             let timing = plan.run(|| {
                 calls += 1;

@@ -9,16 +9,20 @@ use std::process::Command;
 use serde_json::{Value, json};
 use support::{FARSIDE, Run, command, farside};
 
-const FARSIDE_TESTS: [&str; 8] = [
+const FARSIDE_TESTS: [&str; 10] = [
     "put_latency",
     "get_latency",
     "put_bw",
     "get_bw",
     "put_bibw",
+    "acc_latency",
+    "get_acc_latency",
     "fop_latency",
     "cas_latency",
     "put_rate",
 ];
+const WINDOWS: [&str; 3] = ["allocate", "create", "dynamic"];
+const SYNCHRONISATIONS: [&str; 6] = ["flush", "flush_local", "lock", "lock_all", "fence", "pscw"];
 
 fn bench(arguments: &str) -> Command {
     let mut bench = farside(["bench"]);
@@ -60,6 +64,49 @@ fn every_test_runs_on_tcp() {
 #[test]
 fn every_test_runs_on_sockets() {
     runs_every_test(bench("").env("FARSIDE_PROVIDER", "sockets"), "sockets", &["floor_fabric"]);
+}
+
+/// Runs every test in one style, at a small size and at one too large to go inline.
+fn runs_in_style(flags: &str, window: &str, synchronisation: &str) {
+    for sizes in ["8:8", "20k:20k"] {
+        let arguments = format!("{flags} -w {window} -s {synchronisation} -m {sizes} -i 3 -x 1");
+        let tests = &document(bench(&arguments).args(FARSIDE_TESTS))["tests"];
+        assert_eq!(each(tests, "window"), [window; FARSIDE_TESTS.len()]);
+        assert_eq!(each(tests, "synchronisation"), [synchronisation; FARSIDE_TESTS.len()]);
+    }
+}
+
+#[test]
+fn every_window_runs_with_every_synchronisation_on_shm() {
+    for window in WINDOWS {
+        for synchronisation in SYNCHRONISATIONS {
+            runs_in_style("", window, synchronisation);
+        }
+    }
+}
+
+#[test]
+fn each_window_and_each_synchronisation_runs_on_tcp() {
+    for (window, synchronisation) in WINDOWS.iter().cycle().skip(1).zip(SYNCHRONISATIONS) {
+        runs_in_style("--provider tcp", window, synchronisation);
+    }
+}
+
+#[test]
+fn a_title_names_the_style_which_floors_ignore() {
+    let outcome =
+        bench("put_latency floor_store -w Dynamic -s LOCK_ALL -m 0 -i 2").run().succeeds();
+    let titles: Vec<_> = outcome.stdout.lines().filter(|line| line.contains("Farside")).collect();
+    assert!(titles[0].ends_with("put_latency on shm with -w dynamic -s lock_all"), "{outcome}");
+    assert!(titles[1].ends_with("floor_store on shm"), "{outcome}");
+}
+
+#[test]
+fn accumulates_round_sizes_up_to_whole_elements() {
+    for (sizes, expected) in [("0:32", &[8, 16, 32][..]), ("3:24", &[8, 16, 24]), ("1", &[8])] {
+        let document = document(&mut bench(&format!("acc_latency -m {sizes} -i 1 -x 0")));
+        assert_eq!(each(&document["tests"][0]["rows"], "size_bytes"), expected);
+    }
 }
 
 #[test]
@@ -225,6 +272,8 @@ fn bad_arguments_are_refused() {
         ("-m 8:4", "exceeds the maximum"),
         ("-m -1", "not a size"),
         ("-m 1t", "largest message"),
+        ("-w shared", "dynamic"),
+        ("-s barrier", "flush_local"),
         ("-i 0", "at least 1"),
         ("-x -1", "0 or more"),
         ("--rounds 0", "at least 1"),

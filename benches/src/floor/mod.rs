@@ -52,11 +52,12 @@ fn in_shared_memory(
     time_loop: impl FnOnce(&[u8], *mut u8) -> Result<Timing>,
 ) -> Result<Option<Timing>> {
     if world.rank() == TARGET {
-        return Fixture::new(world, 0, |_| {})?.finish(|_| Ok(())).map(|()| None);
+        return Fixture::new(world, plan.style, 0, |_| {})?.finish(|_| Ok(())).map(|()| None);
     }
     let pattern = Pattern::new(plan.size, ORIGIN);
     let source = Buffer::filled(plan.size, pattern)?;
-    let fixture = Fixture::new(world, plan.size, |memory| pattern.inverse().fill(memory))?;
+    let fixture =
+        Fixture::new(world, plan.style, plan.size, |memory| pattern.inverse().fill(memory))?;
     let timing = time_loop(&source, fixture.window.base())?;
     fixture.finish(|memory| pattern.check(memory)).map(|()| Some(timing))
 }
@@ -67,7 +68,7 @@ pub fn fabric(world: &World, plan: &Plan) -> Result<Option<Timing>> {
     pattern.fill(&mut raw.source()[..size]);
     pattern.inverse().fill(&mut raw.target()[..size]);
     // The window holds only a flag, by which the origin tells the target to stop polling.
-    let fixture = Fixture::new(world, size_of::<u64>(), |flag| flag.fill(0))?;
+    let fixture = Fixture::new(world, plan.style, size_of::<u64>(), |flag| flag.fill(0))?;
 
     if world.rank() == TARGET {
         // SAFETY: the window's base is aligned, and the flag is not used after the window is freed.

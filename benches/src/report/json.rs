@@ -12,6 +12,7 @@ use serde::{Deserialize, Serialize};
 use super::{Row, Series};
 use crate::catalogue::Test;
 use crate::options::Options;
+use crate::style::name_of;
 
 const FORMAT_VERSION: u32 = 1;
 
@@ -46,8 +47,8 @@ struct TestRecord {
     name: String,
     metric: &'static str,
     unit: &'static str,
-    window: Option<&'static str>,
-    synchronisation: Option<&'static str>,
+    window: Option<String>,
+    synchronisation: Option<String>,
     rows: Vec<RowRecord>,
 }
 
@@ -101,14 +102,13 @@ impl Host {
 
 impl TestRecord {
     fn new(Series { test, rows }: &Series) -> Self {
-        let through_farside = !test.is_floor();
+        let style = (!test.is_floor()).then_some(rows[0].plan.style);
         Self {
             name: test.to_string(),
             metric: test.metric().name(),
             unit: test.metric().unit(),
-            // As OSU's `-w` and `-s` name them.
-            window: through_farside.then_some("allocate"),
-            synchronisation: through_farside.then_some("flush"),
+            window: style.map(|style| name_of(&style.window)),
+            synchronisation: style.map(|style| name_of(&style.synchronisation)),
             rows: rows.iter().map(|row| RowRecord::new(*test, row)).collect(),
         }
     }

@@ -97,7 +97,7 @@ mod tests {
 
     #[test]
     fn the_quickest_round_is_kept() {
-        let plan = Plan { size: 8, burst: 1, warmup: 0, iterations: 1, percentiles: false };
+        let plan = Plan { size: 8, burst: 1, ..Plan::default() };
         let mut row = Row { plan, best: None };
         for mean in [3.0, 1.0, 2.0] {
             row.keep_best(Some(Timing { mean, percentiles: None }));

@@ -4,6 +4,7 @@ use std::io::{self, Write};
 
 use super::{Row, Series};
 use crate::catalogue::{Metric, Test};
+use crate::style::Style;
 
 const SIZE_WIDTH: usize = 10;
 const FIGURE_WIDTH: usize = 22;
@@ -15,11 +16,16 @@ pub fn write_heading(out: &mut impl Write, series: &Series, provider: &str) -> i
         Metric::Bandwidth => "Bandwidth",
         Metric::Rate => "Rate",
     }];
-    if series.rows[0].plan.percentiles {
+    let plan = series.rows[0].plan;
+    if plan.percentiles {
         columns.extend(["Median", "P99"]);
     }
 
-    writeln!(out, "# Farside {} {} on {provider}", env!("CARGO_PKG_VERSION"), series.test)?;
+    write!(out, "# Farside {} {} on {provider}", env!("CARGO_PKG_VERSION"), series.test)?;
+    if plan.style != Style::default() {
+        write!(out, " with {}", plan.style)?;
+    }
+    writeln!(out)?;
     write!(out, "{:<SIZE_WIDTH$}", "# Size")?;
     for column in columns {
         write!(out, "{:>FIGURE_WIDTH$}", format!("{column} ({})", metric.unit()))?;
