@@ -280,8 +280,11 @@ fn a_sleeping_target_wakes_for_connections_operations_and_frames() {
 }
 
 #[test]
-fn tcp_has_a_descriptor_that_survives_abort() {
+fn tcp_has_a_descriptor_that_survives_abort_unless_it_is_slow() {
     let mut rank = Rank::open("tcp", ORIGIN, 1);
+    if fabric::devices("tcp").unwrap()[0].details.contains("libfabric 1.17") {
+        return assert_eq!(rank.fabric.prepare_sleep().unwrap(), Sleep::Briefly);
+    }
     let mut sleep = Sleep::NotNow;
     repeat_until(|| !rank.poll_if_woken(&mut sleep));
     let Sleep::Until(descriptor) = sleep else { unreachable!("only a descriptor lets it sleep") };
