@@ -24,6 +24,8 @@ pub(crate) enum Call {
     Create,
     Dynamic,
     Fence,
+    /// A fence that opens no epoch.
+    LastFence,
     ToActive,
     ToPassive,
     Free,

@@ -32,9 +32,10 @@ impl Window {
         self.count(Count::Epochs);
         self.publish_stores(assert);
         let control = &self.shared.control;
+        let call = if assert.has(Assert::NO_SUCCEED) { Call::LastFence } else { Call::Fence };
         let opening = if closes {
             self.finish_operations(Scope::Remote)
-                .and_then(|()| control.barrier(Call::Fence))
+                .and_then(|()| control.barrier(call))
                 .map(|()| None)
         } else {
             control.open()

@@ -82,7 +82,6 @@ impl Window {
                 (Access::None | Access::Locks(_), _) | (Access::Start, Standing::Outside) => {
                     return Err(no_epoch(Some(rank)));
                 }
-                (Access::Fence { opening: None, .. }, _) => {}
                 (Access::LockAll { takes_locks }, _) => {
                     self.check_lockable(rank)?;
                     if takes_locks {
@@ -95,7 +94,7 @@ impl Window {
                         epoch.members.push(rank);
                     }
                 }
-                _ if !has_arrived => {
+                (Access::Start | Access::Fence { opening: Some(_), .. }, _) if !has_arrived => {
                     drop(epoch);
                     has_arrived = self.has_arrived(rank, access, standing, patience)?;
                     if has_arrived {

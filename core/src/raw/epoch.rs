@@ -128,14 +128,20 @@ impl Window {
         epoch.check_no_access(action).and_then(|()| epoch.check_not_posted(action))
     }
 
+    /// Closes a fence epoch that every rank is known to have opened, and this one has not used.
+    pub(super) fn skip_unused_fence(&self) {
+        let mut epoch = self.epoch.lock();
+        if epoch.access == (Access::Fence { is_used: false, opening: None }) {
+            self.enter(&mut epoch, Access::None);
+        }
+    }
+
     /// Ends every loan and gives up every lock, without waiting for any rank to make a call. If an
     /// epoch is open that other ranks must close together with this one, the window breaks.
     pub(crate) fn abandon(&self) {
         let mut epoch = self.epoch.lock();
         let access = epoch.access;
-        let is_shared = matches!(access, Access::Start | Access::Fence { is_used: true, .. })
-            || matches!(access, Access::Fence { opening: Some(_), .. });
-        if is_shared || epoch.is_posted {
+        if matches!(access, Access::Start | Access::Fence { .. }) || epoch.is_posted {
             self.shared.control.set_broken();
             epoch.held_back.clear();
             self.enter(&mut epoch, Access::None);

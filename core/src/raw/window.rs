@@ -249,6 +249,7 @@ impl Drop for Window {
         if self.is_freed {
             return;
         }
+        self.skip_unused_fence();
         self.abandon();
         if self.check_health().is_ok() {
             self.group.bury(self.serial, self.shared.clone());
