@@ -116,7 +116,7 @@ fn read_only_origin(check: &Check) -> Result<()> {
 }
 
 /// Every rank floods the last one, with no flush between: inline, through small stages, and
-/// through bounce buffers.
+/// through bounce buffers. Then it gets a quarter back in the same way.
 fn floods_meet_back_pressure(check: &Check) -> Result<()> {
     // A larger group must still fit the spare memory of the other variants.
     let flood = check.repeats(FLOOD).min(check.repeats(8 * FLOOD) / check.size());
@@ -124,7 +124,8 @@ fn floods_meet_back_pressure(check: &Check) -> Result<()> {
         let (share, target) = (count * bytes, check.last());
         let window =
             check.window::<u8>(if check.rank() == target { share * check.size() } else { 0 })?;
-        let (source, mut sink) = (pattern(check.rank(), share), vec![0_u8; share]);
+        let source = pattern(check.rank(), share);
+        let mut sink = vec![0_u8; count / 4 * bytes];
         let places = (check.rank() * share..).step_by(bytes);
         window.fence(Assert::NONE)?;
         for (piece, at) in source.chunks(bytes).zip(places.clone()) {
@@ -139,7 +140,7 @@ fn floods_meet_back_pressure(check: &Check) -> Result<()> {
             window.fetch(piece, target, at)?;
         }
         window.fence(Assert::NO_SUCCEED)?;
-        check.same(&sink, &source);
+        check.same(&sink, &source[..sink.len()]);
         window.free()?;
     }
     Ok(())

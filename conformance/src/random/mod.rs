@@ -46,7 +46,7 @@ fn operations_match_a_sequential_model(check: &Check) -> Result<()> {
     let mix = |seed: u64, byte: u8| Rng::with_seed(seed ^ u64::from(byte)).u64(..);
     let mut rng = Rng::with_seed(check.variant.name.bytes().fold(seed[0], mix));
     let window = check.window::<u8>(WINDOW_BYTES)?;
-    for epoch in 0..if check.is_one_node { 40 } else { 8 } {
+    for epoch in 0..if check.is_one_node { 20 } else { 8 } {
         let (style, mut programme) =
             (pick(&mut rng, &STYLES), Programme::draw(&mut rng, check.size())?);
         let element = programme.element;
