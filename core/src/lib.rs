@@ -3,7 +3,33 @@
 //! The processes of a job, its *ranks*, expose memory in *windows*. Inside an *epoch* an *origin*
 //! puts to, gets from and atomically updates the window of a *target*, which takes no part.
 //!
-//! [`World::init`] joins the job, and [`raw::Window`] offers the operations.
+//! ```
+//! use farside::{Hints, Window, World};
+//!
+//! let world = World::init()?;
+//! let (rank, size) = (world.rank(), world.size());
+//! let mut window = Window::<usize>::allocate(&world, 1, &Hints::default())?;
+//! window.fence(|epoch| epoch.put_value(rank, ((rank + 1) % size, 0)))?;
+//! assert_eq!(window.local()?, [(rank + size - 1) % size]);
+//! window.free()?;
+//! # Ok::<(), farside::Error>(())
+//! ```
+//!
+//! Start such a program with `farside run -n 4 PROGRAM`. Started alone, it is a job of one rank.
+//!
+//! | To | See |
+//! |---|---|
+//! | join the job, and form groups | [`World`], [`Group`] |
+//! | expose memory | [`Window`], [`Hints`] |
+//! | open an epoch together with its targets | [`Window::fence`], [`Window::post`], [`Window::start`] |
+//! | open one alone | [`Window::into_passive`], [`Window::lock`], [`Window::lock_all`] |
+//! | put, get, accumulate and flush | [`Access`], [`Layout`], [`Request`] |
+//! | load and store | [`Window::local`], [`Window::lock_local`], [`Access::shared_query`] |
+//! | build a runtime on bytes and pointers | [`raw`] |
+//!
+//! Outside [`raw`], a put with no epoch or a read of a get's buffer before it completes does not
+//! compile, and no safe code at any rank can cause undefined behaviour. `docs/semantics.md` in the
+//! repository says when data is visible, and which accesses may be concurrent.
 
 mod address;
 mod agent;
@@ -23,14 +49,20 @@ pub mod raw;
 mod reduce;
 mod settings;
 mod site;
+mod typed;
 mod world;
 
 pub use address::Address;
 pub use error::{Error, ErrorKind, Result};
 pub use group::Group;
 pub use hints::{AccumulateOps, AccumulateOrdering, Hints, MemoryModel};
+pub use num_complex::Complex;
 pub use provider::{Device, Provider, survey};
 pub use raw::passive::LockKind;
 pub use raw::window::Flavour;
 pub use reduce::Op;
+pub use typed::{
+    Access, Active, Element, Exposure, Fence, Integer, Layout, LocalGuard, Location, LockGuard,
+    Mapped, Pair, Passive, Promise, Remote, Request, Sink, Source, Target, Window,
+};
 pub use world::World;

@@ -1,0 +1,140 @@
+//! The right to issue operations, and the calls that complete them.
+
+use std::fmt;
+use std::marker::PhantomData;
+use std::ptr::NonNull;
+
+use bytemuck::Pod;
+use scopeguard::ScopeGuard;
+
+use crate::error::error;
+use crate::{Error, Result, raw};
+
+/// An open epoch, through which all operations go. Threads may share it.
+///
+/// An operation may outlast its call, so its buffer is lent for `'env`, which outlasts the call
+/// that completes it. The closure of a [`fence`](crate::Window::fence) can therefore lend whatever
+/// was declared before it. A [`LockGuard`](crate::LockGuard) could be forgotten, so it takes only
+/// `'static` loans: open a [`scope`](Self::scope) for shorter ones, or pass values.
+///
+/// Rank and bounds are checked at the origin, and a call that is refused changes nothing.
+pub struct Access<'env, T> {
+    /// Valid for as long as this can be borrowed. Users never own one, nor borrow one mutably.
+    window: NonNull<raw::Window>,
+    /// The target of a single lock. Another thread may be unlocking any other at this moment, so
+    /// an operation on that could land after its owner has taken a slice.
+    pub(super) only_target: Option<usize>,
+    /// Invariant, or `'env` could shrink to fit any loan.
+    loans: PhantomData<fn(&'env (), T) -> &'env ()>,
+}
+
+// SAFETY: it stands for a shared reference to a raw window, which is `Sync`.
+unsafe impl<T> Send for Access<'_, T> {}
+// SAFETY: as above.
+unsafe impl<T> Sync for Access<'_, T> {}
+
+impl<T> Access<'_, T> {
+    /// # Safety
+    /// The window and its epoch must outlast the result, and `'env` every operation through it.
+    #[inline(always)]
+    pub(super) unsafe fn new(window: &raw::Window, only_target: Option<usize>) -> Self {
+        Self { window: window.into(), only_target, loans: PhantomData }
+    }
+
+    #[inline(always)]
+    pub(super) fn raw(&self) -> &raw::Window {
+        // SAFETY: the contract of `new`.
+        unsafe { self.window.as_ref() }
+    }
+
+    /// The window, if this epoch may name `target`.
+    #[inline(always)]
+    pub(super) fn reach(&self, target: usize) -> Result<&raw::Window> {
+        match self.only_target {
+            Some(locked) if locked != target => Err(self.not_locked(target, locked)),
+            _ => Ok(self.raw()),
+        }
+    }
+
+    #[cold]
+    fn not_locked(&self, target: usize, locked: usize) -> Error {
+        self.raw().bytes(target).err().unwrap_or_else(|| {
+            error!(Epoch, "this guard locks rank {locked}; use one that locks rank {target}")
+        })
+    }
+}
+
+/// # Completion
+impl<T: Pod> Access<'_, T> {
+    /// Takes loans that last only for this call, and completes them at the origin before it
+    /// returns or unwinds. Targets may see the data later, after a [`flush`](Self::flush).
+    ///
+    /// ```
+    /// # use farside::{Hints, Window, World};
+    /// # let world = World::init()?;
+    /// let window = Window::from_owned(&world, [1, 2, 3], &Hints::default())?.into_passive()?;
+    /// let all = window.lock_all()?;
+    /// let mut fetched = [0; 3];
+    /// all.scope(|access| access.get(&mut fetched, (0, 0)))?;
+    /// assert_eq!(fetched, [1, 2, 3]);
+    /// # Ok::<(), farside::Error>(())
+    /// ```
+    #[inline]
+    pub fn scope<'inner, R>(
+        &self,
+        body: impl FnOnce(&Access<'inner, T>) -> Result<R>,
+    ) -> Result<R> {
+        // Even a flush that fails ends every loan.
+        let on_panic = scopeguard::guard((), |()| drop(self.flush_local_all()));
+        // SAFETY: the epoch outlasts `self`, and `'inner` outlasts this call and so the flush.
+        let outcome = body(&unsafe { Access::new(self.raw(), self.only_target) });
+        let flushed = self.flush_local_all();
+        ScopeGuard::into_inner(on_panic);
+        outcome.and_then(|value| flushed.map(|()| value))
+    }
+
+    /// Completes this rank's operations on `target`. Afterwards any access by anyone sees them.
+    #[inline(always)]
+    pub fn flush(&self, target: usize) -> Result<()> {
+        self.reach(target)?.flush(target)
+    }
+
+    /// Like [`flush`](Self::flush), for every target of this epoch.
+    #[inline]
+    pub fn flush_all(&self) -> Result<()> {
+        match self.only_target {
+            Some(target) => self.raw().flush(target),
+            None => self.raw().flush_all(),
+        }
+    }
+
+    /// Completes this rank's operations on `target` at the origin, so that its gets have read the
+    /// target. The compiler still counts their buffers as lent: see [`scope`](Self::scope).
+    #[inline]
+    pub fn flush_local(&self, target: usize) -> Result<()> {
+        self.reach(target)?.flush_local(target)
+    }
+
+    /// Like [`flush_local`](Self::flush_local), for every target of this epoch.
+    #[inline]
+    pub fn flush_local_all(&self) -> Result<()> {
+        match self.only_target {
+            Some(target) => self.raw().flush_local(target),
+            None => self.raw().flush_local_all(),
+        }
+    }
+
+    /// Orders the loads and stores through [`Mapped`](crate::Mapped) memory that come before it
+    /// against those after it. In the separate model it reconciles this rank's two copies.
+    #[inline]
+    pub fn sync(&self) -> Result<()> {
+        self.raw().sync()
+    }
+}
+
+impl<T> fmt::Debug for Access<'_, T> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let mut fields = f.debug_struct("Access");
+        fields.field("window", self.raw()).field("only_target", &self.only_target).finish()
+    }
+}

@@ -1,0 +1,37 @@
+//! The safe API: windows of plain data that own their memory, over [`crate::raw`].
+//!
+//! Three rules make it sound, whatever safe code the other ranks run.
+//!
+//! 1. A slice of a window exists only while the protocol keeps all origins out. In active mode
+//!    that is between epochs, which are closures so that none can be left open. In passive mode it
+//!    is under an exclusive lock. The ranks change mode together.
+//! 2. A buffer is lent for a lifetime that outlasts the call which completes its operation, and no
+//!    destructor that a user could skip stands in for that call.
+//! 3. Memory that others may still reach is never released.
+
+mod access;
+mod active;
+#[cfg(doctest)]
+mod compile_fail;
+mod create;
+mod dynamic;
+mod element;
+mod layout;
+mod mapped;
+mod operands;
+mod operations;
+mod passive;
+mod request;
+mod values;
+mod window;
+
+pub use access::Access;
+pub use active::{Exposure, Fence, Promise};
+pub use dynamic::Remote;
+pub use element::{Element, Integer, Pair};
+pub use layout::Layout;
+pub use mapped::Mapped;
+pub use operands::{Location, Sink, Source, Target};
+pub use passive::{LocalGuard, LockGuard};
+pub use request::Request;
+pub use window::{Active, Passive, Window};

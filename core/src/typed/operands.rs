@@ -1,0 +1,111 @@
+//! The ways to name each side of an operation.
+//!
+//! These traits only take their values apart. All checks come after, so no implementation of them
+//! can do harm.
+
+use super::{Layout, Remote};
+
+/// What an operation reads at the origin, lent for `'env`: `&values`, or `(&values, &layout)`.
+///
+/// The values are a slice, an array, a `Vec` or anything else that gives a slice.
+pub trait Source<'env, T> {
+    /// The values, and which of them are meant if not all.
+    fn into_parts<'a>(self) -> (&'env [T], Option<&'a Layout<T>>)
+    where
+        Self: 'a;
+}
+
+/// What an operation may write at the origin, lent for `'env`: `&mut values`, or
+/// `(&mut values, &layout)`.
+pub trait Sink<'env, T> {
+    /// The values, and which of them are meant if not all.
+    fn into_parts<'a>(self) -> (&'env mut [T], Option<&'a Layout<T>>)
+    where
+        Self: 'a;
+}
+
+/// Elements of a window: those from a [`Location`] on, or those that a layout selects from there.
+///
+/// | | Contiguous | With a layout |
+/// |---|---|---|
+/// | dynamic window | `remote` | `(remote, &layout)` |
+/// | any other | `(rank, index)` | `(rank, index, &layout)` |
+pub trait Target<T> {
+    /// The rank, the displacement there, and the layout if there is one.
+    fn parts(&self) -> (usize, usize, Option<&Layout<T>>);
+}
+
+/// One element of a window: `(rank, index)`, or a [`Remote`] if the window is dynamic.
+pub trait Location<T>: Target<T> {}
+
+impl<'env, T, S: AsRef<[T]> + ?Sized> Source<'env, T> for &'env S {
+    #[inline(always)]
+    fn into_parts<'a>(self) -> (&'env [T], Option<&'a Layout<T>>)
+    where
+        Self: 'a,
+    {
+        (self.as_ref(), None)
+    }
+}
+
+impl<'env, T, S: AsRef<[T]> + ?Sized> Source<'env, T> for (&'env S, &Layout<T>) {
+    #[inline(always)]
+    fn into_parts<'a>(self) -> (&'env [T], Option<&'a Layout<T>>)
+    where
+        Self: 'a,
+    {
+        (self.0.as_ref(), Some(self.1))
+    }
+}
+
+impl<'env, T, S: AsMut<[T]> + ?Sized> Sink<'env, T> for &'env mut S {
+    #[inline(always)]
+    fn into_parts<'a>(self) -> (&'env mut [T], Option<&'a Layout<T>>)
+    where
+        Self: 'a,
+    {
+        (self.as_mut(), None)
+    }
+}
+
+impl<'env, T, S: AsMut<[T]> + ?Sized> Sink<'env, T> for (&'env mut S, &Layout<T>) {
+    #[inline(always)]
+    fn into_parts<'a>(self) -> (&'env mut [T], Option<&'a Layout<T>>)
+    where
+        Self: 'a,
+    {
+        (self.0.as_mut(), Some(self.1))
+    }
+}
+
+impl<T> Location<T> for (usize, usize) {}
+
+impl<T> Target<T> for (usize, usize) {
+    #[inline(always)]
+    fn parts(&self) -> (usize, usize, Option<&Layout<T>>) {
+        (self.0, self.1, None)
+    }
+}
+
+impl<T> Target<T> for (usize, usize, &Layout<T>) {
+    #[inline(always)]
+    fn parts(&self) -> (usize, usize, Option<&Layout<T>>) {
+        (self.0, self.1, Some(self.2))
+    }
+}
+
+impl<T> Location<T> for Remote<T> {}
+
+impl<T> Target<T> for Remote<T> {
+    #[inline(always)]
+    fn parts(&self) -> (usize, usize, Option<&Layout<T>>) {
+        (self.rank(), self.address().displacement(), None)
+    }
+}
+
+impl<T> Target<T> for (Remote<T>, &Layout<T>) {
+    #[inline(always)]
+    fn parts(&self) -> (usize, usize, Option<&Layout<T>>) {
+        (self.0.rank(), self.0.address().displacement(), Some(self.1))
+    }
+}

@@ -1,0 +1,108 @@
+//! The operations on single values, which borrow nothing.
+
+use bytemuck::Pod;
+
+use super::operations::{Aim, Loan};
+use super::{Access, Element, Integer, Location};
+use crate::{Op, Result, raw};
+
+/// The raw API copies a contiguous origin up to this size before its call returns.
+const COPIED_BYTES_MAX: usize = 64;
+
+/// # Operations on values
+///
+/// Those that fetch wait for the answer, and so for the target to open its side of the epoch.
+///
+/// ```
+/// # use farside::{Hints, Op, Window, World};
+/// # let world = World::init()?;
+/// # let me = world.rank();
+/// let window = Window::<u64>::allocate(&world, 1, &Hints::default())?.into_passive()?;
+/// let all = window.lock_all()?;
+/// assert_eq!(all.fetch_and_op(5, (me, 0), Op::Sum)?, 0);
+/// assert_eq!(all.compare_and_swap(5, 9, (me, 0))?, 5);
+/// all.flush(me)?;
+/// assert_eq!(all.get_value((me, 0))?, 9);
+/// # Ok::<(), farside::Error>(())
+/// ```
+impl<T: Pod> Access<'_, T> {
+    /// Writes one element. It does not wait unless the element has more than 64 bytes.
+    #[inline(always)]
+    pub fn put_value(&self, value: T, target: impl Location<T>) -> Result<()> {
+        let Aim { rank, displacement, .. } = Aim::of(&target);
+        let window = self.reach(rank)?;
+        // SAFETY: the value is copied at once, or else outlasts the flush.
+        let issued =
+            unsafe { window.put((&raw const value).cast(), size_of::<T>(), rank, displacement) };
+        if size_of::<T>() <= COPIED_BYTES_MAX {
+            return issued;
+        }
+        issued.and(window.flush_local(rank))
+    }
+
+    /// Reads one element. It is not atomic: for that, [fetch](Self::fetch_and_op) with
+    /// [`Op::NoOp`].
+    #[inline]
+    pub fn get_value(&self, target: impl Location<T>) -> Result<T> {
+        let Aim { rank, displacement, .. } = Aim::of(&target);
+        // SAFETY: `fetch` lends the result until a flush.
+        self.fetch(rank, |window, result| unsafe {
+            window.get(result, size_of::<T>(), rank, displacement)
+        })
+    }
+
+    /// Combines `operand` into one element atomically, without waiting.
+    #[inline]
+    pub fn accumulate_value(&self, operand: T, target: impl Location<T>, op: Op) -> Result<()>
+    where
+        T: Element,
+    {
+        const { assert!(size_of::<T>() <= COPIED_BYTES_MAX) };
+        let origin = Loan::shared((std::slice::from_ref(&operand), None))?;
+        // SAFETY: the operand is copied at once.
+        unsafe { self.issue_accumulate(origin, Aim::of(&target), op) }
+    }
+
+    /// Combines `operand` into one element atomically, and returns its earlier value.
+    #[inline]
+    pub fn fetch_and_op(&self, operand: T, target: impl Location<T>, op: Op) -> Result<T>
+    where
+        T: Element,
+    {
+        let Aim { rank, displacement, .. } = Aim::of(&target);
+        let operand = (&raw const operand).cast();
+        // SAFETY: `fetch` lends the result until a flush, which the operand outlasts too.
+        self.fetch(rank, |window, result| unsafe {
+            window.fetch_and_op(operand, result, T::RAW, op, rank, displacement)
+        })
+    }
+
+    /// Atomically stores `new` in one element if that holds `expected`, and returns its earlier
+    /// value. So the swap took place if `expected` comes back.
+    #[inline]
+    pub fn compare_and_swap(&self, expected: T, new: T, target: impl Location<T>) -> Result<T>
+    where
+        T: Integer,
+    {
+        let Aim { rank, displacement, .. } = Aim::of(&target);
+        let (expected, new) = ((&raw const expected).cast(), (&raw const new).cast());
+        // SAFETY: `fetch` lends the result until a flush, which the operands outlast too.
+        self.fetch(rank, |window, result| unsafe {
+            window.compare_and_swap(expected, new, result, T::RAW, rank, displacement)
+        })
+    }
+
+    /// Lends room for one element to an operation on `rank`, and waits for it.
+    #[inline(always)]
+    fn fetch(
+        &self,
+        rank: usize,
+        issue: impl FnOnce(&raw::Window, *mut u8) -> Result<()>,
+    ) -> Result<T> {
+        let (window, mut result) = (self.reach(rank)?, T::zeroed());
+        let issued = issue(window, (&raw mut result).cast());
+        // Also after an error, which may have come with part of the operation under way.
+        let flushed = window.flush_local(rank);
+        issued.and(flushed).map(|()| result)
+    }
+}
