@@ -21,6 +21,7 @@ mod shared;
 mod support;
 mod team;
 mod transfers;
+mod typed;
 mod variants;
 
 use std::io::Write;
@@ -75,6 +76,7 @@ const TOPICS: &[(&str, &[Case])] = &[
     ("progress", progress::CASES),
     ("misuse", misuse::CASES),
     ("random", random::CASES),
+    ("typed", typed::CASES),
 ];
 
 /// Runs the cases whose names contain one of `filters`, or all if there are none. Rank 0 prints a
