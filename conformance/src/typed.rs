@@ -272,8 +272,7 @@ fn a_panic_breaks_an_active_window(check: &Check) -> Result<()> {
     unwinds(check, || exposed.post(&[check.previous()], |_| unwind()));
     let mut looping = filled(check, [0_u8])?;
     unwinds(check, || looping.fence(|epoch| epoch.fence().and_then(|()| unwind())));
-    check.refused(exposed.local(), ErrorKind::Mismatch);
-    for mut window in [fenced, looping] {
+    for mut window in [fenced, exposed, looping] {
         check.refused(window.local(), ErrorKind::Mismatch);
         check.refused(window.fence(|_| Ok(())), ErrorKind::Mismatch);
     }

@@ -38,7 +38,7 @@ fn this_thread() -> usize {
 /// The first use by a second thread turns this into an ordinary mutex, for good.
 ///
 /// It is not re-entrant, and the owner is not stopped from re-entering: never call out to code
-/// that is not ours while holding it.
+/// that is not ours while holding it. That includes logging, as a subscriber is such code.
 pub(crate) struct OwnerLock<T> {
     maker: usize,
     is_owned: AtomicBool,

@@ -61,7 +61,7 @@ impl World {
     fn finalize(&self) -> Result<()> {
         self.engine().flush_all(Scope::Remote)?;
         self.synchronise(Call::Exit)?;
-        self.engine().stop()
+        self.engine().take_leave()
     }
 }
 
@@ -79,8 +79,7 @@ extern "C" fn leave(status: c_int, _: *mut c_void) {
         return;
     }
     let outcome = if status == 0 { world.finalize() } else { Ok(()) };
-    // Nothing may be inside a provider's library while that is torn down.
-    world.engine().halt();
+    world.engine().stop();
     let mut report = world.engine().statistics().unwrap_or_default();
     if let Err(error) = &outcome {
         report += &format!("farside: rank {} could not leave the job: {error}\n", world.rank());

@@ -12,8 +12,10 @@ use std::time::Duration;
 
 use crate::words::{Awaited, Word, Words};
 
-/// How long a waiting writer holds a new reader back.
+/// How long a waiting writer holds a new reader back. It doubles each time the same two meet, so
+/// that readers with long, overlapping turns cannot starve the writer.
 pub const PATIENCE: Duration = Duration::from_millis(5);
+const DOUBLINGS_MAX: u32 = 10;
 
 const READER: u64 = 1;
 const YIELDING: u64 = 1 << 23;
@@ -108,7 +110,8 @@ impl<'a, W: Words> Lock<'a, W> {
     fn enter_among_writers(&self, mut seen: State) -> Result<(), W::Error> {
         if seen.is_yielding() {
             self.words.add(self.member, Word::LOCK, READER.wrapping_neg())?;
-            let deadline = self.words.now() + PATIENCE;
+            let before = self.words.step_back(self.member, seen.serving());
+            let deadline = self.words.now() + PATIENCE * (1 << before.min(DOUBLINGS_MAX));
             self.watch(|now| now.serving() != seen.serving() || self.words.now() >= deadline)?;
             seen = self.fetch_add(READER)?;
         }

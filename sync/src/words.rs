@@ -91,6 +91,10 @@ pub trait Words {
         attempt: impl FnMut() -> Result<Option<T>, Self::Error>,
     ) -> Result<T, Self::Error>;
 
+    /// Notes that this member steps back for the writer with `ticket` at `member`'s lock, and says
+    /// how many times in a row it has done so before.
+    fn step_back(&self, member: usize, ticket: u64) -> u32;
+
     /// The time since some fixed moment.
     fn now(&self) -> Duration;
 }

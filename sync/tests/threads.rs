@@ -90,6 +90,10 @@ impl Words for Member<'_> {
         }
     }
 
+    fn step_back(&self, _: usize, _: u64) -> u32 {
+        0
+    }
+
     fn now(&self) -> Duration {
         if self.0.is_late.load(SeqCst) { PATIENCE } else { Duration::ZERO }
     }

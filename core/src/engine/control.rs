@@ -40,6 +40,8 @@ pub(crate) struct Control {
     actor: Actor,
     sequence: Mutex<Sequence>,
     is_broken: AtomicBool,
+    /// The lock and ticket that this rank last stepped back for, and how often in a row.
+    stepped_back: Mutex<((usize, u64), u32)>,
 }
 
 impl Control {
@@ -50,8 +52,8 @@ impl Control {
         offsets: Box<[u32]>,
         actor: Actor,
     ) -> Self {
-        let (sequence, is_broken) = Default::default();
-        Self { block, rank, peers, offsets, actor, sequence, is_broken }
+        let (sequence, is_broken, stepped_back) = Default::default();
+        Self { block, rank, peers, offsets, actor, sequence, is_broken, stepped_back }
     }
 
     #[inline]
@@ -305,6 +307,13 @@ impl Words for Control {
             Awaited::Barrier(_) | Awaited::Post(_) | Awaited::Completes => false,
         };
         if is_remote { self.wait_remotely(attempt) } else { self.engine().wait(attempt) }
+    }
+
+    fn step_back(&self, member: usize, ticket: u64) -> u32 {
+        let mut last = self.stepped_back.lock();
+        let before = if last.0 == (member, ticket) { last.1 } else { 0 };
+        *last = ((member, ticket), before.saturating_add(1));
+        before
     }
 
     fn now(&self) -> Duration {

@@ -11,6 +11,7 @@ mod start;
 mod statistics;
 mod wait;
 
+use std::sync::atomic::AtomicU64;
 use std::sync::{Arc, OnceLock};
 use std::time::Instant;
 
@@ -81,6 +82,8 @@ pub(crate) struct Engine {
     /// Whether ranks share cores, so that spinning would keep another from running.
     is_crowded: bool,
     started: Instant,
+    /// The number of the last look for dead neighbours.
+    roll_call: AtomicU64,
     failure: OnceLock<Error>,
     bootstrap: Mutex<Box<dyn Bootstrap>>,
 }
@@ -146,13 +149,15 @@ impl Engine {
         first.clone()
     }
 
-    /// Leaves the job, once every rank has come this far.
-    pub(crate) fn stop(&self) -> Result<()> {
-        // Peers may still need our provider to acknowledge their last signals, and they are
-        // served in the background while we wait here.
-        self.bootstrap.lock().finalize()?;
+    /// Waits for every rank to get here, and takes leave of the launcher. Peers may still need our
+    /// provider to acknowledge their last signals: they are served in the background meanwhile.
+    pub(crate) fn take_leave(&self) -> Result<()> {
+        self.bootstrap.lock().finalize()
+    }
+
+    /// Keeps every thread out of the providers' libraries, which are about to be torn down.
+    pub(crate) fn stop(&self) {
         self.halt();
         self.fail(crate::error::error!(Epoch, "this rank has left the job; call Farside earlier"));
-        Ok(())
     }
 }

@@ -63,7 +63,7 @@ impl Engine {
     }
 
     /// Ends the thread.
-    pub(crate) fn halt(&self) {
+    pub(super) fn halt(&self) {
         self.progress.is_halted.store(true, Ordering::Relaxed);
         if let Some((thread, halter)) = self.progress.thread.lock().take() {
             drop(halter);

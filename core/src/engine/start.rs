@@ -149,6 +149,7 @@ impl Engine {
             progress: Default::default(),
             is_crowded,
             started: Instant::now(),
+            roll_call: Default::default(),
             failure: OnceLock::new(),
             bootstrap: Mutex::new(bootstrap),
         });

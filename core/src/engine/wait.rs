@@ -1,6 +1,7 @@
 //! The one way to wait: poll the links, spin briefly, yield, then sleep for bounded times.
 
 use std::os::fd::RawFd;
+use std::sync::atomic::Ordering;
 use std::time::{Duration, Instant};
 
 use farside_providers::Sleep;
@@ -18,6 +19,7 @@ const AWAKE: Duration = Duration::from_millis(20);
 const AWAKE_IF_CROWDED: Duration = Duration::from_millis(8);
 /// An RDMA write or a store to shared memory wakes nobody, so this bounds how late one is seen.
 const SLEEP_MAX: Duration = Duration::from_millis(1);
+const TURNS_PER_ROLL_CALL: u32 = 128;
 const BETWEEN_ROLL_CALLS: Duration = Duration::from_millis(100);
 
 /// The descriptors that announce work, by lane. A negative one is ignored.
@@ -44,7 +46,6 @@ struct Idleness {
     turns: u32,
     since: Option<Instant>,
     is_sleepy: bool,
-    roll_calls: u32,
 }
 
 impl Engine {
@@ -83,7 +84,12 @@ impl Engine {
     #[inline(never)]
     fn keep_waiting<T>(&self, mut attempt: impl FnMut() -> Result<Option<T>>) -> Result<T> {
         let mut idleness = Idleness::default();
+        let mut turns = 0_u32;
         loop {
+            turns = turns.wrapping_add(1);
+            if turns.is_multiple_of(TURNS_PER_ROLL_CALL) {
+                self.call_the_roll()?;
+            }
             self.progress.note_waiter();
             let has_worked = self.poll()?;
             if let Some(value) = attempt()? {
@@ -98,6 +104,7 @@ impl Engine {
     /// Polls once, for a caller that is likely to be back soon.
     pub(crate) fn poll_in_passing(&self) -> Result<()> {
         self.progress.note_waiter();
+        self.call_the_roll()?;
         if !self.poll()? && self.is_crowded {
             std::thread::yield_now();
         }
@@ -135,32 +142,42 @@ impl Engine {
             }
             return Ok(false);
         }
-        if elapsed >= BETWEEN_ROLL_CALLS * (idleness.roll_calls + 1) {
-            idleness.roll_calls += 1;
-            self.call_the_roll()?;
-        }
         let limit = SLEEP_MAX.min((elapsed - awake).max(SELFISH));
-        Ok(self.arm()?.is_none_or(|alarms| sleep_on(alarms.descriptors, Some(limit))))
+        let Some(alarms) = self.arm()? else {
+            // We may leave before that work is done, and have taken its announcement.
+            self.agent.ring();
+            return Ok(true);
+        };
+        Ok(sleep_on(alarms.descriptors, Some(limit)))
     }
 
     /// Asks every link to announce work. None means that there is some now.
     pub(super) fn arm(&self) -> Result<Option<Alarms>> {
-        let mut alarms = Alarms { descriptors: [-1; 2], are_incomplete: false };
+        let mut alarms = Alarms { descriptors: [-1; 2], are_incomplete: self.has_revocations() };
         for lane in self.lanes() {
-            match self.attempt(lane, |link| link.prepare_sleep().map(Some))? {
-                Some(Sleep::Until(descriptor)) => alarms.descriptors[lane as usize] = descriptor,
-                Some(Sleep::Briefly) => alarms.are_incomplete = true,
-                Some(Sleep::NotNow) | None => return Ok(None),
+            // In one go: arming swallows the announcement of what the poll then finds.
+            let armed = self.attempt(lane, |link| {
+                let sleep = link.prepare_sleep()?;
+                Ok((!link.poll()?).then(|| (sleep, link.has_errands())))
+            })?;
+            match armed {
+                Some((Sleep::Until(descriptor), has_errands)) => {
+                    alarms.descriptors[lane as usize] = descriptor;
+                    alarms.are_incomplete |= has_errands;
+                }
+                Some((Sleep::Briefly, _)) => alarms.are_incomplete = true,
+                Some((Sleep::NotNow, _)) | None => return Ok(None),
             }
         }
-        let has_worked = self.poll()?;
-        let has_errands = |lane| self.link(lane).lock().has_errands();
-        alarms.are_incomplete |= self.has_revocations() || self.lanes().any(has_errands);
-        Ok((!has_worked).then_some(alarms))
+        Ok(Some(alarms))
     }
 
-    /// Fails the engine if a rank of this node has died.
+    /// Fails the engine if a rank of this node has died, unless it has looked just now.
     fn call_the_roll(&self) -> Result<()> {
+        let number = (self.started.elapsed().as_millis() / BETWEEN_ROLL_CALLS.as_millis()) as u64;
+        if self.roll_call.swap(number, Ordering::Relaxed) == number {
+            return Ok(());
+        }
         match (0..self.size()).find(|&rank| self.segments.has_died(rank)) {
             Some(rank) => Err(self.fail(Error::new(
                 ErrorKind::PeerLost { rank },

@@ -209,7 +209,6 @@ impl Link {
                 Some(Buffer::Transient(local, region))
             }
             Err(error) => {
-                tracing::debug!(%error, "copying an origin buffer instead of registering it");
                 if error.fault() == Fault::LockedMemory {
                     self.regions.transient_bytes_max = bytes / 2;
                 }

@@ -30,7 +30,7 @@ impl Window {
         }
         drop(epoch);
         self.count(Count::Epochs);
-        self.publish_stores(assert);
+        self.reconcile(Mirror::publish);
         let control = &self.shared.control;
         let call = if assert.has(Assert::NO_SUCCEED) { Call::LastFence } else { Call::Fence };
         let opening = if closes {
@@ -55,7 +55,8 @@ impl Window {
     }
 
     /// Opens this rank's memory to `origins`, each of which must call [`start`](Self::start) on it.
-    pub fn post(&self, origins: &[usize], assert: Assert) -> Result<()> {
+    /// No assertion makes it any cheaper.
+    pub fn post(&self, origins: &[usize], _: Assert) -> Result<()> {
         let _span = tracing::trace_span!("post", window = self.serial).entered();
         self.check_health()?;
         self.check_distinct(origins)?;
@@ -69,7 +70,7 @@ impl Window {
         epoch.posts = epoch.posts.wrapping_add(origins.len() as u32);
         drop(epoch);
         self.count(Count::Epochs);
-        self.publish_stores(assert);
+        self.reconcile(Mirror::publish);
         origins.iter().try_for_each(|&origin| pscw::post(&self.shared.control, origin))
     }
 
@@ -97,7 +98,7 @@ impl Window {
     pub fn complete(&self) -> Result<()> {
         let _span = tracing::trace_span!("complete", window = self.serial).entered();
         let mut epoch = self.epoch.lock();
-        if epoch.access != Access::Start {
+        if epoch.access != Access::Start || std::mem::replace(&mut epoch.is_closing, true) {
             return Err(error!(Epoch, "cannot complete without start; call that first"));
         }
         let mut members = std::mem::take(&mut epoch.members);
@@ -163,12 +164,6 @@ impl Window {
         }
         ranks.iter().try_for_each(|&rank| signal(rank))?;
         if follows { flush() } else { Ok(()) }
-    }
-
-    fn publish_stores(&self, assert: Assert) {
-        if !assert.has(Assert::NO_STORE) {
-            self.reconcile(Mirror::publish);
-        }
     }
 
     fn posts(&self, action: &str) -> Result<u32> {

@@ -62,6 +62,15 @@ impl Window {
 
     #[inline(never)]
     fn admit_with(&self, rank: usize, patience: Patience) -> Result<Admission> {
+        self.take_steps(rank, patience).inspect_err(|_| {
+            // What is held back can never be sent now, and its owners are about to take it back.
+            if self.check_health().is_err() {
+                self.drop_held_back();
+            }
+        })
+    }
+
+    fn take_steps(&self, rank: usize, patience: Patience) -> Result<Admission> {
         let target = self.target(rank)?;
         let mut has_arrived = false;
         loop {
@@ -104,9 +113,11 @@ impl Window {
                 }
                 (_, Standing::Late) => {
                     target.set_standing(&mut epoch, Standing::Busy);
+                    epoch.senders += 1;
                     drop(epoch);
                     self.send_held_back(rank);
                     epoch = self.epoch.lock();
+                    epoch.senders -= 1;
                     let is_started = access == Access::Start;
                     target.set_standing(
                         &mut epoch,
@@ -120,7 +131,6 @@ impl Window {
         }
     }
 
-    /// An error drops all that is held back, since it can never be sent.
     fn has_arrived(
         &self,
         rank: usize,
@@ -131,7 +141,7 @@ impl Window {
         let (control, target) = (&self.shared.control, &self.targets[rank]);
         let starts = target.starts.load(Ordering::Relaxed);
         let is_remote = self.engine.lane_to(target.site.peer()) == crate::engine::Lane::Network;
-        let arrival = self.check_health().and_then(|()| match (access, patience) {
+        self.check_health().and_then(|()| match (access, patience) {
             (Access::Fence { opening: Some(opening), .. }, _) => {
                 let agreement = match patience {
                     Patience::None if standing == Standing::Late && is_remote => None,
@@ -143,8 +153,7 @@ impl Window {
             }
             (_, Patience::Wait) => pscw::await_post(control, rank, starts).map(|()| true),
             _ => Ok(pscw::is_posted(control, rank, starts)),
-        });
-        arrival.inspect_err(|_| self.epoch.lock().held_back.clear())
+        })
     }
 
     /// Keeps a piece for a late target. False means that the target is in after all.
@@ -211,11 +220,22 @@ impl Window {
     /// Waits for every late target, so that nothing is held back any more.
     pub(super) fn await_late_targets(&self) -> Result<()> {
         loop {
-            let next = self.epoch.lock().held_back.front().map(|held| held.rank);
-            next.map_or(Ok(()), |rank| self.await_target(rank))?;
-            if next.is_none() {
-                return Ok(());
+            let epoch = self.epoch.lock();
+            let (next, senders) = (epoch.held_back.front().map(|held| held.rank), epoch.senders);
+            drop(epoch);
+            match next {
+                Some(rank) => self.await_target(rank)?,
+                None if senders > 0 => std::thread::yield_now(),
+                None => return Ok(()),
             }
+        }
+    }
+
+    /// Forgets what is held back, and outwaits any thread that is sending a piece of it.
+    pub(super) fn drop_held_back(&self) {
+        self.epoch.lock().held_back.clear();
+        while self.epoch.lock().senders > 0 {
+            std::thread::yield_now();
         }
     }
 }

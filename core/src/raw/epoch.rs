@@ -64,6 +64,10 @@ pub(super) struct Epoch {
     pub(super) held_back: VecDeque<HeldBack>,
     /// What an operation met that had been held back, for the next flush to report.
     pub(super) late_error: Option<Error>,
+    /// How many threads are sending what was held back.
+    pub(super) senders: usize,
+    /// Whether a thread is closing the access epoch, which no second one may then do.
+    pub(super) is_closing: bool,
     pub(super) is_posted: bool,
     /// How many origins this rank has ever posted to.
     pub(super) posts: u32,
@@ -91,13 +95,15 @@ impl Epoch {
 }
 
 impl Target {
-    /// It changes only under the epoch's lock, which also orders it.
     pub(super) fn standing(&self) -> Standing {
-        Standing::from_integer(self.standing.load(Ordering::Relaxed)).expect("a standing")
+        // Acquire pairs with the Release store in `set_standing`.
+        Standing::from_integer(self.standing.load(Ordering::Acquire)).expect("a standing")
     }
 
     pub(super) fn set_standing(&self, _: &mut Epoch, standing: Standing) {
-        self.standing.store(standing as u8, Ordering::Relaxed);
+        // Release pairs with the Acquire load in `standing`: once a target is no longer busy, what
+        // was held back for it has been sent.
+        self.standing.store(standing as u8, Ordering::Release);
     }
 }
 
@@ -105,7 +111,7 @@ impl Window {
     /// Replaces the access epoch, and shuts every target out.
     #[inline]
     pub(super) fn enter(&self, epoch: &mut Epoch, access: Access) {
-        epoch.access = access;
+        (epoch.access, epoch.is_closing) = (access, false);
         let mut gate = self.gate.load(Ordering::Relaxed) + 1;
         if gate == u32::MAX {
             self.targets.iter().for_each(|target| target.gate.store(0, Ordering::Relaxed));
@@ -143,10 +149,11 @@ impl Window {
         let access = epoch.access;
         if matches!(access, Access::Start | Access::Fence { .. }) || epoch.is_posted {
             self.shared.control.set_broken();
-            epoch.held_back.clear();
+            epoch.is_posted = false;
             self.enter(&mut epoch, Access::None);
         }
         drop(epoch);
+        self.drop_held_back();
         // These fail only with the job, which ends the loans too.
         let _ = self.engine.flush_all(Scope::Remote);
         match access {

@@ -139,8 +139,9 @@ impl Window {
             return self.flush_links(rank, scope);
         }
         self.check_covers(rank)?;
-        if !self.is_held_up(&Request { rank, marks: [None; 2] })? && self.admitted(rank).is_none() {
-            return Ok(());
+        if !self.is_held_up(&Request { rank, marks: [None; 2] })? {
+            // Another thread may have sent what was held back, and not yet let the target in.
+            return self.flush_links(rank, scope);
         }
         let arrived = self.await_target(rank);
         self.flush_links(rank, scope)?;

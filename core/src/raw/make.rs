@@ -96,13 +96,15 @@ impl Window {
             Flavour::Dynamic => Call::Dynamic,
         })?;
         let serial = collective.make_room()?;
+        let spans_nodes = neighbours(group).count() < group.size();
+        // Part of the wish, as all ranks must use one actor even if their providers differ.
+        let lacks_atomics = !spans_nodes || !engine.traits(Lane::Network).atomics;
+        let hints = &hints.clone().cpu_atomics(hints.cpu_atomics || lacks_atomics);
         let is_brought = flavour == Flavour::Create && bytes > 0;
         let wish = check_memory(is_brought.then_some(base), bytes)
             .and_then(|()| Wish::new(group, bytes, unit_bytes, hints));
         let (block, wishes) = collective.exchange(wish)?;
-        let spans_nodes = neighbours(group).count() < group.size();
         let mut hints = settle_hints(hints, &wishes, flavour, spans_nodes)?;
-        hints.cpu_atomics |= !spans_nodes || !engine.traits(Lane::Network).atomics;
         let actor = if hints.cpu_atomics { Actor::Cpu } else { Actor::Adapter };
 
         let mut mappings = Vec::new();
@@ -127,8 +129,17 @@ impl Window {
         let is_private = |card: &Card| card.bytes > 0 && card.shared.is_none();
         let has_agents = spans_nodes || directory.is_some() || cards.iter().any(is_private);
         let opened = (|| {
-            let open =
-                |member| open_target(group, member, &cards, &wishes, flavour, actor, &mut mappings);
+            let open = |member| {
+                open_target(
+                    group,
+                    member,
+                    &cards,
+                    &wishes,
+                    flavour,
+                    (actor, spans_nodes),
+                    &mut mappings,
+                )
+            };
             let targets = (0..group.size()).map(open).collect::<Result<Box<[_]>>>()?;
             if has_agents && group.size() > 1 {
                 engine.serve_in_background()?;
@@ -151,7 +162,12 @@ impl Window {
             owners: Mutex::default(),
             control: Control::new(block, group.rank(), group.peers().clone(), offsets, actor),
         });
-        let (targets, _) = collective.exchange(opened)?;
+        let (targets, _) = collective.exchange(opened).inspect_err(|_| {
+            // The job may have failed only after a neighbour got its window in our segment.
+            if engine.check_health().is_err() {
+                std::mem::forget(shared.clone());
+            }
+        })?;
 
         let window = Self {
             uses_links: targets.iter().any(|target| target.flushing != Flushing::Nothing),
@@ -314,7 +330,7 @@ fn open_target(
     cards: &[Card],
     wishes: &[Wish],
     flavour: Flavour,
-    actor: Actor,
+    (actor, spans_nodes): (Actor, bool),
     mappings: &mut Vec<Arc<Segment>>,
 ) -> Result<Target> {
     let (engine, peer) = (group.engine(), group.peer(member));
@@ -328,8 +344,8 @@ fn open_target(
     site.takes_locks = !wishes[member].no_locks;
     let flushing = match (site.route, actor) {
         (Route::Mapped, Actor::Cpu) => Flushing::Nothing,
-        (Route::Node, Actor::Cpu) => Flushing::Node,
-        (Route::Node, Actor::Adapter) => Flushing::Both,
+        (Route::Node, _) if spans_nodes => Flushing::Both,
+        (Route::Node, _) => Flushing::Node,
         (Route::Mapped | Route::Network, _) => Flushing::Network,
     };
     let (gate, starts) = Default::default();

@@ -130,7 +130,9 @@ impl Window {
     pub fn unlock_all(&self) -> Result<()> {
         let _span = tracing::trace_span!("unlock_all", window = self.serial).entered();
         let mut epoch = self.epoch.lock();
-        if !matches!(epoch.access, Access::LockAll { .. }) {
+        if !matches!(epoch.access, Access::LockAll { .. })
+            || std::mem::replace(&mut epoch.is_closing, true)
+        {
             return Err(error!(Epoch, "cannot call unlock_all without lock_all; call that first"));
         }
         let mut members = std::mem::take(&mut epoch.members);

@@ -102,7 +102,7 @@ pub(super) enum Flushing {
     Nothing,
     Network,
     Node,
-    /// The node for transfers, and the adapter for atomics.
+    /// The node, and the adapter for its atomics and express puts.
     Both,
 }
 

@@ -50,7 +50,7 @@ impl<T: Pod> Window<T> {
         body: impl FnOnce(&mut Fence<'_, 'env, T>) -> Result<R>,
     ) -> Result<R> {
         let window = &self.raw;
-        window.fence(promise.0 | Assert::NO_PRECEDE)?;
+        open_epoch(window, || window.fence(promise.0 | Assert::NO_PRECEDE))?;
         // SAFETY: `'env` outlasts this call, which ends the epoch and every loan.
         let mut epoch = Fence { access: unsafe { Access::new(window, None) }, window: PhantomData };
         run_epoch(window, || body(&mut epoch), || window.fence(Assert::NO_SUCCEED))
@@ -80,7 +80,7 @@ impl<T: Pod> Window<T> {
         body: impl FnOnce(&Exposure<'_, T>) -> Result<R>,
     ) -> Result<R> {
         let window = &self.raw;
-        window.post(origins, Assert::NONE)?;
+        open_epoch(window, || window.post(origins, Assert::NONE))?;
         let exposure = Exposure { window, has_ended: Cell::new(false), element: PhantomData };
         let wait = || if exposure.has_ended.get() { Ok(()) } else { window.wait() };
         run_epoch(window, || body(&exposure), wait)
@@ -149,7 +149,7 @@ impl<'env, T> Deref for Fence<'_, 'env, T> {
 
 /// What a rank may promise a fence about its own memory. Combine them with `|`.
 ///
-/// A false promise can leave stale values, and nothing worse.
+/// Farside needs neither promise, so a false one does no harm.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Promise(Assert);
 
@@ -202,10 +202,19 @@ fn start<'env, T, R>(
     targets: &[usize],
     body: impl FnOnce(&Access<'env, T>) -> Result<R>,
 ) -> Result<R> {
-    window.start(targets, Assert::NONE)?;
+    open_epoch(window, || window.start(targets, Assert::NONE))?;
     // SAFETY: `'env` outlasts this call, which ends the epoch and every loan.
     let access = unsafe { Access::new(window, None) };
     run_epoch(window, || body(&access), || window.complete())
+}
+
+/// A `tracing` subscriber may panic after the epoch has opened, and must not leave it open.
+#[inline]
+fn open_epoch(window: &raw::Window, open: impl FnOnce() -> Result<()>) -> Result<()> {
+    let on_panic = scopeguard::guard(window, raw::Window::abandon);
+    let opened = open();
+    ScopeGuard::into_inner(on_panic);
+    opened
 }
 
 /// Runs the body of an epoch that has just been opened. However this is left, no buffer is in use

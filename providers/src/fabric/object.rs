@@ -37,7 +37,8 @@ impl<T> Drop for Object<T> {
         // SAFETY: the object is open, and this is its last use.
         let status = unsafe { call!(self.fid(), ops.close()) };
         if status != 0 {
-            tracing::warn!(status, object = std::any::type_name::<T>(), "fi_close failed");
+            // Not a log event: the engine may hold a lock that a subscriber must not run under.
+            eprintln!("farside: cannot close {}: error {status}", std::any::type_name::<T>());
         }
     }
 }

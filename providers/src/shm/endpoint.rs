@@ -192,10 +192,11 @@ impl Transport for Shm {
         Ok(true)
     }
 
-    fn send(&mut self, peer: usize, frame: &[u8], wake: Wake) -> Result<bool> {
+    fn send(&mut self, peer: usize, frame: &[u8], _: Wake) -> Result<bool> {
         let peer = self.peer(peer);
         let is_sent = peer.mailbox().push(frame);
-        if wake == Wake::Always && peer.mailbox().needs_waking() {
+        // Also for an expected frame, which may have been holding up others behind it.
+        if peer.mailbox().needs_waking() {
             // A full pipe is already ringing.
             let _ = (&peer.doorbell).write(&[0]);
         }

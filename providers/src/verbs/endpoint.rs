@@ -64,8 +64,8 @@ impl Verbs {
             transfer_bytes_max: end.transfer_bytes_max as usize,
             frame_bytes_max: FRAME_BYTES_MAX,
             atomics: adapter.has_atomics(),
-            // A responder executes one connection's atomics in the order of their packets.
-            orders_atomics: true,
+            // Verbs promises that only to a request that is fenced.
+            orders_atomics: false,
             needs_target_progress: false,
             needs_local_registration: true,
             completes_before_visible: adapter.has_siblings,

@@ -71,7 +71,8 @@ impl<T> Drop for Owned<T> {
     fn drop(&mut self) {
         // SAFETY: `new` was promised that this is the object's one end.
         if let Err(cause) = check(unsafe { (self.destroy)(self.as_ptr()) }) {
-            tracing::warn!(%cause, object = std::any::type_name::<T>(), "cannot destroy");
+            // Not a log event: the engine may hold a lock that a subscriber must not run under.
+            eprintln!("farside: cannot destroy {}: {cause}", std::any::type_name::<T>());
         }
     }
 }
