@@ -93,6 +93,25 @@ fn each_window_and_each_synchronisation_runs_on_tcp() {
 }
 
 #[test]
+fn each_synchronisation_makes_the_calls_that_it_names() {
+    for (synchronisation, at_origin, at_target) in [
+        ("flush", "flushes 100 epochs 1", "epochs 1"),
+        ("flush_local", "flushes 101 epochs 1", "epochs 1"),
+        ("lock", "flushes 0 epochs 100", "epochs 0"),
+        ("lock_all", "flushes 0 epochs 100", "epochs 0"),
+        ("fence", "flushes 0 epochs 201", "epochs 201"),
+        ("pscw", "flushes 0 epochs 100", "epochs 100"),
+    ] {
+        let mut bench = bench(&format!("put_latency -s {synchronisation} -m 8:8 -x 0 -i 100"));
+        let outcome = bench.env("FARSIDE_STATS", "1").run().succeeds();
+        for (rank, counts) in [("rank 0", at_origin), ("rank 1", at_target)] {
+            let line = outcome.stderr.lines().find(|line| line.contains(rank)).unwrap();
+            assert!(format!("{line} ").contains(&format!(" {counts} ")), "{outcome}");
+        }
+    }
+}
+
+#[test]
 fn a_title_names_the_style_which_floors_ignore() {
     let outcome =
         bench("put_latency floor_store -w Dynamic -s LOCK_ALL -m 0 -i 2").run().succeeds();
