@@ -1,6 +1,6 @@
 //! Walks several shapes in step, in pieces that one strided loop can handle.
 
-use std::{array, iter};
+use std::mem;
 
 use super::Shape;
 use super::run::Run;
@@ -19,21 +19,54 @@ pub(crate) struct Strip<const N: usize> {
 /// Cuts shapes of equal total into strips, in order, each as long as the shapes' runs allow.
 ///
 /// The offsets mean nothing for a shape whose [span](Shape::span) overflows.
-#[inline]
+#[inline(always)]
 pub(crate) fn strips<const N: usize>(
     shapes: [Shape<'_>; N],
 ) -> impl Iterator<Item = Strip<N>> + Clone {
-    let mut cursors = shapes.map(Cursor::new);
-    iter::from_fn(move || {
-        let bytes = cursors.iter().map(Cursor::bytes_left_in_block).min().filter(|&n| n > 0)?;
-        let offers: [Run; N] = array::from_fn(|side| cursors[side].offer(bytes));
-        let count = offers.iter().map(|offer| offer.count).min()?;
-        for cursor in &mut cursors {
-            cursor.advance(bytes, count);
+    if shapes.iter().all(|shape| shape.layout.is_none()) {
+        Strips::Plain { bytes: shapes[0].count }
+    } else {
+        Strips::Walk(shapes.map(Cursor::new))
+    }
+}
+
+#[derive(Clone)]
+enum Strips<'a, const N: usize> {
+    /// No shape has a layout. Setting up cursors would cost more than a small operation does.
+    Plain {
+        bytes: usize,
+    },
+    Walk([Cursor<'a>; N]),
+}
+
+impl<const N: usize> Iterator for Strips<'_, N> {
+    type Item = Strip<N>;
+
+    #[inline(always)]
+    fn next(&mut self) -> Option<Strip<N>> {
+        match self {
+            Self::Plain { bytes: 0 } => None,
+            Self::Plain { bytes } => {
+                let bytes = mem::take(bytes);
+                Some(Strip { bytes, count: 1, offsets: [0; N], strides: [bytes as isize; N] })
+            }
+            Self::Walk(cursors) => next_strip(cursors),
         }
-        let (offsets, strides) = (offers.map(|run| run.offset), offers.map(|run| run.stride));
-        Some(Strip { bytes, count, offsets, strides })
-    })
+    }
+}
+
+fn next_strip<const N: usize>(cursors: &mut [Cursor<'_>; N]) -> Option<Strip<N>> {
+    let bytes = cursors.iter().map(Cursor::bytes_left_in_block).min().filter(|&bytes| bytes > 0)?;
+    let mut strip = Strip { bytes, count: usize::MAX, offsets: [0; N], strides: [0; N] };
+    for (side, cursor) in cursors.iter().enumerate() {
+        let offer = cursor.offer(bytes);
+        strip.count = strip.count.min(offer.count);
+        (strip.offsets[side], strip.strides[side]) = (offer.offset, offer.stride);
+    }
+    for cursor in cursors {
+        cursor.advance(bytes, strip.count);
+    }
+    Some(strip)
 }
 
 /// A position in a shape. Its sums wrap, since the position past the last block need not fit.

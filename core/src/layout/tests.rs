@@ -45,6 +45,12 @@ fn regular_shapes_make_one_strip() -> Result<()> {
 }
 
 #[test]
+fn plain_shapes_make_one_strip_unless_they_are_empty() {
+    assert_eq!(Vec::from_iter(strips([Shape::contiguous(5); 2])), [strip(5, 1, [(0, 5); 2])]);
+    assert_eq!(strips([Shape::contiguous(0); 2]).next(), None);
+}
+
+#[test]
 fn a_long_block_is_sliced_to_fit_the_other_side() -> Result<()> {
     let (long, short) = (Layout::strided(2, 12, 100)?, Layout::strided(6, 4, 10)?);
     assert_eq!(
