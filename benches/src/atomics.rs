@@ -12,10 +12,14 @@ const START: u64 = 0x0123_4567_89ab_cdef;
 
 pub fn fetch_add(world: &World, plan: &Plan) -> Result<Option<Timing>> {
     count_up(world, plan, |fixture, fetched| {
-        fixture.time(plan, move |window, _, displacement| {
-            // SAFETY: `fetched` is untouched until the iteration ends.
-            unsafe { window.fetch_add(1, fetched, TARGET, displacement) }
-        })
+        fixture.time(
+            plan,
+            #[inline(always)]
+            move |window, _, displacement| {
+                // SAFETY: `fetched` is untouched until the iteration ends.
+                unsafe { window.fetch_add(1, fetched, TARGET, displacement) }
+            },
+        )
     })
 }
 
@@ -23,11 +27,15 @@ pub fn fetch_add(world: &World, plan: &Plan) -> Result<Option<Timing>> {
 pub fn compare_swap(world: &World, plan: &Plan) -> Result<Option<Timing>> {
     count_up(world, plan, |fixture, fetched| {
         let mut count = START;
-        fixture.time(plan, move |window, _, displacement| {
-            count += 1;
-            // SAFETY: `fetched` is untouched until the iteration ends.
-            unsafe { window.compare_swap(count - 1, count, fetched, TARGET, displacement) }
-        })
+        fixture.time(
+            plan,
+            #[inline(always)]
+            move |window, _, displacement| {
+                count += 1;
+                // SAFETY: `fetched` is untouched until the iteration ends.
+                unsafe { window.compare_swap(count - 1, count, fetched, TARGET, displacement) }
+            },
+        )
     })
 }
 

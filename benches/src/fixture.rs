@@ -17,6 +17,8 @@ use crate::timing::{Plan, Timing};
 pub type Verdict = Result<(), String>;
 
 /// Issues one message, given its offset in the origin's buffer and its displacement at the target.
+///
+/// Several loops call it, so one that expands to much code needs `#[inline(always)]`.
 pub trait Operation: FnMut(&Window, usize, usize) -> farside::Result<()> {}
 
 impl<F: FnMut(&Window, usize, usize) -> farside::Result<()>> Operation for F {}
