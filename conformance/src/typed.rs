@@ -45,14 +45,14 @@ fn unwind() -> Result<()> {
 }
 
 fn requests_hand_buffers_back(check: &Check) -> Result<()> {
-    let (mut window, next) = (filled(check, vec![check.rank(); MANY])?, check.next());
-    let (mut buffer, ones) = (vec![usize::MAX; MANY], vec![1; MANY]);
+    let (mut window, next) = (filled(check, vec![check.rank() as u32; MANY])?, check.next());
+    let (mut buffer, ones) = (vec![u32::MAX; MANY], vec![1; MANY]);
     window.fence(|epoch| {
         let mut request = epoch.request_get(&mut buffer, (next, 0))?;
         while request.test()?.is_none() {
             std::thread::yield_now();
         }
-        check.equal(request.test()?.map(|fetched| fetched[MANY - 1]), Some(next));
+        check.equal(request.test()?.map(|fetched| fetched[MANY - 1]), Some(next as u32));
         let buffer = request.wait()?;
         buffer.fill(10);
         let buffer = epoch.request_put(buffer, (next, 0))?.wait()?;

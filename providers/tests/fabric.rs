@@ -1,6 +1,6 @@
 //! Two libfabric endpoints in one thread, where a test decides who makes progress and when.
 //!
-//! `FARSIDE_TEST_FABRICS` replaces the providers under test, "tcp sockets".
+//! `FARSIDE_TEST_FABRICS` replaces the providers under test, "tcp sockets tcp;ofi_rxm".
 
 use std::os::fd::RawFd;
 use std::time::{Duration, Instant};
@@ -81,7 +81,8 @@ struct Pair {
 
 impl Pair {
     fn each(words: usize, test: impl Fn(Pair)) {
-        let providers = std::env::var("FARSIDE_TEST_FABRICS").unwrap_or("tcp sockets".into());
+        let providers =
+            std::env::var("FARSIDE_TEST_FABRICS").unwrap_or("tcp sockets tcp;ofi_rxm".into());
         for provider in providers.split(' ') {
             println!("on {provider}");
             let [mut origin, mut target] =
@@ -280,11 +281,9 @@ fn a_sleeping_target_wakes_for_connections_operations_and_frames() {
 }
 
 #[test]
-fn tcp_has_a_descriptor_that_survives_abort_unless_it_is_slow() {
-    let mut rank = Rank::open("tcp", ORIGIN, 1);
-    if fabric::devices("tcp").unwrap()[0].details.contains("libfabric 1.17") {
-        return assert_eq!(rank.fabric.prepare_sleep().unwrap(), Sleep::Briefly);
-    }
+fn tcp_by_its_full_name_has_a_descriptor_that_survives_abort() {
+    assert_eq!(Rank::open("tcp", ORIGIN, 1).fabric.prepare_sleep().unwrap(), Sleep::Briefly);
+    let mut rank = Rank::open("tcp;ofi_rxm", ORIGIN, 1);
     let mut sleep = Sleep::NotNow;
     repeat_until(|| !rank.poll_if_woken(&mut sleep));
     let Sleep::Until(descriptor) = sleep else { unreachable!("only a descriptor lets it sleep") };

@@ -20,17 +20,17 @@ pub const FARSIDE: &str = env!("CARGO_BIN_EXE_farside");
 pub const TIME_LIMIT: Duration = Duration::from_secs(300);
 
 /// Defines the shell function `instructions TEST`, which prints what one iteration of a benchmark
-/// of the command `$F` takes at the origin, its loop included.
+/// of the command `$F` takes at the origin, its loop included. The count starts again with each
+/// entry to the loop, which leaves out the warm-up and so the first touch of the target.
 pub const COUNT_INSTRUCTIONS: &str = r#"
-    timed_loop() {
-        local profile=$(mktemp)
+    instructions() {
+        local profile=$(mktemp) loop=farside_bench::timing::repeat
         local origin='[ $PMI_RANK = 1 ] || set -- valgrind -q --tool=callgrind \
-            --callgrind-out-file=$0 --toggle-collect="*timing::repeat*" "$@"; exec "$@"'
-        $F run -n 2 sh -c "$origin" $profile $F bench $1 -m 8:8 -x 0 -i $2 >&2
-        awk '/^totals/ { print $2 }' $profile
+            --callgrind-out-file=$0 --toggle-collect='$loop' --zero-before='$loop' "$@"; exec "$@"'
+        $F run -n 2 sh -c "$origin" $profile $F bench $1 -m 8:8 -x 100 -i 2000 >&2
+        awk '/^totals/ { print int($2 / 2000) }' $profile
         rm $profile
     }
-    instructions() { echo $((($(timed_loop $1 3000) - $(timed_loop $1 1000)) / 2000)); }
 "#;
 
 /// The `farside` command with these arguments, prepared by [`command`].

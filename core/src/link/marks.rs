@@ -75,6 +75,11 @@ impl Link {
         self.ledger.peers[peer].has_reached(mark)
     }
 
+    pub(crate) fn is_idle(&self, peer: usize) -> bool {
+        let state = &self.ledger.peers[peer];
+        state.has_reached(state.latest(Scope::Remote))
+    }
+
     /// Whether only requests are in flight to `peer`, which a further one cannot overtake.
     pub(crate) fn has_only_requests(&self, peer: usize) -> bool {
         let state = &self.ledger.peers[peer];

@@ -112,6 +112,8 @@ impl Window {
     #[inline]
     pub(super) fn enter(&self, epoch: &mut Epoch, access: Access) {
         (epoch.access, epoch.is_closing) = (access, false);
+        let expects_release = matches!(access, Access::Locks(_) | Access::Start);
+        self.expects_release.store(expects_release, Ordering::Relaxed);
         let mut gate = self.gate.load(Ordering::Relaxed) + 1;
         if gate == u32::MAX {
             self.targets.iter().for_each(|target| target.gate.store(0, Ordering::Relaxed));

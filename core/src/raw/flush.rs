@@ -134,7 +134,7 @@ impl Window {
 
     #[inline(never)]
     fn flush_one_slowly(&self, rank: usize, scope: Scope) -> Result<()> {
-        self.count(Count::Flushes);
+        self.note_flush();
         if self.admitted(rank).is_some() {
             return self.flush_links(rank, scope);
         }
@@ -149,6 +149,15 @@ impl Window {
     }
 
     #[inline]
+    fn note_flush(&self) {
+        self.count(Count::Flushes);
+        // Read first, so that threads which flush do not take turns at owning the cache line.
+        if self.expects_release.load(Ordering::Relaxed) {
+            self.expects_release.store(false, Ordering::Relaxed);
+        }
+    }
+
+    #[inline]
     pub(super) fn flush_links(&self, rank: usize, scope: Scope) -> Result<()> {
         let target = &self.targets[rank];
         target
@@ -159,7 +168,7 @@ impl Window {
 
     fn flush_every(&self, scope: Scope) -> Result<()> {
         let access = self.epoch.lock().access;
-        self.count(Count::Flushes);
+        self.note_flush();
         match access {
             Access::None => Err(no_epoch(None)),
             Access::Locks(_) | Access::LockAll { .. } => self.flush_all_links(scope),

@@ -179,6 +179,7 @@ impl Window {
             link: engine.link(if spans_nodes { Lane::Network } else { Lane::Node }).clone(),
             actor,
             spans_nodes,
+            expects_release: false.into(),
             neighbours: neighbours(group).map(|member| member as u32).collect(),
             epoch: OwnerLock::new(Epoch::default()),
             shared,

@@ -71,7 +71,7 @@ impl Window {
     ///
     /// # Safety
     /// `result` must stay writable and otherwise unused until a flush or the end of the epoch.
-    #[inline]
+    #[inline(always)]
     pub unsafe fn fetch_add(
         &self,
         operand: u64,
@@ -91,7 +91,7 @@ impl Window {
     ///
     /// # Safety
     /// As for [`fetch_add`](Self::fetch_add).
-    #[inline]
+    #[inline(always)]
     pub unsafe fn compare_swap(
         &self,
         expected: u64,
@@ -104,7 +104,7 @@ impl Window {
         let (origin, result) = (Side::at(values.as_ptr().cast()), Side::at(result.cast()));
         let piece = Piece::block(Action::CompareSwap(Element::U64), 8, origin, result);
         // SAFETY: the same contract, and the values are copied.
-        unsafe { self.update_one(piece, target, displacement) }
+        unsafe { self.issue_express(piece, target, displacement) }
     }
 
     /// Atomically folds one element into `target`'s, and fetches the earlier value into `result`.
@@ -112,7 +112,7 @@ impl Window {
     /// # Safety
     /// `operand` must be readable during the call, unless `op` is a no-op. `result` must stay
     /// writable and otherwise unused until a flush or the end of the epoch.
-    #[inline]
+    #[inline(always)]
     pub unsafe fn fetch_and_op(
         &self,
         operand: *const u8,
@@ -125,7 +125,7 @@ impl Window {
         let action = update(element, op)?;
         let piece = Piece::block(action, element.bytes(), Side::at(operand), Side::at(result));
         // SAFETY: the same contract.
-        unsafe { self.update_one(piece, target, displacement) }
+        unsafe { self.issue_express(piece, target, displacement) }
     }
 
     /// Atomically stores `new` in an integer or boolean at `target` if that equals `expected`, and
@@ -158,7 +158,7 @@ impl Window {
         unsafe {
             copy(expected, values, bytes);
             copy(new, values.add(bytes), bytes);
-            self.update_one(piece, target, displacement)
+            self.issue_express(piece, target, displacement)
         }
     }
 
@@ -173,8 +173,9 @@ impl Window {
         Some((target, target.offset_of(displacement, bytes)?))
     }
 
+    /// Issues one block that is not empty, at once if its target is mapped and in the epoch.
     #[inline(always)]
-    pub(super) unsafe fn update_one(
+    pub(super) unsafe fn issue_express(
         &self,
         piece: Piece,
         rank: usize,

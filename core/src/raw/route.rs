@@ -1,5 +1,7 @@
 //! The way that a checked piece takes to its target. Every such choice is made here.
 
+use std::sync::atomic::Ordering;
+
 use farside_providers::{Atomic, Remote};
 
 use super::Window;
@@ -11,7 +13,7 @@ use crate::reduce::{Element, Op, Reduction};
 use crate::site::{Route, Site};
 use crate::{AccumulateOrdering, Result};
 
-/// Up to this size, a transfer on a software provider shares a frame with its flush.
+/// Up to this size, transfers on a software provider may share a frame.
 const BATCHED_BYTES_MAX: usize = 8 << 10;
 /// Up to this size, copying each of many blocks costs less than posting it.
 const PACKED_BYTES_MAX: usize = 1 << 10;
@@ -81,9 +83,8 @@ impl Window {
         let traits = engine.traits(lane);
         let is_for_agent = element.is_some()
             || !traits.transfers
-            || (traits.batches && piece.bytes <= BATCHED_BYTES_MAX)
             || (spread == Spread::Scattered && piece.bytes <= PACKED_BYTES_MAX);
-        if is_for_agent {
+        if is_for_agent || (traits.batches && self.gains_from_batching(peer, piece)?) {
             let piece = Piece { offset: address + piece.offset, ..*piece };
             // SAFETY: the same contract.
             return unsafe { engine.send_piece(peer, self.shared.control.name_at(rank), &piece) };
@@ -94,6 +95,14 @@ impl Window {
         piece.blocks().try_for_each(|block| unsafe {
             engine.transfer(lane, peer, &block, start.plus(block.offset))
         })
+    }
+
+    /// A frame costs a software provider about a fifth more than its own write or read, so it pays
+    /// only if it carries more: further operations, or the release of the epoch.
+    fn gains_from_batching(&self, peer: usize, piece: &Piece) -> Result<bool> {
+        let is_busy = || self.engine.drive(Lane::Network, |link| Ok(Some(!link.is_idle(peer))));
+        Ok(piece.bytes <= BATCHED_BYTES_MAX
+            && (piece.count > 1 || self.expects_release.load(Ordering::Relaxed) || is_busy()?))
     }
 
     /// Carries out a piece on mapped memory.

@@ -1,5 +1,7 @@
 //! Operations with a layout on either side.
 
+use std::ops::Range;
+
 use super::Window;
 use super::operations::update;
 use super::route::Spread;
@@ -103,6 +105,18 @@ impl Window {
         // An absent side follows the target's shape, and so never cuts a strip short.
         let shapes = [shape, origin.map_or(shape, |b| b.shape), result.map_or(shape, |b| b.shape)];
         check_shapes(action, shapes)?;
+        let is_contiguous = shapes.iter().all(|shape| shape.is_contiguous());
+        if let Some(Range { start: 0, end: bytes @ 1.. }) = shape.span()
+            && is_contiguous
+        {
+            let side = |Buffer { start, shape }| {
+                Side::at(start.wrapping_offset(shape.span().map_or(0, |span| span.start)))
+            };
+            let [origin, result] = [origin, result].map(|buffer| buffer.map_or(Side::NONE, side));
+            let block = Piece::block(action, bytes as usize, origin, result);
+            // SAFETY: the caller vouches for the buffers.
+            return unsafe { self.issue_express(block, rank, displacement) };
+        }
         let start = self.check_span(rank, displacement, shape.span())?;
         let side = |buffer: Option<Buffer<'_>>, strip: &Strip<3>, which: usize| {
             buffer.map_or(Side::NONE, |buffer| Side {
@@ -119,7 +133,6 @@ impl Window {
             origin: side(origin, &strip, 1),
             result: side(result, &strip, 2),
         });
-        let is_contiguous = shapes.iter().all(|shape| shape.is_contiguous());
         let spread = if is_contiguous { Spread::Contiguous } else { Spread::Scattered };
         // SAFETY: the caller vouches for the buffers, and the span has been checked.
         unsafe { self.issue(rank, action, pieces, spread) }

@@ -4,7 +4,7 @@ use std::any::Any;
 use std::collections::BTreeMap;
 use std::fmt;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicU8, AtomicU32, Ordering};
+use std::sync::atomic::{AtomicBool, AtomicU8, AtomicU32, Ordering};
 
 use farside_providers::shm::Segment;
 use farside_sync::Words;
@@ -66,6 +66,8 @@ pub struct Window {
     /// Whether any operation on this window can outlast its call.
     pub(super) uses_links: bool,
     pub(super) spans_nodes: bool,
+    /// Whether operations are likelier to be completed by an unlock or a complete than by a flush.
+    pub(super) expects_release: AtomicBool,
     /// The members on this node.
     pub(super) neighbours: Box<[u32]>,
     pub(super) epoch: OwnerLock<Epoch>,

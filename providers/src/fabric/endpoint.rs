@@ -21,8 +21,8 @@ const ADDRESS_BYTES_MAX: usize = 256;
 pub struct QueueShape {
     /// The most completions that can be due at once.
     pub entries: usize,
-    /// Whether to ask for a descriptor to sleep on. It moves 1.17's `tcp` from `poll` to `epoll`,
-    /// which slows every round trip; 2.x uses `epoll` either way.
+    /// Whether to ask for a descriptor to sleep on. That slows a round trip over `tcp`: by about
+    /// a fifth on 1.17, which it moves from `poll` to `epoll`, and by a twentieth on 2.x.
     pub sleeps: bool,
 }
 

@@ -66,10 +66,6 @@ impl Library {
         Ok(library)
     }
 
-    pub(super) fn is_at_least(&self, major: u32, minor: u32) -> bool {
-        (self.version)() >= (major << 16 | minor)
-    }
-
     /// Reads like "libfabric 1.17".
     pub fn release(&self) -> String {
         let version = (self.version)();

@@ -28,7 +28,6 @@ use crate::{
     Transport, Wake,
 };
 use inbox::Inbox;
-use library::Library;
 use peer::Peer;
 use slots::Slots;
 use staging::{FRAME_BYTES_MAX, INLINE_BYTES_MAX, OPERATIONS, RECEIVES, SENDS, Staging};
@@ -55,8 +54,8 @@ impl Fabric {
     /// Opens an endpoint. `provider` is libfabric's name, such as "tcp" or "verbs;ofi_rxm".
     pub fn open(provider: &str, config: &Config) -> Result<Self> {
         let entries = (OPERATIONS + SENDS + RECEIVES).into();
-        // Before 1.18, a descriptor would cost every round trip over tcp a fifth more.
-        let sleeps = provider != "tcp" || Library::get()?.is_at_least(1, 18);
+        // A descriptor slows every round trip over tcp. Whoever wants one gives the full name.
+        let sleeps = provider != "tcp";
         let mut endpoint = Endpoint::open(provider, config, QueueShape { entries, sleeps })?;
         let terms = endpoint.terms;
         let capabilities = Capabilities {
