@@ -25,6 +25,8 @@ crate::cases!(
     a_panic_breaks_an_active_window: 1,
     one_rank_leaves_its_fences_early: 2,
     ranks_disagree_on_the_element: 2,
+    a_raw_rank_cannot_join: 2,
+    starts_do_not_nest: 1,
 );
 
 /// Enough that a transfer outlasts its call on a network.
@@ -295,4 +297,28 @@ fn ranks_disagree_on_the_element(check: &Check) -> Result<()> {
     };
     check.refused(outcome, ErrorKind::Argument);
     Ok(())
+}
+
+fn a_raw_rank_cannot_join(check: &Check) -> Result<()> {
+    // Not even with the hints that a typed window reads back.
+    let hints = filled(check, [0_u8])?.hints().clone();
+    let outcome = match check.rank() {
+        0 => farside::raw::Window::allocate(check, 1, 1, &hints).map(drop),
+        _ => Window::<u8>::allocate(check, 1, &hints).map(drop),
+    };
+    check.refused(outcome, ErrorKind::Mismatch);
+    Ok(())
+}
+
+fn starts_do_not_nest(check: &Check) -> Result<()> {
+    let mut window = filled(check, [0_u8])?;
+    window.post(&[check.previous()], |exposure| {
+        exposure.start(&[check.next()], |access| {
+            check.refused(exposure.start(&[], |_| Ok(())), ErrorKind::Epoch);
+            access.put_value(1, (check.next(), 0))
+        })?;
+        exposure.start(&[], |_| Ok(()))
+    })?;
+    check.same(window.local()?, &[1]);
+    window.free()
 }

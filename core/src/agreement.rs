@@ -12,6 +12,11 @@ pub(crate) fn agree<T: Serialize + DeserializeOwned>(
     all_gather: impl FnOnce(&[u8]) -> Result<Vec<Vec<u8>>>,
 ) -> Result<Vec<T>> {
     let ours = postcard::to_stdvec(&outcome).expect("plain data serialises");
+    let everyones = all_gather(&ours)?;
+    if everyones.iter().all(|theirs| *theirs == ours) {
+        // An error that all ranks met is no one rank's.
+        outcome?;
+    }
     let decode = |(rank, bytes): (usize, &Vec<u8>)| match postcard::from_bytes::<Result<T>>(bytes) {
         Ok(outcome) => outcome.map_err(|e| Error::new(e.kind(), format!("rank {rank}: {e}"))),
         Err(_) => Err(error!(
@@ -19,7 +24,7 @@ pub(crate) fn agree<T: Serialize + DeserializeOwned>(
             "cannot understand rank {rank}; run the same version of Farside on every rank"
         )),
     };
-    all_gather(&ours)?.iter().enumerate().map(decode).collect()
+    everyones.iter().enumerate().map(decode).collect()
 }
 
 /// Keeps the first half of this rank's outcome, and agrees on the second.

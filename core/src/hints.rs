@@ -31,6 +31,8 @@ pub struct Hints {
     /// for long accumulates of 64-bit integers and inside a node, but takes some of the target's
     /// time. If one rank asks for it, all get it.
     pub cpu_atomics: bool,
+    /// Set by the typed API while it makes a window, and never read back.
+    pub(crate) is_typed: bool,
 }
 
 impl Default for Hints {
@@ -45,6 +47,7 @@ impl Default for Hints {
             non_contiguous: false,
             model: MemoryModel::Unified,
             cpu_atomics: false,
+            is_typed: false,
         }
     }
 }

@@ -28,7 +28,7 @@
 //! | build a runtime on bytes and pointers | [`raw`] |
 //!
 //! Outside [`raw`], a put with no epoch or a read of a get's buffer before it completes does not
-//! compile, and no safe code at any rank can cause undefined behaviour. `docs/semantics.md` in the
+//! compile, and accesses that race give wrong values at worst. `docs/semantics.md` in the
 //! repository says when data is visible, and which accesses may be concurrent.
 
 mod address;

@@ -33,6 +33,7 @@ struct Wish {
     same_unit: bool,
     non_contiguous: bool,
     cpu_atomics: bool,
+    is_typed: bool,
 }
 
 impl Window {
@@ -225,6 +226,7 @@ impl Wish {
             same_unit,
             non_contiguous,
             cpu_atomics,
+            is_typed,
             ..
         } = *hints;
         let Ok(unit_bytes @ 1..) = u32::try_from(unit_bytes) else {
@@ -251,6 +253,7 @@ impl Wish {
             same_unit,
             non_contiguous,
             cpu_atomics,
+            is_typed,
         };
         Ok((block, wish))
     }
@@ -267,6 +270,13 @@ fn settle_hints(
     let first = &wishes[0];
     if any(&|wish| wish.model != first.model) {
         return Err(error!(Mismatch, "the ranks ask for different memory models; use the same"));
+    }
+    // A typed rank's slices rely on rules that only the typed API makes its peers keep.
+    if any(&|wish| wish.is_typed != first.is_typed) {
+        return Err(error!(
+            Mismatch,
+            "some ranks make a raw window and some a typed one; use one API"
+        ));
     }
     if any(&|wish| wish.same_size) && any(&|wish| wish.bytes != first.bytes) {
         return Err(error!(Argument, "the ranks' sizes differ; drop the same_size hint"));
@@ -287,6 +297,7 @@ fn settle_hints(
         alignment: wishes.iter().map(|wish| wish.alignment).fold(16, usize::max),
         non_contiguous: !any(&|wish| !wish.non_contiguous),
         cpu_atomics: any(&|wish| wish.cpu_atomics),
+        is_typed: false,
         ..own.clone()
     })
 }

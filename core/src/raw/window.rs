@@ -3,6 +3,7 @@
 use std::any::Any;
 use std::collections::BTreeMap;
 use std::fmt;
+use std::mem::ManuallyDrop;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicU8, AtomicU32, Ordering};
 
@@ -251,13 +252,12 @@ impl Drop for Window {
         if self.is_freed {
             return;
         }
+        // If this panics or the window is broken, nobody can tell when other ranks are done with it.
+        let shared = ManuallyDrop::new(self.shared.clone());
         self.skip_unused_fence();
         self.abandon();
         if self.check_health().is_ok() {
-            self.group.bury(self.serial, self.shared.clone());
-        } else {
-            // Nobody can tell when the other ranks are done with it.
-            std::mem::forget(self.shared.clone());
+            self.group.bury(self.serial, ManuallyDrop::into_inner(shared));
         }
     }
 }

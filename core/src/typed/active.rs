@@ -8,6 +8,7 @@ use bytemuck::Pod;
 use scopeguard::ScopeGuard;
 
 use super::{Access, Passive, Window};
+use crate::error::error;
 use crate::raw::{self, Assert};
 use crate::{ErrorKind, Result};
 
@@ -81,7 +82,12 @@ impl<T: Pod> Window<T> {
     ) -> Result<R> {
         let window = &self.raw;
         open_epoch(window, || window.post(origins, Assert::NONE))?;
-        let exposure = Exposure { window, has_ended: Cell::new(false), element: PhantomData };
+        let exposure = Exposure {
+            window,
+            has_ended: Cell::new(false),
+            is_origin: Cell::new(false),
+            element: PhantomData,
+        };
         let wait = || if exposure.has_ended.get() { Ok(()) } else { window.wait() };
         run_epoch(window, || body(&exposure), wait)
     }
@@ -175,6 +181,7 @@ impl BitOr for Promise {
 pub struct Exposure<'window, T> {
     window: &'window raw::Window,
     has_ended: Cell<bool>,
+    is_origin: Cell<bool>,
     element: PhantomData<fn(T) -> T>,
 }
 
@@ -186,7 +193,13 @@ impl<T: Pod> Exposure<'_, T> {
         targets: &[usize],
         body: impl FnOnce(&Access<'env, T>) -> Result<R>,
     ) -> Result<R> {
-        start(self.window, targets, body)
+        // Refused here, as a panic in opening would abandon an epoch that other threads are using.
+        if self.is_origin.replace(true) {
+            return Err(error!(Epoch, "cannot start inside an epoch of start; leave that first"));
+        }
+        let outcome = start(self.window, targets, body);
+        self.is_origin.set(false);
+        outcome
     }
 
     /// Whether every origin has finished, so that leaving the closure will not wait.
@@ -233,4 +246,33 @@ fn run_epoch<R>(
         ScopeGuard::into_inner(unless_closed);
     }
     outcome.and_then(|value| closed.map(|()| value))
+}
+
+#[cfg(test)]
+mod tests {
+    use std::panic::{AssertUnwindSafe, catch_unwind, resume_unwind};
+
+    use tracing::span::Id;
+    use tracing_subscriber::layer::{Context, Layer, SubscriberExt};
+
+    use super::*;
+    use crate::{Hints, World};
+
+    struct PanicsOnExit;
+
+    impl<S: tracing::Subscriber> Layer<S> for PanicsOnExit {
+        fn on_exit(&self, _: &Id, _: Context<'_, S>) {
+            resume_unwind(Box::new(()));
+        }
+    }
+
+    #[test]
+    fn a_subscriber_that_panics_cannot_leave_a_slice_in_an_open_epoch() -> Result<()> {
+        let mut window = Window::<u8>::allocate(&*World::init()?, 1, &Hints::default())?;
+        let subscriber = tracing_subscriber::registry().with(PanicsOnExit);
+        let fence = || tracing::subscriber::with_default(subscriber, || window.fence(|_| Ok(())));
+        assert!(catch_unwind(AssertUnwindSafe(fence)).is_err());
+        assert_eq!(window.local().unwrap_err().kind(), ErrorKind::Mismatch);
+        Ok(())
+    }
 }

@@ -1,6 +1,7 @@
 //! Making a typed window.
 
 use std::marker::PhantomData;
+use std::mem::ManuallyDrop;
 use std::ptr::NonNull;
 use std::sync::Arc;
 
@@ -39,11 +40,12 @@ impl<T: Pod> Window<T> {
     /// # Ok::<(), farside::Error>(())
     /// ```
     pub fn from_owned(group: &Group, values: impl Into<Box<[T]>>, hints: &Hints) -> Result<Self> {
-        let owned = Owned::new(values.into());
+        // A panic may come after the window has been made, and then must leak the memory.
+        let owned = ManuallyDrop::new(Owned::new(values.into()));
         // SAFETY: the window keeps the memory. If there is none, no epoch ever lets an origin in.
-        let window = unsafe { Self::create(group, owned.as_ptr(), hints) }?;
-        window.raw.keep_alive(Box::new(owned));
-        Ok(window)
+        let window = unsafe { Self::create(group, owned.as_ptr(), hints) };
+        let owned = Box::new(ManuallyDrop::into_inner(owned));
+        window.inspect(|window| window.raw.keep_alive(owned))
     }
 
     /// Makes a window over memory that is given up for good.
@@ -68,7 +70,8 @@ impl<T: Pod> Window<T> {
 
     /// Makes a window with no memory, to which each rank can [`attach`](Self::attach) some.
     pub fn dynamic(group: &Group, hints: &Hints) -> Result<Self> {
-        let window = Self::over(raw::Window::dynamic(group, hints)?);
+        let window =
+            Self::over(raw::Window::dynamic(group, &Hints { is_typed: true, ..hints.clone() })?);
         let attachments = Arc::new(Attachments::default());
         window.raw.keep_alive(Box::new(attachments.clone()));
         Ok(Self { attachments: Some(attachments), ..window })
@@ -90,7 +93,7 @@ fn fit<T>(hints: &Hints) -> Hints {
     // One that is no power of two is left to be refused.
     let is_too_small = hints.alignment.is_power_of_two() && hints.alignment < align_of::<T>();
     let alignment = if is_too_small { align_of::<T>() } else { hints.alignment };
-    hints.clone().alignment(alignment).same_unit(true)
+    Hints { alignment, same_unit: true, is_typed: true, ..hints.clone() }
 }
 
 /// A boxed slice that others may write to, which a `Box` would tell the compiler cannot happen.
@@ -110,7 +113,7 @@ impl<T> Owned<T> {
 
     pub(super) fn into_box(self) -> Box<[T]> {
         // SAFETY: it came from a box, and is not dropped as well.
-        unsafe { Box::from_raw(std::mem::ManuallyDrop::new(self).as_ptr()) }
+        unsafe { Box::from_raw(ManuallyDrop::new(self).as_ptr()) }
     }
 }
 

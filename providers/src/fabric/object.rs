@@ -1,6 +1,7 @@
 //! Owns libfabric's objects, and calls their methods.
 
 use std::ffi::c_int;
+use std::io::Write;
 use std::ptr;
 
 use super::sys::fid;
@@ -38,7 +39,11 @@ impl<T> Drop for Object<T> {
         let status = unsafe { call!(self.fid(), ops.close()) };
         if status != 0 {
             // Not a log event: the engine may hold a lock that a subscriber must not run under.
-            eprintln!("farside: cannot close {}: error {status}", std::any::type_name::<T>());
+            let _ = writeln!(
+                std::io::stderr(),
+                "farside: cannot close {}: error {status}",
+                std::any::type_name::<T>()
+            );
         }
     }
 }

@@ -2,6 +2,7 @@
 
 use std::ffi::c_int;
 use std::io;
+use std::io::Write;
 use std::ptr::NonNull;
 use std::sync::OnceLock;
 
@@ -72,7 +73,11 @@ impl<T> Drop for Owned<T> {
         // SAFETY: `new` was promised that this is the object's one end.
         if let Err(cause) = check(unsafe { (self.destroy)(self.as_ptr()) }) {
             // Not a log event: the engine may hold a lock that a subscriber must not run under.
-            eprintln!("farside: cannot destroy {}: {cause}", std::any::type_name::<T>());
+            let _ = writeln!(
+                io::stderr(),
+                "farside: cannot destroy {}: {cause}",
+                std::any::type_name::<T>()
+            );
         }
     }
 }
