@@ -54,13 +54,18 @@ fn conformance_with_late_completions() {
     conforms(guest("$F run -n 2 $F check").env("SOFTROCE_KERNEL", LATE_KERNEL));
 }
 
-/// With several devices about, every flush also ends with a read.
+/// With several devices about, every flush also ends with a read. The link carries about a
+/// megabyte a second, so these are the cases about order and completion rather than size.
 #[test]
 fn conformance_over_a_slow_link() {
-    conforms(&mut guest(
+    let mut guest = guest(
         r#"$SCRIPTS/rxe-pair delay 1ms limit 100000
-        $F run -n 2 sh -c 'FARSIDE_DEVICE=rxe$((PMI_RANK + 1)) exec $F check'"#,
-    ));
+        $F run -n 2 sh -c 'FARSIDE_DEVICE=rxe$((PMI_RANK + 1)) exec $F check $CASES'"#,
+    );
+    let cases = "small_and_large active/ locks/ completion/a_ progress/ atomics/mixed \
+        atomics/one_origin dynamic/a dynamic/d";
+    // With two processors the link reorders packets, and each costs a timeout of seconds.
+    conforms(guest.env("CASES", cases).env("SOFTROCE_CPUS", "1"));
 }
 
 /// Defines `packets COMMAND…`, which prints what a thousand more iterations send.
@@ -105,12 +110,14 @@ fn a_locked_put_costs_at_most_six_packets_and_a_dynamic_one_two() {
     assert_eq!(dynamic, 2000.0, "{outcome}");
 }
 
+/// Both processes have a sleeping thread, which makes the driver's system call cost more.
 #[test]
 fn a_put_and_its_flush_take_at_most_150_instructions_more_than_raw_verbs() {
     let outcome = boot(&mut guest(&format!(
         "{COUNT_INSTRUCTIONS}
         raw() {{
-            valgrind -q --tool=callgrind --callgrind-out-file=/run/raw $RAW_VERBS put -m 8:8 -x 0 -i $1 >&2
+            valgrind -q --tool=callgrind --callgrind-out-file=/run/raw \\
+                $RAW_VERBS put --idle-thread -m 8:8 -x 0 -i $1 >&2
             awk '/^totals/ {{ print $2 }}' /run/raw
         }}
         echo $((($(raw 3000) - $(raw 1000)) / 2000))

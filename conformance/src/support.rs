@@ -134,13 +134,14 @@ impl<'a> Check<'a> {
         self.barrier()?;
         (0..rounds_min).try_for_each(|_| round())?;
         (0..self.size()).try_for_each(|rank| self.signal(rank))?;
-        let mut rounds = rounds_min as u64;
+        let (mut rounds, finished) = (rounds_min as u64, Instant::now());
         for rank in 0..self.size() {
             while !self.take_signal(rank) {
                 round()?;
                 rounds += 1;
-                // The ranks that are behind may need this core.
-                std::thread::sleep(Duration::from_micros(20));
+                // The ranks that are behind may need this core, and a loop of compare-swaps over a
+                // slow link needs a pause as long as its round trip.
+                std::thread::sleep(Duration::from_micros(20) + finished.elapsed() / 20);
             }
         }
         Ok(self.all_gather(&rounds)?.iter().sum())

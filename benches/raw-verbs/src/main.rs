@@ -41,6 +41,10 @@ struct Options {
     /// The RDMA device, whose first port is used [default: the first]
     #[arg(short)]
     device: Option<String>,
+    /// Keep a second thread asleep, as Farside does. In such a process glibc spends more
+    /// instructions on a system call, and SoftRoCE's driver makes one for each post
+    #[arg(long)]
+    idle_thread: bool,
 }
 
 fn sizes(text: &str) -> Result<(u32, u32), &'static str> {
@@ -65,6 +69,9 @@ fn run(options: &Options) -> io::Result<()> {
         Operation::Put | Operation::Get => options.sizes,
         Operation::Fop | Operation::Cas => (8, 8),
     };
+    if options.idle_thread {
+        std::thread::spawn(|| std::thread::sleep(std::time::Duration::MAX));
+    }
     let link = Link::open(options.device.as_deref())?;
     let (mut origin, mut target) = (link.allocate(max)?, link.allocate(max)?);
     println!("# Raw verbs {:?} Latency Test", options.operation);
