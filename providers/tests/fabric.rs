@@ -2,7 +2,9 @@
 //!
 //! `FARSIDE_TEST_FABRICS` replaces the providers under test, "tcp sockets tcp;ofi_rxm".
 
-use std::os::fd::RawFd;
+use std::mem::ManuallyDrop;
+use std::net::{SocketAddr, TcpStream};
+use std::os::fd::{FromRawFd, RawFd};
 use std::time::{Duration, Instant};
 
 use farside_providers::fabric::{self, Fabric};
@@ -80,17 +82,21 @@ struct Pair {
 }
 
 impl Pair {
+    fn open(provider: &str, words: usize) -> Self {
+        let [mut origin, mut target] =
+            [ORIGIN, TARGET].map(|rank| Rank::open(provider, rank, words));
+        let addresses = [origin.fabric.address(), target.fabric.address()];
+        origin.fabric.connect(&addresses).unwrap();
+        target.fabric.connect(&addresses).unwrap();
+        Self { origin, target }
+    }
+
     fn each(words: usize, test: impl Fn(Pair)) {
         let providers =
             std::env::var("FARSIDE_TEST_FABRICS").unwrap_or("tcp sockets tcp;ofi_rxm".into());
         for provider in providers.split(' ') {
             println!("on {provider}");
-            let [mut origin, mut target] =
-                [ORIGIN, TARGET].map(|rank| Rank::open(provider, rank, words));
-            let addresses = [origin.fabric.address(), target.fabric.address()];
-            origin.fabric.connect(&addresses).unwrap();
-            target.fabric.connect(&addresses).unwrap();
-            test(Pair { origin, target });
+            test(Self::open(provider, words));
         }
     }
 
@@ -242,6 +248,31 @@ fn frames_keep_their_order_under_back_pressure() {
         });
         assert!(pair.target.news.frames == frames);
     });
+}
+
+/// With narrow ones the test above hangs, but only now and then.
+#[test]
+fn sockets_has_wide_receive_buffers_at_both_ends() {
+    let mut pair = Pair::open("sockets", 1);
+    pair.complete(TARGET, |pair| pair.put(TARGET, 0, 1));
+    let address = pair.target.fabric.address();
+    let listener = SocketAddr::from(([127, 0, 0, 1], u16::from_be_bytes([address[2], address[3]])));
+    let mut buffers = Vec::new();
+    for entry in std::fs::read_dir("/proc/self/fd").unwrap() {
+        let fd = entry.unwrap().file_name().to_str().unwrap().parse().unwrap();
+        // SAFETY: it is never closed, and anything but an open socket only fails the queries.
+        let socket = ManuallyDrop::new(unsafe { TcpStream::from_raw_fd(fd) });
+        if let (Ok(near), Ok(far)) = (socket.local_addr(), socket.peer_addr())
+            && [near, far].contains(&listener)
+        {
+            let (mut bytes, mut length) = (0_i32, 4);
+            let value = (&raw mut bytes).cast();
+            // SAFETY: the value is an integer of that length.
+            unsafe { libc::getsockopt(fd, libc::SOL_SOCKET, libc::SO_RCVBUF, value, &mut length) };
+            buffers.push(bytes);
+        }
+    }
+    assert!(buffers.len() >= 2 && buffers.iter().all(|&bytes| bytes >= 2 << 20), "{buffers:?}");
 }
 
 #[test]

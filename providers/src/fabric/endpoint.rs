@@ -10,6 +10,7 @@ use super::failure;
 use super::library::Library;
 use super::object::{Object, call};
 use super::offer::{Offers, Terms};
+use super::sockets::Listener;
 use super::sys::*;
 use crate::{Access, Config, Error, Fault, Region, Remote, Result, Sleep};
 
@@ -86,7 +87,15 @@ impl Endpoint {
             }
         };
         this.enable().map_err(failed("enable the endpoint"))?;
+        if let Some(listener) = this.listener(&this.address) {
+            listener.widen_incoming();
+        }
         Ok(this)
+    }
+
+    /// The listener at `address`, if this provider's connections need widening.
+    pub(super) fn listener(&self, address: &[u8]) -> Option<Listener> {
+        Listener::at(address).filter(|_| self.terms.peeks_at_headers)
     }
 
     fn enable(&mut self) -> std::result::Result<(), c_int> {

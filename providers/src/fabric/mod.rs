@@ -14,6 +14,7 @@ mod offer;
 mod peer;
 mod post;
 mod slots;
+mod sockets;
 mod staging;
 #[doc(hidden)]
 pub mod sys;
@@ -98,7 +99,9 @@ impl Transport for Fabric {
     }
 
     fn connect(&mut self, addresses: &[Vec<u8>]) -> Result<()> {
-        let resolve = |address: &Vec<u8>| self.endpoint.resolve(address).map(Peer::new);
+        let resolve = |address: &Vec<u8>| {
+            Ok(Peer::new(self.endpoint.resolve(address)?, self.endpoint.listener(address)))
+        };
         self.peers = addresses.iter().map(resolve).collect::<Result<_>>()?;
         Ok(())
     }

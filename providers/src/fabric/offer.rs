@@ -166,6 +166,7 @@ impl Offer<'_> {
             atomics: self.0.caps & FI_ATOMIC != 0,
             orders_atomics: transmit.msg_order & receive.msg_order & ATOMIC_ORDER == ATOMIC_ORDER
                 && ordered_bytes.iter().all(|&bytes| bytes >= size_of::<u64>()),
+            peeks_at_headers: self.provider() == "sockets",
         }
     }
 
@@ -210,6 +211,8 @@ pub(super) struct Terms {
     pub receives_max: usize,
     pub atomics: bool,
     pub orders_atomics: bool,
+    /// See [`sockets`](super::sockets).
+    pub peeks_at_headers: bool,
 }
 
 /// # Safety

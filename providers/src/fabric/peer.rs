@@ -3,6 +3,7 @@
 use std::time::{Duration, Instant};
 
 use super::failure;
+use super::sockets::Listener;
 use super::sys::fi_addr_t;
 use crate::Result;
 
@@ -12,17 +13,23 @@ const PATIENCE: Duration = Duration::from_secs(30);
 pub(super) struct Peer {
     pub name: fi_addr_t,
     unreachable_since: Option<Instant>,
+    /// Until the first post, in which `sockets` connects.
+    to_widen: Option<Listener>,
 }
 
 impl Peer {
-    pub fn new(name: fi_addr_t) -> Self {
-        Self { name, unreachable_since: None }
+    pub fn new(name: fi_addr_t, to_widen: Option<Listener>) -> Self {
+        Self { name, unreachable_since: None, to_widen }
     }
 
     /// The provider took a post for this peer.
     #[inline]
     pub fn reached(&mut self) {
         self.unreachable_since = None;
+        if let Some(listener) = self.to_widen {
+            self.to_widen = None;
+            listener.widen_outgoing();
+        }
     }
 
     /// The provider said "try again" with nothing in flight to this peer, so it is connecting.
@@ -42,7 +49,7 @@ mod tests {
 
     #[test]
     fn a_peer_is_lost_after_unbroken_refusals() {
-        let (mut peer, start) = (Peer::new(0), Instant::now());
+        let (mut peer, start) = (Peer::new(0, None), Instant::now());
         peer.not_reached(3, start).unwrap();
         peer.reached();
         peer.not_reached(3, start + PATIENCE).unwrap();
