@@ -4,6 +4,7 @@ mod bench;
 mod check;
 mod info;
 mod launch;
+mod mpi;
 mod pair;
 mod run;
 mod settings;
@@ -20,6 +21,8 @@ use clap::Parser;
 enum Command {
     /// Start the ranks of a program on this machine
     Run(run::Arguments),
+    /// Run one rank of an MPI program on Farside: mpiexec -n 2 farside mpi ./app
+    Mpi(mpi::Arguments),
     /// List the providers and devices here, and why any is missing
     Info,
     /// Check that a provider gives right answers; starts two ranks unless a launcher did
@@ -31,6 +34,7 @@ enum Command {
 fn main() -> ExitCode {
     let outcome = match Command::parse() {
         Command::Run(arguments) => run::main(arguments),
+        Command::Mpi(arguments) => mpi::main(arguments),
         Command::Info => info::main(),
         Command::Check(arguments) => check::main(arguments),
         Command::Bench(arguments) => bench::main(arguments),

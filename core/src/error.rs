@@ -53,8 +53,9 @@ pub enum ErrorKind {
 pub struct Error(Box<(ErrorKind, String)>);
 
 impl Error {
+    /// An error for a [`Bootstrap`](crate::raw::Bootstrap) to return.
     #[cold]
-    pub(crate) fn new(kind: ErrorKind, message: impl Into<String>) -> Self {
+    pub fn new(kind: ErrorKind, message: impl Into<String>) -> Self {
         Self(Box::new((kind, message.into())))
     }
 

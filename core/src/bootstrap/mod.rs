@@ -9,17 +9,47 @@ pub(crate) use self::placement::Placement;
 use crate::Result;
 use crate::error::error;
 
-/// What a launcher offers: a rank, and a slow way to exchange bytes.
-pub(crate) trait Bootstrap: Send {
+/// What a launcher or a runtime offers: a rank, and a slow way to exchange bytes.
+///
+/// See [`World::init_with`](crate::World::init_with).
+pub trait Bootstrap: Send + Sync {
+    /// This process's number, from zero.
     fn rank(&self) -> usize;
 
+    /// How many processes there are.
     fn size(&self) -> usize;
 
-    /// Every rank's bytes, in rank order. Their lengths may differ.
-    fn all_gather(&mut self, ours: &[u8]) -> Result<Vec<Vec<u8>>>;
+    /// Every rank's bytes, in rank order. Their lengths may differ, and be zero. Collective.
+    fn all_gather(&self, ours: &[u8]) -> Result<Vec<Vec<u8>>>;
 
-    /// Waits for every rank to get here, and takes leave of the launcher.
-    fn finalize(&mut self) -> Result<()>;
+    /// Drives whatever other ranks may be waiting for outside Farside, without blocking.
+    ///
+    /// Any of the program's threads calls it now and then while it waits inside Farside. It may
+    /// call [`World::serve`](crate::World::serve), and nothing else of Farside's.
+    fn idle(&self) {}
+
+    /// The last call: waits for every rank to get here.
+    fn finalize(&self) -> Result<()> {
+        self.all_gather(&[]).map(drop)
+    }
+}
+
+/// Refuses a numbering that cannot be, and gives the rank and the size.
+pub(crate) fn numbering(bootstrap: &dyn Bootstrap) -> Result<(usize, usize)> {
+    let (rank, size) = (bootstrap.rank(), bootstrap.size());
+    if rank < size && u32::try_from(size).is_ok() {
+        return Ok((rank, size));
+    }
+    Err(error!(Launcher, "the bootstrap says rank {rank} of {size}; number the ranks from zero"))
+}
+
+/// An all-gather whose answer is checked.
+pub(crate) fn all_gather(bootstrap: &dyn Bootstrap, ours: &[u8]) -> Result<Vec<Vec<u8>>> {
+    let everyones = bootstrap.all_gather(ours)?;
+    if everyones.len() == bootstrap.size() && everyones[bootstrap.rank()] == ours {
+        return Ok(everyones);
+    }
+    Err(error!(Launcher, "the bootstrap's all-gather is wrong; give each rank's bytes, in order"))
 }
 
 /// The launcher that started this process, if any did.
@@ -51,11 +81,7 @@ impl Bootstrap for Alone {
         1
     }
 
-    fn all_gather(&mut self, ours: &[u8]) -> Result<Vec<Vec<u8>>> {
+    fn all_gather(&self, ours: &[u8]) -> Result<Vec<Vec<u8>>> {
         Ok(vec![ours.to_vec()])
-    }
-
-    fn finalize(&mut self) -> Result<()> {
-        Ok(())
     }
 }

@@ -5,6 +5,9 @@ use std::fmt::Display;
 use std::io::{BufRead, BufReader, Read, Write};
 use std::os::fd::BorrowedFd;
 use std::os::unix::net::UnixStream;
+use std::sync::atomic::{AtomicU32, Ordering};
+
+use parking_lot::Mutex;
 
 use super::Bootstrap;
 use crate::error::error;
@@ -15,11 +18,11 @@ const CHUNK_BYTES: usize = 256;
 const REPLY_BYTES_MAX: u64 = 4096;
 
 pub(super) struct Pmi {
-    socket: BufReader<UnixStream>,
+    socket: Mutex<BufReader<UnixStream>>,
     rank: usize,
     size: usize,
     namespace: String,
-    exchanges: u32,
+    exchanges: AtomicU32,
 }
 
 fn broken(cause: impl Display) -> Error {
@@ -46,8 +49,8 @@ impl Pmi {
         // SAFETY: the launcher left this descriptor for us, and we only duplicate it.
         let socket = unsafe { BorrowedFd::borrow_raw(fd) }.try_clone_to_owned();
         let socket = socket.map_err(|cause| broken(format!("PMI_FD={fd}: {cause}")))?;
-        let socket = BufReader::new(socket.into());
-        let mut pmi = Self { socket, rank, size, namespace: String::new(), exchanges: 0 };
+        let socket = Mutex::new(BufReader::new(socket.into()));
+        let mut pmi = Self { socket, rank, size, namespace: String::new(), exchanges: 0.into() };
         pmi.call("cmd=init pmi_version=1 pmi_subversion=1", "response_to_init")?;
         pmi.call("cmd=get_maxes", "maxes")?;
         let reply = pmi.call("cmd=get_my_kvsname", "my_kvsname")?;
@@ -56,10 +59,10 @@ impl Pmi {
     }
 
     /// Sends one request in one write, and returns its reply, which must be an `answer`.
-    fn call(&mut self, request: &str, answer: &str) -> Result<String> {
-        let mut reply = String::new();
-        let sent = self.socket.get_mut().write_all(format!("{request}\n").as_bytes());
-        sent.and_then(|()| (&mut self.socket).take(REPLY_BYTES_MAX).read_line(&mut reply))
+    fn call(&self, request: &str, answer: &str) -> Result<String> {
+        let (mut socket, mut reply) = (self.socket.lock(), String::new());
+        let sent = socket.get_mut().write_all(format!("{request}\n").as_bytes());
+        sent.and_then(|()| (&mut *socket).take(REPLY_BYTES_MAX).read_line(&mut reply))
             .map_err(|cause| broken(format!("cannot talk to the launcher: {cause}")))?;
         if reply.is_empty() {
             return Err(error!(Launcher, "the launcher has ended the job; see its output for why"));
@@ -70,16 +73,17 @@ impl Pmi {
         Ok(reply)
     }
 
-    fn barrier(&mut self) -> Result<()> {
+    fn barrier(&self) -> Result<()> {
         self.call("cmd=barrier_in", "barrier_out").map(drop)
     }
 
     fn address(&self, rank: usize, chunk: usize) -> String {
-        format!("kvsname={} key=farside-{}-{rank}-{chunk}", self.namespace, self.exchanges)
+        let exchange = self.exchanges.load(Ordering::Relaxed);
+        format!("kvsname={} key=farside-{exchange}-{rank}-{chunk}", self.namespace)
     }
 
     /// Each chunk's value starts with `+` if another follows, and `.` if none does.
-    fn put(&mut self, mut bytes: &[u8]) -> Result<()> {
+    fn put(&self, mut bytes: &[u8]) -> Result<()> {
         for chunk in 0.. {
             let (part, rest) = bytes.split_at(bytes.len().min(CHUNK_BYTES));
             let (address, more) = (self.address(self.rank, chunk), !rest.is_empty());
@@ -93,7 +97,7 @@ impl Pmi {
         Ok(())
     }
 
-    fn get(&mut self, rank: usize) -> Result<Vec<u8>> {
+    fn get(&self, rank: usize) -> Result<Vec<u8>> {
         let mut bytes = Vec::new();
         for chunk in 0.. {
             let reply =
@@ -118,14 +122,14 @@ impl Bootstrap for Pmi {
         self.size
     }
 
-    fn all_gather(&mut self, ours: &[u8]) -> Result<Vec<Vec<u8>>> {
-        self.exchanges += 1;
+    fn all_gather(&self, ours: &[u8]) -> Result<Vec<Vec<u8>>> {
+        self.exchanges.fetch_add(1, Ordering::Relaxed);
         self.put(ours)?;
         self.barrier()?;
         (0..self.size).map(|rank| self.get(rank)).collect()
     }
 
-    fn finalize(&mut self) -> Result<()> {
+    fn finalize(&self) -> Result<()> {
         self.barrier()?;
         self.call("cmd=finalize", "finalize_ack").map(drop)
     }

@@ -3,6 +3,7 @@
 mod arena;
 mod control;
 mod flush;
+mod heap;
 mod progress;
 mod registration;
 mod requests;
@@ -16,11 +17,11 @@ use std::sync::{Arc, OnceLock};
 use std::time::Instant;
 
 use farside_providers::shm::Segments;
-use parking_lot::Mutex;
 
 use self::arena::Arena;
 pub(crate) use self::arena::Block;
 pub(crate) use self::control::{Actor, Control};
+use self::heap::Heap;
 use self::progress::Progress;
 pub(crate) use self::registration::Registration;
 pub(crate) use self::statistics::{Count, Counts};
@@ -76,6 +77,7 @@ pub(crate) struct Engine {
     links: Box<[Arc<OwnerLock<Link>>]>,
     traits: Box<[Traits]>,
     arena: Arena,
+    heap: Heap,
     pub(crate) agent: Arc<Agent>,
     revocations: revocation::Revocations,
     progress: Progress,
@@ -85,7 +87,7 @@ pub(crate) struct Engine {
     /// The number of the last look for dead neighbours.
     roll_call: AtomicU64,
     failure: OnceLock<Error>,
-    bootstrap: Mutex<Box<dyn Bootstrap>>,
+    bootstrap: Box<dyn Bootstrap>,
 }
 
 impl Engine {
@@ -106,6 +108,10 @@ impl Engine {
             Lane::Node => Route::Node,
             Lane::Network => Route::Network,
         }
+    }
+
+    pub(crate) fn has_network(&self) -> bool {
+        self.links.len() > 1
     }
 
     /// A number that this rank shares with just those of its node.
@@ -152,7 +158,7 @@ impl Engine {
     /// Waits for every rank to get here, and takes leave of the launcher. Peers may still need our
     /// provider to acknowledge their last signals: they are served in the background meanwhile.
     pub(crate) fn take_leave(&self) -> Result<()> {
-        self.bootstrap.lock().finalize()
+        self.bootstrap.finalize()
     }
 
     /// Keeps every thread out of the providers' libraries, which are about to be torn down.

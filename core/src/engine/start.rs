@@ -6,14 +6,13 @@ use std::time::Instant;
 
 use farside_providers::shm::{Extent, Segment, Segments, Shm};
 use farside_providers::{Config, Endpoint, Remote, Transport};
-use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
 
 use super::arena::Arena;
 use super::{Engine, Traits};
 use crate::agent::Agent;
 use crate::agreement::exchange;
-use crate::bootstrap::{Bootstrap, Placement};
+use crate::bootstrap::{self, Bootstrap, Placement};
 use crate::error::error;
 use crate::link::Link;
 use crate::owner_lock::OwnerLock;
@@ -83,14 +82,11 @@ fn check_same<'a>(what: &str, mut values: impl Iterator<Item = &'a String>) -> R
 }
 
 impl Engine {
-    pub(crate) fn start(
-        mut bootstrap: Box<dyn Bootstrap>,
-        settings: &Settings,
-    ) -> Result<Arc<Self>> {
-        let (rank, size) = (bootstrap.rank(), bootstrap.size());
+    pub(crate) fn start(bootstrap: Box<dyn Bootstrap>, settings: &Settings) -> Result<Arc<Self>> {
+        let (rank, size) = bootstrap::numbering(&*bootstrap)?;
+        let all_gather = |bytes: &[u8]| bootstrap::all_gather(&*bootstrap, bytes);
         let _span = tracing::info_span!("init", rank, size).entered();
-        let (own, greetings) =
-            exchange(Own::new(rank, size, settings), |b| bootstrap.all_gather(b))?;
+        let (own, greetings) = exchange(Own::new(rank, size, settings), all_gather)?;
         check_same("Farside version", greetings.iter().map(|greeting| &greeting.version))?;
 
         let placements: Vec<_> = greetings.iter().map(|g| g.placement.clone()).collect();
@@ -113,7 +109,7 @@ impl Engine {
                     .all(|p| p.shares_loopback_with(&own.placement)),
             };
             let opened = open_network(settings, &config, &own.arena, &agent);
-            let (link, cards) = exchange(opened, |bytes| bootstrap.all_gather(bytes))?;
+            let (link, cards) = exchange(opened, all_gather)?;
             check_same("provider", cards.iter().map(|card| &card.provider))?;
             network = Some((link, cards));
         }
@@ -128,8 +124,7 @@ impl Engine {
             let is_neighbour = |peer: usize| nodes[peer] == nodes[rank];
             Ok((connect_node(own, &greetings, is_neighbour, &agent)?, ()))
         })();
-        let ((segments, node_link, arenas), _) =
-            exchange(connected, |bytes| bootstrap.all_gather(bytes))?;
+        let ((segments, node_link, arenas), _) = exchange(connected, all_gather)?;
 
         let (network_link, cards) = network.unzip();
         let cards = cards.unwrap_or_default();
@@ -144,6 +139,7 @@ impl Engine {
             traits: links.iter().map(|link| Traits::of(link, settings.batches)).collect(),
             links: links.into_iter().map(OwnerLock::new).map(Arc::new).collect(),
             arena: Arena::new(arenas, cards.iter().map(|card| card.arena).collect()),
+            heap: Default::default(),
             agent,
             revocations: Default::default(),
             progress: Default::default(),
@@ -151,7 +147,7 @@ impl Engine {
             started: Instant::now(),
             roll_call: Default::default(),
             failure: OnceLock::new(),
-            bootstrap: Mutex::new(bootstrap),
+            bootstrap,
         });
         tracing::info!(provider = engine.provider, is_crowded, "connected");
         if needs_progress {

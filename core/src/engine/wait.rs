@@ -89,6 +89,7 @@ impl Engine {
             turns = turns.wrapping_add(1);
             if turns.is_multiple_of(TURNS_PER_ROLL_CALL) {
                 self.call_the_roll()?;
+                self.bootstrap.idle();
             }
             self.progress.note_waiter();
             let has_worked = self.poll()?;
@@ -105,10 +106,17 @@ impl Engine {
     pub(crate) fn poll_in_passing(&self) -> Result<()> {
         self.progress.note_waiter();
         self.call_the_roll()?;
+        self.bootstrap.idle();
         if !self.poll()? && self.is_crowded {
             std::thread::yield_now();
         }
         Ok(())
+    }
+
+    /// Polls once, for a thread that waits in some other library's loop.
+    pub(crate) fn poll_as_guest(&self) -> Result<bool> {
+        self.progress.note_waiter();
+        self.poll()
     }
 
     /// Polls each link that no other thread is using, and says whether any had work.
@@ -135,6 +143,9 @@ impl Engine {
         }
         let elapsed = idleness.since.get_or_insert_with(Instant::now).elapsed();
         let awake = if self.is_crowded { AWAKE_IF_CROWDED } else { AWAKE };
+        if self.is_crowded || elapsed >= SELFISH {
+            self.bootstrap.idle();
+        }
         idleness.is_sleepy = elapsed >= awake;
         if !idleness.is_sleepy {
             if self.is_crowded || elapsed >= SELFISH {

@@ -1,5 +1,6 @@
 //! Sets of ranks, and the collective calls on them.
 
+mod assemble;
 mod collective;
 mod split;
 
@@ -33,8 +34,15 @@ struct Shared {
     /// Held for the length of a collective call. Counts the windows and groups made on this one.
     turn: Mutex<u64>,
     remains: Mutex<Remains>,
-    /// The group that this one was split from, and its serial number there.
-    parent: Option<(Group, u64)>,
+    origin: Origin,
+}
+
+/// Where a group comes from, which decides when its control words can go.
+enum Origin {
+    World,
+    /// From this group, with this serial number there.
+    Split(Group, u64),
+    Assembled,
 }
 
 impl Group {
@@ -43,12 +51,12 @@ impl Group {
         let block = Block::allocate(engine, engine.size())?;
         let offsets = vec![block.offset(); engine.size()].into();
         let peers = (0..engine.size() as u32).collect();
-        Ok(Self::new(Control::new(block, engine.rank, peers, offsets, Actor::Cpu), None))
+        Ok(Self::new(Control::new(block, engine.rank, peers, offsets, Actor::Cpu), Origin::World))
     }
 
-    fn new(control: Control, parent: Option<(Group, u64)>) -> Self {
+    fn new(control: Control, origin: Origin) -> Self {
         let (turn, remains) = Default::default();
-        Self(Arc::new(Shared { control: Arc::new(control), turn, remains, parent }))
+        Self(Arc::new(Shared { control: Arc::new(control), turn, remains, origin }))
     }
 
     /// This process's number in the group.
@@ -155,10 +163,11 @@ impl Group {
 impl Drop for Shared {
     fn drop(&mut self) {
         let remains = (std::mem::take(self.remains.get_mut()), self.control.clone());
-        match &self.parent {
-            Some((parent, serial)) if self.control.check_health().is_ok() => {
-                parent.bury(*serial, remains)
-            }
+        let is_healthy = self.control.check_health().is_ok();
+        match &self.origin {
+            Origin::Split(parent, serial) if is_healthy => parent.bury(*serial, remains),
+            // Each collective call has waited for all that it sends here, and none is to come.
+            Origin::Assembled if is_healthy && remains.0.is_empty() => {}
             // Nobody can tell when the other ranks are done with it.
             _ => std::mem::forget(remains),
         }

@@ -1,6 +1,6 @@
 //! Making groups from a group.
 
-use super::{Call, Group};
+use super::{Call, Group, Origin};
 use crate::Result;
 use crate::engine::{Actor, Block, Control};
 
@@ -28,7 +28,7 @@ impl Group {
         let peers = members.iter().map(|&member| self.peers()[member]).collect();
         let offsets = members.iter().map(|&member| offsets[member]).collect();
         let control = Control::new(block, rank, peers, offsets, Actor::Cpu);
-        Ok(Some(Self::new(control, Some((self.clone(), serial)))))
+        Ok(Some(Self::new(control, Origin::Split(self.clone(), serial))))
     }
 
     /// The group of the members that share memory with this one, in their order here. Collective.

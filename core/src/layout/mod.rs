@@ -111,6 +111,17 @@ impl Layout {
         Ok(Self::from_list(list))
     }
 
+    /// The first `bytes` bytes of a shape, or all of it if it is shorter.
+    pub fn prefix(shape: Shape<'_>, bytes: usize) -> Result<Self> {
+        shape.span().ok_or_else(overflow)?;
+        let bytes = bytes.min(shape.total_bytes().ok_or_else(overflow)?);
+        let mut list = RunList::default();
+        for Strip { bytes, count, offsets, strides } in strips([Shape::contiguous(bytes), shape]) {
+            list.push(Run { offset: offsets[1], bytes, count, stride: strides[1] })?;
+        }
+        Ok(Self::from_list(list))
+    }
+
     /// The same blocks with another [extent](Self::extent), which may be zero or negative.
     pub fn with_extent(&self, extent_bytes: isize) -> Result<Self> {
         Ok(Self { extent: extent_bytes, ..self.clone() })

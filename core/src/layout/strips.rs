@@ -16,7 +16,8 @@ pub(crate) struct Strip<const N: usize> {
     pub strides: [isize; N],
 }
 
-/// Cuts shapes of equal total into strips, in order, each as long as the shapes' runs allow.
+/// Cuts shapes into strips, in order, each as long as their runs allow. None may be shorter than
+/// the first, with which the strips end.
 ///
 /// The offsets mean nothing for a shape whose [span](Shape::span) overflows.
 #[inline(always)]

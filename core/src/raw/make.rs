@@ -216,6 +216,13 @@ pub(super) fn check_memory(start: Option<*mut u8>, bytes: usize) -> Result<()> {
     }
 }
 
+pub(super) fn check_alignment(alignment: usize) -> Result<()> {
+    if alignment.is_power_of_two() && alignment <= 1 << 30 {
+        return Ok(());
+    }
+    Err(error!(Argument, "the alignment is {alignment}; use a power of two up to 2^30"))
+}
+
 impl Wish {
     fn new(group: &Group, bytes: usize, unit_bytes: usize, hints: &Hints) -> Result<(Block, Self)> {
         let Hints {
@@ -235,12 +242,7 @@ impl Wish {
                 "the displacement unit is {unit_bytes}; use 1 to 2^32 - 1"
             ));
         };
-        if !alignment.is_power_of_two() || alignment > 1 << 30 {
-            return Err(error!(
-                Argument,
-                "the alignment is {alignment}; use a power of two up to 2^30"
-            ));
-        }
+        check_alignment(alignment)?;
         let block = Block::allocate(group.engine(), group.size())?;
         let wish = Self {
             bytes,

@@ -23,6 +23,7 @@
 
 mod active;
 mod admission;
+mod allocation;
 mod assert;
 mod dynamic;
 mod epoch;
@@ -37,10 +38,12 @@ mod route;
 mod shaped;
 pub(crate) mod window;
 
+pub use allocation::Allocation;
 pub use assert::Assert;
 pub use flush::Request;
 pub use shaped::{Buffer, Place};
 pub use window::{SharedMemory, Window};
 
+pub use crate::bootstrap::Bootstrap;
 pub use crate::layout::{Layout, Shape};
 pub use crate::reduce::Element;

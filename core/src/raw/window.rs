@@ -187,13 +187,18 @@ impl Window {
     /// fails, the window counts as dropped.
     pub fn free(mut self) -> Result<()> {
         let _span = tracing::debug_span!("free", window = self.serial).entered();
-        self.check_idle("free the window")?;
+        self.check_free()?;
         // The release of a lock may still be on its way.
         self.engine.flush_all(Scope::Remote)?;
         self.shared.control.barrier(Call::Free)?;
         self.reconcile(Mirror::refresh);
         self.is_freed = true;
         Ok(())
+    }
+
+    /// The error that [`free`](Self::free) would give for an open epoch, without losing the window.
+    pub fn check_free(&self) -> Result<()> {
+        self.check_idle("free the window")
     }
 
     /// Drops `owner` once no peer can reach the window any more, and never if that is unknown.

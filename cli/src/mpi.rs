@@ -1,0 +1,65 @@
+//! `farside mpi`: runs one rank of an MPI program with the drop-in library preloaded.
+
+use std::ffi::OsString;
+use std::fs::File;
+use std::os::unix::ffi::OsStrExt;
+use std::os::unix::process::CommandExt;
+use std::path::{Path, PathBuf};
+use std::process::{Command, ExitCode};
+use std::{env, iter};
+
+use anyhow::{Context, Result, bail};
+use elf::ElfStream;
+use elf::endian::AnyEndian;
+
+const LIBRARY: &str = "libfarside_mpi.so";
+const PRELOAD: &str = "LD_PRELOAD";
+
+#[derive(clap::Args)]
+pub struct Arguments {
+    /// The program and its arguments
+    #[arg(value_name = "PROGRAM", required = true, trailing_var_arg = true)]
+    command: Vec<OsString>,
+}
+
+pub fn main(Arguments { mut command }: Arguments) -> Result<ExitCode> {
+    let name = command.remove(0);
+    let program = which::which(&name).ok().with_context(|| {
+        format!("cannot find a program {name:?}; check its path and permissions")
+    })?;
+    if contains_mpi(&program).unwrap_or(false) {
+        bail!(
+            "{name:?} has MPI linked into it, out of Farside's reach; link it to MPI dynamically"
+        );
+    }
+    // Behind what is preloaded already: a sanitiser must come first, and a profiler then sees the calls.
+    let preloads = env::var_os(PRELOAD).into_iter().chain(iter::once(library()?.into()));
+    let preloads = preloads.collect::<Vec<_>>().join(":".as_ref());
+    let cause = Command::new(program).arg0(&name).args(command).env(PRELOAD, preloads).exec();
+    Err(cause).with_context(|| format!("cannot run {name:?}"))
+}
+
+/// Beside this command, as cargo leaves it, or in the `lib` beside its folder.
+fn library() -> Result<PathBuf> {
+    let command = env::current_exe().context("cannot tell where this command is")?;
+    let places = [command.with_file_name(LIBRARY), command.with_file_name("../lib").join(LIBRARY)];
+    let Some(library) = places.iter().find_map(|place| place.canonicalize().ok()) else {
+        bail!(
+            "{} is missing; build it with `cargo build --release` in Farside's source, and put it there",
+            places[0].display()
+        );
+    };
+    if library.as_os_str().as_bytes().iter().any(|byte| b" :".contains(byte)) {
+        bail!("cannot preload {library:?}; move Farside to a path with no space or colon");
+    }
+    Ok(library)
+}
+
+/// Whether the program defines MPI's functions itself. A script or a stripped program cannot tell.
+fn contains_mpi(program: &Path) -> Result<bool> {
+    let mut file = ElfStream::<AnyEndian, _>::open_stream(File::open(program)?)?;
+    let Some((symbols, names)) = file.symbol_table()? else { return Ok(false) };
+    let mut defined = symbols.iter().filter(|symbol| !symbol.is_undefined());
+    Ok(defined
+        .any(|symbol| names.get(symbol.st_name as usize).is_ok_and(|name| name == "PMPI_Init")))
+}

@@ -1,0 +1,135 @@
+//! The host's datatypes as layouts. Each is translated when an operation first uses it.
+
+mod arrays;
+mod basic;
+mod contents;
+mod derived;
+
+use std::ffi::c_char;
+use std::ptr::NonNull;
+use std::sync::Arc;
+
+use farside::raw::{Element, Layout};
+use parking_lot::Mutex;
+use rustc_hash::{FxBuildHasher, FxHashMap};
+
+pub(crate) use self::basic::Basic;
+use crate::fault::{Result, Subject, fault, guard};
+use crate::host::{Code, Handle, HandlePlace, host};
+use crate::job::running;
+use crate::shortcuts::Shortcuts;
+
+/// Which predefined types a datatype is made of.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Makeup {
+    Nothing,
+    Only(Basic),
+    Mixed,
+}
+
+#[derive(Clone)]
+pub(crate) struct Datatype {
+    /// The bytes of its type map.
+    pub(crate) layout: Layout,
+    /// Its elements, for accumulates. One kind of element spans a gap in the map.
+    pub(crate) elements: Layout,
+    pub(crate) makeup: Makeup,
+    pub(crate) is_predefined: bool,
+}
+
+/// A predefined type whose copies lie end to end.
+pub(crate) struct Plain {
+    pub(crate) bytes: usize,
+    pub(crate) basic: Basic,
+}
+
+static KNOWN: Mutex<FxHashMap<usize, Arc<Datatype>>> =
+    Mutex::new(FxHashMap::with_hasher(FxBuildHasher));
+static PLAIN: Shortcuts<Plain> = Shortcuts::new();
+
+/// The type, if it is plain and has been met before.
+#[inline(always)]
+pub(crate) fn plain(handle: Handle) -> Option<&'static Plain> {
+    // SAFETY: what was offered is never freed or changed.
+    PLAIN.get(handle).map(|plain| unsafe { plain.as_ref() })
+}
+
+impl Datatype {
+    /// # Safety
+    /// The handle must be a datatype's, or null.
+    pub(crate) unsafe fn of(handle: Handle) -> Result<Arc<Self>> {
+        if let Some(known) = Self::known(handle) {
+            return Ok(known);
+        }
+        if handle.is_null(host().abi.datatype_null) {
+            return Err(fault!(Type, "the datatype is null; give one that has not been freed"));
+        }
+        // SAFETY: the same contract.
+        Ok(unsafe { derived::translate(handle) }?.remember(handle))
+    }
+
+    fn known(handle: Handle) -> Option<Arc<Self>> {
+        KNOWN.lock().get(&handle.key()).cloned()
+    }
+
+    fn remember(self, handle: Handle) -> Arc<Self> {
+        let mut known = KNOWN.lock();
+        let bytes = self.layout.bytes();
+        if let (true, Makeup::Only(basic)) = (self.is_predefined, self.makeup)
+            && self.layout.extent() == bytes as isize
+        {
+            PLAIN.offer(handle, NonNull::from(Box::leak(Box::new(Plain { bytes, basic }))));
+        }
+        known.entry(handle.key()).insert_entry(Arc::new(self)).get().clone()
+    }
+
+    /// A derived type, which `build` lays out from either view of its parts.
+    fn build(
+        parts: &[Arc<Self>],
+        build: impl Fn(&dyn Fn(usize) -> Layout) -> Result<Layout>,
+    ) -> Result<Self> {
+        let makeup = parts.iter().fold(Makeup::Nothing, |all, part| match (all, part.makeup) {
+            (Makeup::Nothing, one) | (one, Makeup::Nothing) => one,
+            (one, other) if one == other => one,
+            _ => Makeup::Mixed,
+        });
+        let layout = build(&|part| parts[part].layout.clone())?;
+        let elements = match makeup {
+            Makeup::Only(Basic { element: Element::I16I32, .. }) => {
+                build(&|part| parts[part].elements.clone())?
+            }
+            _ => layout.clone(),
+        };
+        Ok(Self { layout, elements, makeup, is_predefined: false })
+    }
+}
+
+/// The host may give the handle to another type. Pending operations no longer need the layout.
+pub(crate) unsafe extern "C" fn free(place: HandlePlace) -> Code {
+    let host = host();
+    // SAFETY: the program's own argument.
+    unsafe {
+        if !place.0.is_null() {
+            KNOWN.lock().remove(&place.read().key());
+        }
+        (host.Type_free)(place)
+    }
+}
+
+/// A predefined type is known by its name, so it is translated before it loses that.
+pub(crate) unsafe extern "C" fn set_name(handle: Handle, name: *const c_char) -> Code {
+    let is_usable = running().is_some() && !handle.is_null(host().abi.datatype_null);
+    // SAFETY: the program's own arguments.
+    unsafe {
+        match guard("Type_set_name", Subject::None, || {
+            if is_usable && contents::is_named(handle)? {
+                Datatype::of(handle).map(drop)
+            } else {
+                Ok(())
+            }
+        }) {
+            Code::SUCCESS => (host().Type_set_name)(handle, name),
+            failure => failure,
+        }
+    }
+}

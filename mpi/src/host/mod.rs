@@ -1,0 +1,104 @@
+//! The program's own MPI library.
+
+mod abi;
+mod communicator;
+mod find;
+mod functions;
+mod handle;
+mod info;
+
+use std::ffi::c_int;
+use std::ops::Deref;
+use std::sync::LazyLock;
+
+use libloading::os::unix::Library;
+
+pub(crate) use self::abi::{Abi, Attribute, Combiner, Distribution, meaning, value};
+pub(crate) use self::communicator::Communicator;
+pub(crate) use self::find::library_defining;
+use self::functions::Functions;
+pub(crate) use self::handle::{Handle, HandlePlace};
+pub(crate) use self::info::{info_value, new_info};
+use crate::fault::{Fault, Result, Subject, tell};
+
+pub(crate) struct Host {
+    pub(crate) abi: Abi,
+    functions: Functions,
+    pub(crate) library: Library,
+}
+
+/// Found at the first call, since an interpreter loads it long after this library.
+static HOST: LazyLock<Host> = LazyLock::new(|| {
+    find::host().unwrap_or_else(|refusal| {
+        // Without a host there are no error handlers, and no codes to return.
+        tell(&refusal);
+        std::process::exit(1)
+    })
+});
+
+#[inline]
+pub(crate) fn host() -> &'static Host {
+    &HOST
+}
+
+impl Deref for Host {
+    type Target = Functions;
+
+    fn deref(&self) -> &Functions {
+        &self.functions
+    }
+}
+
+impl Host {
+    /// Whether the subject's error handler is a fatal one.
+    pub(crate) fn ends_the_job(&self, subject: Subject) -> bool {
+        let mut handler = Handle::default();
+        // SAFETY: the subject is the program's, and the handler is a new reference to free.
+        unsafe {
+            let found = match subject {
+                Subject::Window(window) => (self.Win_get_errhandler)(window, &mut handler),
+                Subject::Communicator(comm) => (self.Comm_get_errhandler)(comm, &mut handler),
+                Subject::None => return true,
+            };
+            let is_fatal = self.abi.fatal_handlers.contains(&handler);
+            found != Code::SUCCESS
+                || (self.Errhandler_free)(&mut handler) != Code::SUCCESS
+                || is_fatal
+        }
+    }
+
+    pub(crate) fn call_handler(&self, subject: Subject, code: Code) {
+        // SAFETY: the subject is the program's. What the handler returns is of no use.
+        let _ = unsafe {
+            match subject {
+                Subject::Window(window) => (self.Win_call_errhandler)(window, code),
+                Subject::Communicator(comm) => (self.Comm_call_errhandler)(comm, code),
+                Subject::None => return,
+            }
+        };
+    }
+}
+
+/// What an MPI function returns.
+#[must_use]
+#[repr(transparent)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) struct Code(pub(crate) c_int);
+
+impl Code {
+    pub(crate) const SUCCESS: Self = Self(0);
+
+    /// A fault, if the host failed to do `action`.
+    #[inline]
+    pub(crate) fn check(self, action: &str) -> Result {
+        if self == Self::SUCCESS { Ok(()) } else { Err(self.fault(action)) }
+    }
+
+    #[cold]
+    fn fault(self, action: &str) -> Fault {
+        Fault::with_code(
+            self,
+            format_args!("the MPI library could not {action}; see its error code"),
+        )
+    }
+}

@@ -1,0 +1,147 @@
+//! Starting the engine with the host, letting the host's waits drive it, and ending it.
+
+use std::ffi::{c_int, c_void};
+use std::ptr::null_mut;
+use std::sync::OnceLock;
+use std::sync::atomic::{AtomicBool, Ordering};
+
+use farside::World;
+use parking_lot::Mutex;
+
+use crate::fault::{Result, Subject, fault, guard};
+use crate::host::{Code, Communicator, Handle, host};
+
+const MPIX_STREAM_NULL: c_int = 0x3c00_0000;
+const MPIX_ASYNC_DONE: c_int = 1;
+
+pub(crate) struct Job {
+    pub(crate) world: World,
+    /// A copy of `MPI_COMM_SELF` whose errors return. Collective calls on it take turns.
+    pub(crate) alone: Mutex<Handle>,
+    /// The same of `MPI_COMM_WORLD`.
+    everyone: Handle,
+    has_ended: AtomicBool,
+}
+
+static JOB: OnceLock<Job> = OnceLock::new();
+
+/// The job, between `MPI_Init` and `MPI_Finalize`.
+pub(crate) fn running() -> Option<&'static Job> {
+    JOB.get().filter(|job| !job.has_ended.load(Ordering::Relaxed))
+}
+
+pub(crate) fn job() -> Result<&'static Job> {
+    running().ok_or_else(|| {
+        fault!(Unsupported, "Farside runs only from MPI_Init to MPI_Finalize; call MPI_Init too")
+    })
+}
+
+pub(crate) unsafe extern "C" fn init(count: *mut c_void, arguments: *mut c_void) -> Code {
+    // SAFETY: the program's own arguments.
+    start_after(unsafe { (host().Init)(count, arguments) })
+}
+
+pub(crate) unsafe extern "C" fn init_thread(
+    count: *mut c_void,
+    arguments: *mut c_void,
+    required: c_int,
+    provided: *mut c_int,
+) -> Code {
+    // SAFETY: the program's own arguments.
+    start_after(unsafe { (host().Init_thread)(count, arguments, required, provided) })
+}
+
+fn start_after(host_outcome: Code) -> Code {
+    if host_outcome != Code::SUCCESS || JOB.get().is_some() {
+        return host_outcome;
+    }
+    let comm_world = host().abi.comm_world;
+    let outcome = guard("Init", Subject::Communicator(comm_world), start);
+    if outcome != Code::SUCCESS {
+        // SAFETY: the host runs. Few programs look at what `MPI_Init` returns.
+        return unsafe { (host().Abort)(comm_world, 1) };
+    }
+    outcome
+}
+
+fn start() -> Result {
+    let host = host();
+    let copy = |comm| {
+        let mut copy = Handle::default();
+        // SAFETY: the communicator is a predefined one.
+        unsafe {
+            (host.Comm_dup)(comm, &mut copy).check("copy a communicator")?;
+            (host.Comm_set_errhandler)(copy, host.abi.errors_return).check("set a handler")?;
+        }
+        Result::<_>::Ok(copy)
+    };
+    let (everyone, alone) = (copy(host.abi.comm_world)?, copy(host.abi.comm_self)?);
+    // SAFETY: the copy lives until the world is left, and MPI delivers what it is given.
+    let world = unsafe { World::init_with(Communicator::new(everyone)?) }?;
+    JOB.get_or_init(|| Job { world, alone: alone.into(), everyone, has_ended: false.into() });
+    set_progress_hook(true);
+    // `MPI_Finalize` begins by deleting these attributes, the oldest last. So libraries that free
+    // their windows in the same way still find the engine running.
+    let mut key = 0;
+    // SAFETY: the callbacks have the signatures that MPI gives them.
+    unsafe {
+        (host.Comm_create_keyval)(never_copy as *mut c_void, end, &mut key, null_mut())
+            .check("make a key value")?;
+        (host.Comm_set_attr)(host.abi.comm_self, key, null_mut()).check("set an attribute")?;
+        (host.Comm_free_keyval)(&mut key).check("free a key value")
+    }
+}
+
+unsafe extern "C" fn never_copy(
+    _: Handle,
+    _: c_int,
+    _: *mut c_void,
+    _: *mut c_void,
+    _: *mut c_void,
+    is_copied: *mut c_int,
+) -> Code {
+    // SAFETY: the host's own variable.
+    unsafe { *is_copied = 0 };
+    Code::SUCCESS
+}
+
+unsafe extern "C" fn end(_: Handle, _: c_int, _: *mut c_void, _: *mut c_void) -> Code {
+    guard("Finalize", Subject::Communicator(host().abi.comm_world), || {
+        let job = job()?;
+        let left = job.world.leave();
+        job.has_ended.store(true, Ordering::Relaxed);
+        set_progress_hook(false);
+        for mut copy in [job.everyone, *job.alone.lock()] {
+            // SAFETY: the copies are ours, and the engine is done with them.
+            unsafe { (host().Comm_free)(&mut copy) }.check("free a communicator")?;
+        }
+        Ok(left?)
+    })
+}
+
+/// A target that waits in the host then answers at once. On a host with no such hook, the engine's
+/// own thread answers.
+fn set_progress_hook(is_on: bool) {
+    type OpenMpi = unsafe extern "C" fn(extern "C" fn() -> c_int) -> c_int;
+    type Mpich = unsafe extern "C" fn(extern "C" fn() -> c_int, *mut c_void, c_int) -> c_int;
+    let library = &host().library;
+    let name = if is_on { "opal_progress_register" } else { "opal_progress_unregister" };
+    // SAFETY: the signatures are the hosts', except that the hooks ignore any argument.
+    unsafe {
+        if let Ok(set) = library.get::<OpenMpi>(name.as_bytes()) {
+            set(serve);
+        } else if let (true, Ok(start)) = (is_on, library.get::<Mpich>(b"PMPIX_Async_start")) {
+            start(serve_until_the_end, null_mut(), MPIX_STREAM_NULL);
+        }
+    }
+}
+
+/// Gives the number of events. A failure reaches the program through its next call to Farside.
+extern "C" fn serve() -> c_int {
+    running().is_some_and(|job| job.world.serve().unwrap_or(false)).into()
+}
+
+extern "C" fn serve_until_the_end() -> c_int {
+    serve();
+    if running().is_some() { 0 } else { MPIX_ASYNC_DONE }
+}

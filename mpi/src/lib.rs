@@ -1,0 +1,20 @@
+//! A library to preload into MPI programs. It takes over one-sided communication, and leaves
+//! messages, collectives and datatypes to the program's own MPI, the *host*.
+//!
+//! It translates handles, datatypes and errors for [`farside::raw`], and holds no protocol. Nothing
+//! runs until the program calls one of the functions in `exports.rs`. Those trust their pointers as
+//! far as MPI does, which is the safety contract of every `unsafe fn` here that states no other.
+
+mod accumulates;
+mod completion;
+mod datatype;
+mod exports;
+mod fault;
+mod host;
+mod job;
+mod memory;
+mod operands;
+mod requests;
+mod shortcuts;
+mod transfers;
+mod window;

@@ -1,0 +1,90 @@
+//! Windows.
+//!
+//! The handle of each is that of a *stand-in*: an empty window of the host's, on this process
+//! alone. So names, key values, attributes, error handlers and handle conversion are the host's
+//! own, in every language, and no data can reach the host's RMA.
+
+pub(crate) mod attributes;
+pub(crate) mod epochs;
+pub(crate) mod info;
+pub(crate) mod life;
+
+use std::ptr::NonNull;
+use std::sync::atomic::AtomicU32;
+
+use farside::raw::Window;
+use parking_lot::{Mutex, RwLock};
+use rustc_hash::{FxBuildHasher, FxHashMap};
+
+use self::attributes::Attributes;
+use self::info::Promises;
+use crate::fault::{Result, Subject, fault, guard};
+use crate::host::{Code, Handle};
+use crate::shortcuts::Shortcuts;
+
+pub(crate) struct Win {
+    pub(crate) raw: Window,
+    /// The stand-in.
+    pub(crate) handle: Handle,
+    /// The host's group of its ranks.
+    group: Handle,
+    attributes: Attributes,
+    promises: Mutex<Promises>,
+    /// Counts the calls that a program may poll with.
+    polls: AtomicU32,
+}
+
+/// The addresses of boxed windows, by handle.
+static ALL: RwLock<FxHashMap<usize, usize>> = RwLock::new(FxHashMap::with_hasher(FxBuildHasher));
+static SHORTCUTS: Shortcuts<Win> = Shortcuts::new();
+
+impl Win {
+    /// # Safety
+    /// The window must not be freed while the reference is used.
+    #[inline(always)]
+    pub(crate) unsafe fn of<'a>(handle: Handle) -> Result<&'a Self> {
+        let win = SHORTCUTS.get(handle).map_or_else(|| Self::look_up(handle), Ok)?;
+        // SAFETY: the same contract.
+        Ok(unsafe { win.as_ref() })
+    }
+
+    #[cold]
+    fn look_up(handle: Handle) -> Result<NonNull<Self>> {
+        let address = ALL.read().get(&handle.key()).copied().unwrap_or_default();
+        NonNull::new(std::ptr::with_exposed_provenance_mut(address))
+            .ok_or_else(|| fault!(Win, "the window is null or freed; give one that exists"))
+    }
+
+    fn register(self) {
+        let (handle, win) = (self.handle, NonNull::from(Box::leak(Box::new(self))));
+        let mut all = ALL.write();
+        all.insert(handle.key(), win.as_ptr().expose_provenance());
+        SHORTCUTS.offer(handle, win);
+    }
+
+    /// # Safety
+    /// It must have been registered, and no reference to it be in use.
+    unsafe fn unregister(win: NonNull<Self>) -> Self {
+        // SAFETY: the same contract.
+        let own = unsafe { Box::from_raw(win.as_ptr()) };
+        let mut all = ALL.write();
+        // The stand-in has gone already, so another thread's new window may have its handle.
+        if all.get(&own.handle.key()) == Some(&win.addr().get()) {
+            all.remove(&own.handle.key());
+            SHORTCUTS.remove(own.handle);
+        }
+        *own
+    }
+}
+
+/// Runs the body of an MPI call on a window.
+#[inline(always)]
+pub(crate) fn on_window(call: &str, handle: Handle, body: impl FnOnce(&Win) -> Result) -> Code {
+    guard(
+        call,
+        Subject::Window(handle),
+        // SAFETY: MPI forbids freeing a window during another call on it.
+        #[inline(always)]
+        || body(unsafe { Win::of(handle) }?),
+    )
+}
