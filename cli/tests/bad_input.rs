@@ -99,11 +99,12 @@ fn a_rank_that_exits_while_others_wait_in_a_barrier() {
 fn a_wait_for_a_dead_rank_names_it() {
     if is_rank() {
         let world = World::init().unwrap();
-        let window = Window::allocate(&world, 8, 1, &Hints::default()).unwrap();
+        let window = Window::allocate(&world, 8, 1, &Hints::default());
         if world.rank() == 1 {
             std::process::exit(3);
         }
-        let error = window.fence(Assert::NONE).unwrap_err();
+        // A slow survivor is still making the window when it finds out.
+        let error = window.and_then(|window| window.fence(Assert::NONE)).unwrap_err();
         assert_eq!(error.kind(), ErrorKind::PeerLost { rank: 1 });
         eprintln!("survivor: {error}");
         std::process::exit(4);
