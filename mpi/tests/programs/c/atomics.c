@@ -31,7 +31,8 @@ static void reduce(const Window *w, MPI_Datatype type, size_t size, Same *same, 
             for (int i = 0; call == 2 && i < n; i++)
                 MPI_Fetch_and_op((const char *)operand + i * size, old + i * size, type, right,
                                  there + i * size, ops[op], w->win);
-            MPI_Get_accumulate(NULL, 0, type, now, n, type, right, there, n, type, MPI_NO_OP, w->win);
+            MPI_Get_accumulate(NULL, 0, type, now, n, type, right, there, n, type, MPI_NO_OP,
+                               w->win);
             MPI_Win_flush(right, w->win);
             CHECK(call == 0 || same(old, before, n));
             CHECK(same(now, expected, n));
@@ -177,7 +178,8 @@ FLAVOURED(every_rank_adds_to_every_other) {
     MPI_Win_lock_all(0, w.win);
     for (int i = 0; i < N; i++)
         for (int peer = right; peer != rank; peer = (peer + 1) % ranks)
-            MPI_Accumulate(ones, 8, MPI_DOUBLE, peer, at(&w, peer, 0), 8, MPI_DOUBLE, MPI_SUM, w.win);
+            MPI_Accumulate(ones, 8, MPI_DOUBLE, peer, at(&w, peer, 0), 8, MPI_DOUBLE, MPI_SUM,
+                           w.win);
     settle(&w);
     for (int i = 0; i < 8; i++) CHECK(w.doubles[i] == (ranks - 1) * N);
     MPI_Win_unlock_all(w.win);

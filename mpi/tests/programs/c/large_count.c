@@ -12,7 +12,8 @@ static void use(MPI_Win win, int target) {
     MPI_Win_flush(target, win);
     MPI_Accumulate_c(values, 2, MPI_INT, target, 0, 2, MPI_INT, MPI_SUM, win);
     MPI_Raccumulate_c(values, 2, MPI_INT, target, 2, 2, MPI_INT, MPI_SUM, win, &requests[1]);
-    MPI_Get_accumulate_c(values, 2, MPI_INT, got[0], 2, MPI_INT, target, 0, 2, MPI_INT, MPI_SUM, win);
+    MPI_Get_accumulate_c(values, 2, MPI_INT, got[0], 2, MPI_INT, target, 0, 2, MPI_INT, MPI_SUM,
+                         win);
     MPI_Rget_accumulate_c(values, 2, MPI_INT, got[1], 2, MPI_INT, target, 2, 2, MPI_INT, MPI_SUM,
                           win, &requests[2]);
     MPI_Win_flush(target, win);

@@ -1,4 +1,4 @@
-/* usage: cases plain|single|funneled|serialized|multiple [PREFIX | -PREFIX]...
+/* usage: cases plain|single|funneled|serialized|multiple [all | PREFIX | -PREFIX]...
  *
  * Starts MPI at that thread level, and runs the cases whose names start with a PREFIX and with no
  * -PREFIX. The first wrong result ends the job. */
@@ -30,7 +30,8 @@ void context(const char *format, ...) {
     va_end(arguments);
 }
 
-void check_equal(long long found, long long expected, const char *what, const char *file, int line) {
+void check_equal(long long found, long long expected, const char *what, const char *file,
+                 int line) {
     if (found == expected) return;
     fprintf(stderr, "%s [%s], rank %d, %s:%d: %s is %lld, not %lld\n", current, detail, rank,
             base_name(file), line, what, found, expected);
@@ -60,7 +61,7 @@ static bool is_chosen(char **filters) {
     for (; *filters; filters++) {
         bool excludes = **filters == '-';
         const char *prefix = *filters + excludes;
-        if (strncmp(current, prefix, strlen(prefix))) continue;
+        if (strcmp(prefix, "all") && strncmp(current, prefix, strlen(prefix))) continue;
         if (excludes) return false;
         chosen = true;
     }

@@ -36,9 +36,11 @@ FLAVOURED(out_of_range) {
     MPI_Win_lock_all(0, w.win);
     FAILS(put(&w, right, INTS), MPI_ERR_RMA_RANGE);
     FAILS(MPI_Put(ones, 2, MPI_INT, right, last, 2, MPI_INT, w.win), MPI_ERR_RMA_RANGE);
-    FAILS(MPI_Put(ones, 2, MPI_INT, right, at(&w, right, 0), 1, backwards, w.win), MPI_ERR_RMA_RANGE);
+    FAILS(MPI_Put(ones, 2, MPI_INT, right, at(&w, right, 0), 1, backwards, w.win),
+          MPI_ERR_RMA_RANGE);
     FAILS(MPI_Get(result, 2, MPI_INT, right, last, 2, MPI_INT, w.win), MPI_ERR_RMA_RANGE);
-    FAILS(MPI_Rget(result, 2, MPI_INT, right, last, 2, MPI_INT, w.win, &request), MPI_ERR_RMA_RANGE);
+    FAILS(MPI_Rget(result, 2, MPI_INT, right, last, 2, MPI_INT, w.win, &request),
+          MPI_ERR_RMA_RANGE);
     FAILS(MPI_Accumulate(ones, 2, MPI_INT, right, last, 2, MPI_INT, MPI_SUM, w.win),
           MPI_ERR_RMA_RANGE);
     FAILS(MPI_Fetch_and_op(ones, result, MPI_INT, right, end, MPI_SUM, w.win), MPI_ERR_RMA_RANGE);
@@ -112,7 +114,8 @@ CASE(operations_that_do_not_fit_their_types) {
     MPI_Op own;
     float result;
     MPI_Op_create(combine_nothing, 1, &own);
-    MPI_Type_create_struct(2, ones, (MPI_Aint[]){0, 4}, (MPI_Datatype[]){MPI_INT, MPI_SHORT}, &mixed);
+    MPI_Type_create_struct(2, ones, (MPI_Aint[]){0, 4}, (MPI_Datatype[]){MPI_INT, MPI_SHORT},
+                           &mixed);
     MPI_Type_commit(&mixed);
     MPI_Win_lock_all(0, w.win);
     FAILS(MPI_Accumulate(ones, 1, MPI_INT, right, 0, 1, MPI_INT, own, w.win), MPI_ERR_OP);

@@ -131,11 +131,15 @@ CASE(statuses_of_several) {
         MPI_Status statuses[REQUESTS];
         int done = 0, indices[REQUESTS];
         start(&m, CREATE);
-        while (call == 0 && !done) MPI_Request_get_status_all(REQUESTS, m.requests, &done, statuses);
+        while (call == 0 && !done) MPI_Request_get_status_all(REQUESTS, m.requests, &done,
+                                                              statuses);
         while (call == 1 && !done)
             MPI_Request_get_status_any(1, m.requests, indices, &done, statuses);
-        while (call == 2 && done < REQUESTS - 1)
-            MPI_Request_get_status_some(REQUESTS, m.requests, &done, indices, statuses);
+        while (call == 2 && !done) {
+            int count;
+            MPI_Request_get_status_some(REQUESTS, m.requests, &count, indices, statuses);
+            for (int i = 0; i < count; i++) done |= indices[i] == GET;
+        }
         has_arrived(&m, GET, statuses);
         MPI_Waitall(REQUESTS, m.requests, statuses);
         for (int i = 0; i < REQUESTS; i++) report(&m, i, &statuses[i]);

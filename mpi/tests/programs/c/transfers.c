@@ -61,7 +61,8 @@ FLAVOURED(nothing_moves_with_a_count_of_zero) {
     MPI_Put(NULL, 0, MPI_INT, right, there, 0, MPI_INT, w.win);
     MPI_Get(NULL, 0, MPI_INT, right, there, 0, MPI_INT, w.win);
     MPI_Accumulate(NULL, 0, MPI_INT, right, there, 0, MPI_INT, MPI_SUM, w.win);
-    MPI_Get_accumulate(NULL, 0, MPI_INT, NULL, 0, MPI_INT, right, there, 0, MPI_INT, MPI_SUM, w.win);
+    MPI_Get_accumulate(NULL, 0, MPI_INT, NULL, 0, MPI_INT, right, there, 0, MPI_INT, MPI_SUM,
+                       w.win);
     MPI_Rget(NULL, 0, MPI_INT, right, there, 0, MPI_INT, w.win, &request);
     MPI_Wait(&request, MPI_STATUS_IGNORE);
     settle(&w);

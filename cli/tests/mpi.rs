@@ -1,0 +1,388 @@
+//! Unchanged MPI programs under `farside mpi`, on every host. They are in `mpi/tests/programs`.
+//!
+//! `ci/test` installs the hosts and runs this. The ignored tests also need `nwchem-openmpi`.
+
+mod support;
+
+use std::ffi::OsStr;
+use std::path::{Path, PathBuf};
+use std::process::Command;
+use std::sync::{Mutex, Once, OnceLock};
+use std::time::Duration;
+use std::{env, fs};
+
+use Host::{Mpich4, Mpich5, Mpich5Abi, OpenMpi4, OpenMpi5};
+use Network::{Shm, SoftRoce, Tcp};
+use support::{FARSIDE, Outcome, Run, command, farside};
+
+const PROGRAMS: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/../mpi/tests/programs");
+const WITH_SOFTROCE: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/../ci/softroce/with-softroce");
+const LIMIT_SECONDS: u64 = 240;
+const EVERY_KIND: [&str; 3] = ["puts", "gets", "atomics"];
+
+/// A directory for what a test builds or writes.
+fn scratch(name: &str) -> PathBuf {
+    let directory = Path::new(env!("CARGO_TARGET_TMPDIR")).join("mpi").join(name);
+    fs::create_dir_all(&directory).unwrap();
+    directory
+}
+
+/// Puts the library beside the command, which `cargo test` does not.
+fn build_library() {
+    static BUILT: Once = Once::new();
+    BUILT.call_once(|| {
+        let mut cargo = command(env!("CARGO"));
+        cargo.args(["build", "--locked", "--workspace", "--lib", "--target-dir"]);
+        cargo.arg(Path::new(FARSIDE).ancestors().nth(2).unwrap());
+        cargo.args((!cfg!(debug_assertions)).then_some("--release"));
+        cargo.run_within(Duration::from_secs(1200)).succeeds();
+    });
+}
+
+#[derive(Clone, Copy, Debug)]
+enum Host {
+    Mpich4,
+    Mpich5,
+    /// MPICH 5's library with the standard ABI of MPI 5.
+    Mpich5Abi,
+    OpenMpi4,
+    OpenMpi5,
+}
+
+impl Host {
+    fn family(self) -> &'static str {
+        match self {
+            Mpich4 | Mpich5 | Mpich5Abi => "mpich",
+            OpenMpi4 | OpenMpi5 => "openmpi",
+        }
+    }
+
+    /// Where `ci/common.sh` installs a host that is not Debian's.
+    fn prefix(self) -> Option<PathBuf> {
+        let cache = env::var_os("XDG_CACHE_HOME").filter(|cache| !cache.is_empty());
+        let cache = cache.map_or_else(|| env::home_dir().unwrap().join(".cache"), PathBuf::from);
+        let prefix = cache.join(format!("farside-peers/{}5", self.family()));
+        (!matches!(self, Mpich4 | OpenMpi4)).then_some(prefix)
+    }
+
+    fn tool(self, name: &str) -> PathBuf {
+        let path = match self.prefix() {
+            Some(prefix) => prefix.join("bin").join(name),
+            None => format!("/usr/bin/{name}.{}", self.family()).into(),
+        };
+        assert!(path.exists(), "{} is missing; ci/test installs the hosts", path.display());
+        path
+    }
+
+    fn compile(self, compiler: &str, name: &str, arguments: &[impl AsRef<OsStr>]) -> PathBuf {
+        // Fortran leaves its modules in the working directory.
+        let directory = scratch(&format!("{self:?}-{name}"));
+        let mut compile = command(self.tool(compiler));
+        compile.current_dir(&directory).args(arguments).args(["-g", "-o", name]);
+        compile.args(self.prefix().map(|prefix| format!("-Wl,-rpath,{}/lib", prefix.display())));
+        // conda-forge's wrappers would ask for its own compilers.
+        compile.envs([("MPICH_CC", "gcc"), ("OMPI_CC", "gcc")]);
+        compile.envs([("MPICH_FC", "gfortran"), ("OMPI_FC", "gfortran")]).run().succeeds();
+        directory.join(name)
+    }
+
+    /// The program that holds all the C cases.
+    fn cases(self) -> &'static Path {
+        static BUILT: [OnceLock<PathBuf>; 5] = [const { OnceLock::new() }; 5];
+        BUILT[self as usize].get_or_init(|| {
+            let files = fs::read_dir(format!("{PROGRAMS}/c")).unwrap();
+            let mut arguments: Vec<_> = files.map(|file| file.unwrap().path()).collect();
+            arguments.retain(|file| file.extension() == Some("c".as_ref()));
+            arguments.sort();
+            // gcc takes MPICH's MPI_STATUSES_IGNORE for an array that is too short.
+            let options = ["-pthread", "-Wall", "-Wextra", "-Werror", "-Wno-stringop-overflow"];
+            arguments.extend(options.map(PathBuf::from));
+            let compiler = if matches!(self, Mpich5Abi) { "mpicc_abi" } else { "mpicc" };
+            self.compile(compiler, "cases", &arguments)
+        })
+    }
+
+    /// Keeps the host's own traffic to shared memory and loopback.
+    fn launcher_options(self) -> &'static str {
+        match self {
+            Mpich4 | Mpich5 | Mpich5Abi => {
+                "-launcher fork -iface lo -genv MPIR_CVAR_CH4_NETMOD ucx -genv UCX_TLS self,sm"
+            }
+            OpenMpi4 | OpenMpi5 => {
+                "--allow-run-as-root --oversubscribe --bind-to none --mca oob_tcp_if_include lo \
+                --mca pml ob1 --mca btl self,vader --mca osc ^ucx"
+            }
+        }
+    }
+
+    fn job(self, ranks: usize, network: Network) -> Job {
+        Job { host: self, ranks, network }
+    }
+}
+
+#[derive(Clone, Copy, Debug)]
+enum Network {
+    Shm,
+    Tcp { ranks_per_node: usize },
+    SoftRoce,
+}
+
+const TCP: Network = Tcp { ranks_per_node: 1 };
+
+impl Network {
+    fn provider(self) -> &'static str {
+        match self {
+            Shm => "shm",
+            Tcp { .. } => "tcp",
+            SoftRoce => "verbs",
+        }
+    }
+
+    /// Runs the arguments that are added to it where no other machine can be reached.
+    fn enclosure(self) -> Command {
+        let mut enclosure =
+            command(if matches!(self, SoftRoce) { WITH_SOFTROCE } else { "unshare" });
+        if !matches!(self, SoftRoce) {
+            enclosure.args(["--map-root-user", "--net", "sh", "-ec"]);
+            enclosure.args([r#"ulimit -c 0; ip link set lo up; exec "$@""#, "sh"]);
+        }
+        let ranks_per_node = match self {
+            Shm => return enclosure,
+            Tcp { ranks_per_node } => ranks_per_node,
+            SoftRoce => 1,
+        };
+        enclosure.env("FARSIDE_PROVIDER", self.provider());
+        enclosure.env("FARSIDE_RANKS_PER_NODE", ranks_per_node.to_string());
+        enclosure
+    }
+}
+
+#[derive(Clone, Copy, Debug)]
+struct Job {
+    host: Host,
+    ranks: usize,
+    network: Network,
+}
+
+impl Job {
+    /// One job at a time, since ranks spin while they wait.
+    #[track_caller]
+    fn launch(self, program: impl AsRef<OsStr>, arguments: &[&str]) -> Outcome {
+        static CORES: Mutex<()> = Mutex::new(());
+        build_library();
+        let mut job = self.network.enclosure();
+        // Ranks leave the launcher's process group, so it must be asked to end them.
+        job.args(["timeout", "-k", "5", &LIMIT_SECONDS.to_string()]).arg(self.host.tool("mpiexec"));
+        job.args(self.host.launcher_options().split(' ')).args(["-n", &self.ranks.to_string()]);
+        job.args([FARSIDE, "mpi"]).arg(program).args(arguments).env("FARSIDE_STATS", "1");
+
+        let _turn = CORES.lock();
+        println!("{self:?} {arguments:?}");
+        let directory = scratch("job");
+        let outcome =
+            job.current_dir(&directory).run_within(Duration::from_secs(LIMIT_SECONDS + 300));
+        fs::remove_dir_all(directory).unwrap();
+        outcome
+    }
+
+    /// The host alone would give most right answers too, so this asks who did the work.
+    #[track_caller]
+    fn farside_did(self, kinds: &[&str], outcome: &Outcome) {
+        let counts_of = |rank| {
+            let start = format!("farside: rank {rank} provider {} ", self.network.provider());
+            let line = outcome.stderr.lines().find_map(|line| line.strip_prefix(&start));
+            line.unwrap_or_else(|| panic!("no line starts with {start:?}\n{outcome}"))
+        };
+        let words: Vec<_> = (0..self.ranks).flat_map(|rank| counts_of(rank).split(' ')).collect();
+        for kind in kinds {
+            let counted = words.windows(2).any(|pair| pair[0] == *kind && pair[1] != "0");
+            assert!(counted, "Farside did no {kind}\n{outcome}");
+        }
+    }
+
+    #[track_caller]
+    fn is_right(self, program: impl AsRef<OsStr>, arguments: &[&str], kinds: &[&str]) {
+        let outcome = self.launch(program, arguments).succeeds();
+        assert!(outcome.stdout.contains("all right\n"), "{outcome}");
+        self.farside_did(kinds, &outcome);
+    }
+
+    /// `selection` is a thread level and then filters, as `c/main.c` describes.
+    #[track_caller]
+    fn passes(self, selection: &str) {
+        let arguments: Vec<_> = selection.split_whitespace().collect();
+        self.is_right(self.host.cases(), &arguments, &EVERY_KIND);
+    }
+}
+
+/// What any two ranks can do in good time, at any thread level.
+const USUAL: &str = "all -crowd/ -fatal/ -limits/ -threads/";
+
+fn serves_c(host: Host) {
+    let job = host.job(2, Shm);
+    job.passes(&format!("plain {USUAL}"));
+    job.passes("multiple threads/ requests/ progress/");
+
+    let outcome = job.launch(host.cases(), &["plain", "fatal/"]);
+    let is_complaint = |line: &str| line.starts_with("farside: ") && !line.contains(" provider ");
+    assert!(outcome.stderr.lines().any(is_complaint), "{outcome}");
+    // 124 is the time limit's.
+    assert!(!matches!(outcome.status, Some(0 | 124)), "{outcome}");
+}
+
+#[test]
+fn c_on_mpich_4() {
+    serves_c(Mpich4);
+}
+
+#[test]
+fn c_on_mpich_5() {
+    serves_c(Mpich5);
+}
+
+#[test]
+fn c_on_the_standard_abi() {
+    serves_c(Mpich5Abi);
+}
+
+#[test]
+fn c_on_open_mpi_4() {
+    serves_c(OpenMpi4);
+}
+
+#[test]
+fn c_on_open_mpi_5() {
+    serves_c(OpenMpi5);
+}
+
+#[test]
+fn c_over_tcp() {
+    Mpich5.job(2, TCP).passes("multiple all -crowd/ -fatal/ -limits/windows");
+    OpenMpi4.job(3, TCP).passes(&format!("funneled {USUAL}"));
+}
+
+/// Open MPI hosts the jobs with more ranks than cores, because its waits yield.
+#[test]
+fn c_with_two_ranks_a_node() {
+    OpenMpi5.job(4, Tcp { ranks_per_node: 2 }).passes("serialized all -fatal/ -limits/ -threads/");
+}
+
+#[test]
+fn c_with_four_ranks_in_other_placements() {
+    for network in [Shm, TCP, Tcp { ranks_per_node: 3 }] {
+        OpenMpi4.job(4, network).passes("single crowd/ teams/ memory/");
+    }
+}
+
+#[test]
+fn c_beyond_the_limits() {
+    for host in [Mpich5, OpenMpi4] {
+        let job = host.job(2, Shm);
+        job.is_right(host.cases(), &["plain", "limits/"], &["puts"]);
+    }
+}
+
+#[test]
+fn c_on_softroce() {
+    Mpich4.job(2, SoftRoce).passes(
+        "plain epochs/ transfers/ constructors/irregular requests/all atomics/compare progress/",
+    );
+}
+
+fn serves_fortran(host: Host, name: &str, source: &str, options: &[&str]) {
+    let source = format!("{PROGRAMS}/{source}");
+    let program = host.compile("mpifort", name, &[&[source.as_str()], options].concat());
+    host.job(2, Shm).is_right(program, &[], &EVERY_KIND);
+}
+
+/// MPICH 5's modules need a newer gfortran than Debian's.
+const WITH_MODULES: [Host; 3] = [Mpich4, OpenMpi4, OpenMpi5];
+
+#[test]
+fn fortran_with_mpif_h() {
+    for host in [Mpich4, Mpich5, OpenMpi4, OpenMpi5] {
+        serves_fortran(host, "header", "classic.F90", &[]);
+    }
+}
+
+#[test]
+fn fortran_with_the_mpi_module() {
+    for host in WITH_MODULES {
+        serves_fortran(host, "module", "classic.F90", &["-DUSE_MODULE"]);
+    }
+}
+
+#[test]
+fn fortran_with_the_mpi_f08_module() {
+    for host in WITH_MODULES {
+        serves_fortran(host, "f08", "modern.f90", &[]);
+    }
+}
+
+#[test]
+fn coarrays() {
+    for host in [Mpich4, OpenMpi4] {
+        let library = format!("-lcaf_{}", host.family());
+        serves_fortran(host, "coarrays", "coarrays.f90", &["-fcoarray=lib", &library]);
+    }
+}
+
+#[test]
+fn mpi4py() {
+    let script = format!("{PROGRAMS}/windows.py");
+    for network in [Shm, TCP] {
+        // With `-m mpi4py` an exception ends the job, where it would leave the other rank waiting.
+        let arguments = ["-m", "mpi4py", &script];
+        OpenMpi4.job(2, network).is_right("/usr/bin/python3", &arguments, &EVERY_KIND);
+    }
+}
+
+fn nwchem_finds_the_energy_of_water(host: Host, network: Network) {
+    let job = host.job(2, network);
+    let outcome = job.launch(host.tool("nwchem"), &[&format!("{PROGRAMS}/water.nw")]).succeeds();
+    let line = outcome.stdout.lines().find_map(|line| line.split_once("Total DFT energy ="));
+    let energy: f64 = line.unwrap_or_else(|| panic!("{outcome}")).1.trim().parse().unwrap();
+    assert!((energy - -76.408_731_344).abs() < 1e-6, "the energy is {energy}");
+    job.farside_did(&["atomics"], &outcome);
+}
+
+/// On this host alone the job aborts.
+#[test]
+fn nwchem_on_mpich() {
+    nwchem_finds_the_energy_of_water(Mpich4, Shm);
+}
+
+#[test]
+#[ignore = "one run of NWChem is enough for every change"]
+fn nwchem_in_the_other_three_ways() {
+    for (host, network) in [(Mpich4, TCP), (OpenMpi4, Shm), (OpenMpi4, TCP)] {
+        nwchem_finds_the_energy_of_water(host, network);
+    }
+}
+
+#[test]
+fn a_program_without_mpi_is_left_alone() {
+    build_library();
+    let script = r#"grep -q libfarside_mpi /proc/$$/maps && ls /proc/$$/task | wc -l; exit $0"#;
+    let mut shell = farside(["mpi", "sh", "-c", script, "7"]);
+    let outcome = shell.env("FARSIDE_STATS", "1").run().exits_with(7);
+    assert_eq!((&*outcome.stdout, &*outcome.stderr), ("1\n", ""), "{outcome}");
+}
+
+#[test]
+fn an_unknown_host_is_refused() {
+    build_library();
+    let directory = scratch("stranger");
+    for options in
+        ["-DLIBRARY -shared -fPIC -o libmpi.so", "-L. -lmpi -Wl,-rpath,$ORIGIN -o program"]
+    {
+        let mut gcc = command("gcc");
+        gcc.current_dir(&directory).arg(format!("{PROGRAMS}/stranger.c"));
+        gcc.args(options.split(' ')).run().succeeds();
+    }
+    let program = directory.join("program");
+    command(&program).run().succeeds();
+
+    let outcome = farside(["mpi"]).arg(program).run().says("farside: ").says("Stranger MPI 1.0");
+    assert!(outcome.status != Some(0) && outcome.stdout.is_empty(), "{outcome}");
+}
