@@ -35,6 +35,7 @@ macro_rules! export {
 export! {
     Init => job::init,
     Init_thread => job::init_thread,
+    Finalize => job::finalize,
     Error_string => fault::error_string,
     Alloc_mem => memory::allocate,
     Free_mem => memory::free,

@@ -1,4 +1,4 @@
-//! Starting the engine with the host, letting the host's waits drive it, and ending it.
+//! Starting and ending the engine together with the host.
 
 use std::ffi::{c_int, c_void};
 use std::ptr::null_mut;
@@ -9,10 +9,8 @@ use farside::World;
 use parking_lot::Mutex;
 
 use crate::fault::{Result, Subject, fault, guard};
+use crate::hook;
 use crate::host::{Code, Communicator, Handle, host};
-
-const MPIX_STREAM_NULL: c_int = 0x3c00_0000;
-const MPIX_ASYNC_DONE: c_int = 1;
 
 pub(crate) struct Job {
     pub(crate) world: World,
@@ -51,6 +49,15 @@ pub(crate) unsafe extern "C" fn init_thread(
     start_after(unsafe { (host().Init_thread)(count, arguments, required, provided) })
 }
 
+pub(crate) unsafe extern "C" fn finalize() -> Code {
+    if running().is_some() {
+        // MPICH waits for its hooks to end before it deletes any attribute.
+        hook::set(false);
+    }
+    // SAFETY: it takes no argument.
+    unsafe { (host().Finalize)() }
+}
+
 fn start_after(host_outcome: Code) -> Code {
     if host_outcome != Code::SUCCESS || JOB.get().is_some() {
         return host_outcome;
@@ -79,7 +86,7 @@ fn start() -> Result {
     // SAFETY: the copy lives until the world is left, and MPI delivers what it is given.
     let world = unsafe { World::init_with(Communicator::new(everyone)?) }?;
     JOB.get_or_init(|| Job { world, alone: alone.into(), everyone, has_ended: false.into() });
-    set_progress_hook(true);
+    hook::set(true);
     // `MPI_Finalize` begins by deleting these attributes, the oldest last. So libraries that free
     // their windows in the same way still find the engine running.
     let mut key = 0;
@@ -110,38 +117,10 @@ unsafe extern "C" fn end(_: Handle, _: c_int, _: *mut c_void, _: *mut c_void) ->
         let job = job()?;
         let left = job.world.leave();
         job.has_ended.store(true, Ordering::Relaxed);
-        set_progress_hook(false);
         for mut copy in [job.everyone, *job.alone.lock()] {
             // SAFETY: the copies are ours, and the engine is done with them.
             unsafe { (host().Comm_free)(&mut copy) }.check("free a communicator")?;
         }
         Ok(left?)
     })
-}
-
-/// A target that waits in the host then answers at once. On a host with no such hook, the engine's
-/// own thread answers.
-fn set_progress_hook(is_on: bool) {
-    type OpenMpi = unsafe extern "C" fn(extern "C" fn() -> c_int) -> c_int;
-    type Mpich = unsafe extern "C" fn(extern "C" fn() -> c_int, *mut c_void, c_int) -> c_int;
-    let library = &host().library;
-    let name = if is_on { "opal_progress_register" } else { "opal_progress_unregister" };
-    // SAFETY: the signatures are the hosts', except that the hooks ignore any argument.
-    unsafe {
-        if let Ok(set) = library.get::<OpenMpi>(name.as_bytes()) {
-            set(serve);
-        } else if let (true, Ok(start)) = (is_on, library.get::<Mpich>(b"PMPIX_Async_start")) {
-            start(serve_until_the_end, null_mut(), MPIX_STREAM_NULL);
-        }
-    }
-}
-
-/// Gives the number of events. A failure reaches the program through its next call to Farside.
-extern "C" fn serve() -> c_int {
-    running().is_some_and(|job| job.world.serve().unwrap_or(false)).into()
-}
-
-extern "C" fn serve_until_the_end() -> c_int {
-    serve();
-    if running().is_some() { 0 } else { MPIX_ASYNC_DONE }
 }

@@ -10,6 +10,7 @@ mod completion;
 mod datatype;
 mod exports;
 mod fault;
+mod hook;
 mod host;
 mod job;
 mod memory;

@@ -48,6 +48,7 @@ functions! {
     required {
         Init(Opaque, Opaque);
         Init_thread(Opaque, Opaque, c_int, Int);
+        Finalize();
         Abort(Handle, c_int);
         Alloc_mem(isize, Handle, *mut *mut u8);
         Free_mem(*mut u8);
