@@ -8,6 +8,7 @@ use crate::support::Check;
 
 crate::cases!(
     many_pieces_of_one_array: 1 on dynamic,
+    an_access_may_cross_adjacent_attachments: 1 on dynamic,
     addresses_are_plain_values: 1 on dynamic,
     detach_ends_access_and_attach_renews_it: 1 on dynamic,
     detach_while_the_origin_computes: 2 on dynamic,
@@ -51,6 +52,30 @@ fn many_pieces_of_one_array(check: &Check) -> Result<()> {
     check.barrier()?;
     let right = (0..PIECES as u64).flat_map(|index| [index * (index % 2); 8]);
     check.same(&load::<{ 8 * PIECES }>(&window, array.cast()), &right.collect::<Vec<_>>());
+    window.free()
+}
+
+fn an_access_may_cross_adjacent_attachments(check: &Check) -> Result<()> {
+    let (window, target) = (Fixture::bare_dynamic(check)?, check.next());
+    let array = vec![0_u64; 6].leak().as_mut_ptr();
+    // The third ends inside a word, and the last word is left out.
+    for (offset, bytes) in [(0, 8), (8, 16), (24, 12), (36, 4)] {
+        // SAFETY: these are parts of the array, which is never freed.
+        unsafe { window.attach(array.cast::<u8>().add(offset), bytes) }?;
+    }
+    let at = check.all_gather(&Address::of(array))?[target].displacement();
+    let cells = window.cells(Element::U64, target, at);
+    window.lock_all(Assert::NONE)?;
+    window.send(&[1_u64, 2, 3, 4, 5], target, at)?;
+    window.flush(target)?;
+    cells.accumulate(Op::Sum, &[10_u64; 4])?;
+    window.flush(target)?;
+    check.refused(window.send(&[9_u64; 6], target, at), ErrorKind::Range);
+    check.refused(cells.accumulate(Op::Sum, &[9_u64; 5]), ErrorKind::Range);
+    check.equal(window.read::<[u64; 5]>(target, at)?, [11, 12, 13, 14, 5]);
+    window.unlock_all()?;
+    check.barrier()?;
+    check.equal(load(&window, array), [11, 12, 13, 14, 5, 0]);
     window.free()
 }
 

@@ -86,6 +86,14 @@ impl Piece {
         }
     }
 
+    /// A block can be cut only at multiples of this.
+    pub(crate) fn grain_bytes(&self) -> usize {
+        match self.action {
+            Action::Put | Action::Get => 1,
+            Action::Update(element, _) | Action::CompareSwap(element) => element.bytes(),
+        }
+    }
+
     /// The lowest offset that it touches, and the distance from there to its end.
     pub(crate) fn span(&self) -> Option<(usize, usize)> {
         let reach = isize::try_from(self.count - 1).ok()?.checked_mul(self.stride)?;
@@ -95,7 +103,7 @@ impl Piece {
 
     /// `count` blocks from block `first` on, and of each `bytes` bytes from byte `skip` on.
     #[inline]
-    fn part(&self, first: usize, count: usize, skip: usize, bytes: usize) -> Self {
+    pub(crate) fn part(&self, first: usize, count: usize, skip: usize, bytes: usize) -> Self {
         let offset = self.offset.wrapping_add_signed(first as isize * self.stride) + skip;
         let (origin, result) =
             (self.origin.advanced(first, skip), self.result.advanced(first, skip));
@@ -119,8 +127,7 @@ impl Piece {
             } else if self.bytes <= bytes_max {
                 self.part(block, (bytes_max / self.bytes).min(self.count - block), 0, self.bytes)
             } else {
-                let grain =
-                    if let Action::Update(element, _) = self.action { element.bytes() } else { 1 };
+                let grain = self.grain_bytes();
                 self.part(block, 1, skip, (bytes_max - bytes_max % grain).min(self.bytes - skip))
             };
             skip = (skip + part.bytes) % self.bytes;

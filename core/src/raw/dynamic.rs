@@ -76,27 +76,44 @@ impl Window {
         piece: &Piece,
         mut visit: impl FnMut(&Region, &Piece) -> Result<()>,
     ) -> Result<()> {
-        let mut try_whole = |piece: &Piece| -> Result<bool> {
-            let Some((low, bytes)) = piece.span() else { return Ok(false) };
-            let region = self.region_around(directory, rank, low)?;
-            let fits = |r: &Arc<Region>| bytes <= r.site.bytes - (low - r.address);
-            let Some(region) = region.filter(fits) else { return Ok(false) };
-            visit(&region, &Piece { offset: piece.offset - region.address, ..*piece })?;
-            Ok(true)
-        };
-        if piece.count > 1 && try_whole(piece)? {
-            return Ok(());
+        if let Some((low, bytes)) = piece.span()
+            && let Some(region) = self.region_around(directory, rank, low)?
+            && bytes <= region.site.bytes - (low - region.address)
+        {
+            return visit(&region, &Piece { offset: piece.offset - region.address, ..*piece });
         }
-        for block in piece.blocks() {
-            if !try_whole(&block)? {
-                return Err(error!(
-                    Range,
-                    "{} bytes at address {:#x} are not within one attachment of rank {rank}; attach \
-                     them before the access, and detach them after it",
-                    block.bytes,
-                    block.offset
+        // A refusal must come before any of it is carried out.
+        piece.blocks().try_for_each(|block| self.cut(directory, rank, &block, |_, _| Ok(())))?;
+        piece.blocks().try_for_each(|block| self.cut(directory, rank, &block, &mut visit))
+    }
+
+    /// Cuts one block where it passes from a region to the next.
+    fn cut(
+        &self,
+        directory: &Directory,
+        rank: usize,
+        block: &Piece,
+        mut visit: impl FnMut(&Region, &Piece) -> Result<()>,
+    ) -> Result<()> {
+        let mut done = 0;
+        while done < block.bytes {
+            let address = block.offset + done;
+            let refusal = |problem, cure| {
+                error!(Range, "address {address:#x} of rank {rank} {problem}; {cure}")
+            };
+            let region = self.region_around(directory, rank, address)?.ok_or_else(|| {
+                refusal("is not attached", "attach it before the access, and detach it after")
+            })?;
+            let offset = address - region.address;
+            let bytes = (block.bytes - done).min(region.site.bytes - offset);
+            if !bytes.is_multiple_of(block.grain_bytes()) {
+                return Err(refusal(
+                    "is in an attachment that ends inside an element",
+                    "attach it whole",
                 ));
             }
+            visit(&region, &Piece { offset, ..block.part(0, 1, done, bytes) })?;
+            done += bytes;
         }
         Ok(())
     }

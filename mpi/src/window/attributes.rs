@@ -131,6 +131,8 @@ pub(crate) unsafe extern "C" fn shared_query<Unit: From<c_int>>(
         let rank = operands::rank(rank)?.unwrap_or_else(first_with_memory);
         let (start, bytes) =
             win.raw.shared_query(rank)?.map_or((null_mut(), 0), |m| (m.start, m.bytes));
+        // In a contiguous window, even an empty part has its place.
+        let start = if bytes == 0 && win.raw.hints().non_contiguous { null_mut() } else { start };
         let unit_bytes = win.raw.unit_bytes(rank)? as c_int;
         // SAFETY: the program's own arguments.
         unsafe { (*places.0, *places.1, *places.2) = (bytes as isize, unit_bytes.into(), start) };
