@@ -39,9 +39,8 @@ static void move(Side origin, Side target, bool accumulates) {
         MPI_Win_fence(0, w.win);
         if (atomic) {
             MPI_Get_accumulate(mine.bytes + MIDDLE, origin.count, origin.type,
-                               result.bytes + MIDDLE,
-                               origin.count, origin.type, right, there, target.count, target.type,
-                               MPI_REPLACE, w.win);
+                               result.bytes + MIDDLE, origin.count, origin.type, right, there,
+                               target.count, target.type, MPI_REPLACE, w.win);
         } else {
             MPI_Get(result.bytes + MIDDLE, origin.count, origin.type, right, there, target.count,
                     target.type, w.win);
@@ -176,8 +175,8 @@ CASE(fortran_kinds) {
     MPI_Type_create_f90_real(12, MPI_UNDEFINED, &kinds[1]);
     MPI_Type_create_f90_complex(5, MPI_UNDEFINED, &kinds[2]);
     MPI_Type_match_size(MPI_TYPECLASS_INTEGER, 8, &kinds[3]);
-    for (int i = 0; i < LENGTH(kinds); i++) COMPARE_OF(kinds[i], MPI_Type_vector, 3, 1, 2,
-                                                       kinds[i]);
+    for (int i = 0; i < LENGTH(kinds); i++)
+        COMPARE_OF(kinds[i], MPI_Type_vector, 3, 1, 2, kinds[i]);
 
     double half = 0.5;
     w.doubles[0] = 2;

@@ -131,8 +131,8 @@ CASE(statuses_of_several) {
         MPI_Status statuses[REQUESTS];
         int done = 0, indices[REQUESTS];
         start(&m, CREATE);
-        while (call == 0 && !done) MPI_Request_get_status_all(REQUESTS, m.requests, &done,
-                                                              statuses);
+        while (call == 0 && !done)
+            MPI_Request_get_status_all(REQUESTS, m.requests, &done, statuses);
         while (call == 1 && !done)
             MPI_Request_get_status_any(1, m.requests, indices, &done, statuses);
         while (call == 2 && !done) {
