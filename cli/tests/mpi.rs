@@ -32,7 +32,8 @@ fn build_library() {
     static BUILT: Once = Once::new();
     BUILT.call_once(|| {
         let mut cargo = command(env!("CARGO"));
-        cargo.args(["build", "--locked", "--workspace", "--lib", "--target-dir"]);
+        // Naming a test selects the features that `cargo test` did, so nothing is built twice.
+        cargo.args(["build", "--locked", "--workspace", "--lib", "--test", "mpi", "--target-dir"]);
         cargo.arg(Path::new(FARSIDE).ancestors().nth(2).unwrap());
         cargo.args((!cfg!(debug_assertions)).then_some("--release"));
         cargo.run_within(Duration::from_secs(1200)).succeeds();

@@ -43,7 +43,7 @@ static void reduce(const Window *w, MPI_Datatype type, size_t size, Same *same, 
 /* Each X(name, C type, MPI type, operations, their number). */
 #define NUMBERS(X)                                                                                 \
     X(schar, signed char, MPI_SIGNED_CHAR, integer_ops, 10)                                        \
-    X(ushort, unsigned short, MPI_UNSIGNED_SHORT, integer_ops, 10)                                 \
+    X(ushort, unsigned short, MPI_UNSIGNED_SHORT, integer_ops, 2)                                  \
     X(int, int, MPI_INT, integer_ops, 10)                                                          \
     X(long, long, MPI_LONG, integer_ops, 10)                                                       \
     X(llong, long long, MPI_LONG_LONG, integer_ops, 2)                                             \
@@ -116,6 +116,7 @@ FLAVOURED(pairs_reduce_as_on_the_host) {
     close_window(&w);
 }
 
+/* Not left to the host's reduction, since MPICH 4.0 compares them as signed. */
 CASE(unsigned_types_compare_as_unsigned) {
     MPI_Datatype types[] = {MPI_UNSIGNED_CHAR, MPI_UNSIGNED_SHORT, MPI_UNSIGNED, MPI_UINT32_T,
                             MPI_UINT64_T};

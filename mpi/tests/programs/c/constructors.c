@@ -24,15 +24,19 @@ static void copy_by_host(const void *from, Side source, void *to, Side sink) {
                  sink.count, sink.type, 0, 0, MPI_COMM_SELF, MPI_STATUS_IGNORE);
 }
 
-static void same(const void *found, const Buffer *expected) {
-    CHECK(!memcmp(found, expected, SPAN));
+static int first_difference(const unsigned char *found, const Buffer *expected) {
+    int i = 0;
+    while (i < SPAN && found[i] == expected->bytes[i]) i++;
+    return i;
 }
 
 /* Seeds below 8 are of origins, and the others of targets. */
-static void move(Side origin, Side target, bool accumulates) {
+static void move(const char *name, Side origin, Side target, bool accumulates) {
     Buffer mine, theirs, expected, result;
     MPI_Aint there = at(&w, right, MIDDLE);
     for (int atomic = 0; atomic <= accumulates; atomic++) {
+        context("%s, counts %d and %d, %s", name, origin.count, target.count,
+                atomic ? "get-accumulate" : "get and put");
         fill(w.base, 8 + rank);
         fill(&mine, rank);
         fill(&result, 20);
@@ -53,11 +57,11 @@ static void move(Side origin, Side target, bool accumulates) {
         fill(&theirs, 8 + right);
         fill(&expected, 20);
         copy_by_host(&theirs, target, &expected, origin);
-        same(&result, &expected);
+        EQUAL(first_difference(result.bytes, &expected), SPAN);
         fill(&theirs, left);
         fill(&expected, 8 + rank);
         copy_by_host(&theirs, origin, &expected, target);
-        same(w.base, &expected);
+        EQUAL(first_difference(w.bytes, &expected), SPAN);
     }
 }
 
@@ -67,15 +71,14 @@ static void compare_of(const char *name, MPI_Datatype type, MPI_Datatype element
     MPI_Type_commit(&type);
     for (int count = 1; count <= 3; count += 2) {
         Side shaped = {count, type};
-        context("%d of %s", count, name);
-        move(shaped, shaped, uniform);
+        move(name, shaped, shaped, uniform);
         if (!uniform) continue;
         int size, element_size;
         MPI_Type_size(type, &size);
         MPI_Type_size(element, &element_size);
         Side flat = {count * size / element_size, element};
-        move(shaped, flat, true);
-        move(flat, shaped, true);
+        move(name, shaped, flat, true);
+        move(name, flat, shaped, true);
     }
     MPI_Type_free(&type);
 }

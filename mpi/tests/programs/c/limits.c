@@ -55,9 +55,15 @@ CASE(windows_until_one_fails) {
         EQUAL(cells[i], i);
     }
     for (int i = 0; i < made; i++) MPI_Win_free(&windows[i]);
-    Window w = open_window(ALLOCATE, 64);
-    close_window(&w);
     MPI_Comm_free(&comm);
+
+    /* What they held is free for other communicators too. */
+    for (int together = 0; together < 2; together++) {
+        MPI_Comm_split(MPI_COMM_WORLD, together ? 0 : rank, -rank, &comm);
+        MPI_Win_create_dynamic(MPI_INFO_NULL, comm, windows);
+        MPI_Win_free(windows);
+        MPI_Comm_free(&comm);
+    }
     free(windows);
     free(cells);
 }
