@@ -14,6 +14,9 @@ test_packages=(
     valgrind
     # To prepare the emulated machine.
     busybox-static cpio iproute2 kmod xz-utils
+    # Debian's MPI libraries, and programs that use them.
+    mpich libmpich-dev openmpi-bin libopenmpi-dev gfortran
+    libcoarrays-mpich-dev libcoarrays-openmpi-dev nwchem-mpich python3-mpi4py
 )
 
 step() {
@@ -49,4 +52,14 @@ install_packages() {
         as_root env DEBIAN_FRONTEND=noninteractive \
             apt-get -qq install --no-install-recommends "${missing[@]}"
     fi
+}
+
+# Installs MPICH 5 and Open MPI 5, which Debian 12 lacks, where cli/tests/mpi.rs looks for them.
+install_newer_mpis() {
+    local mpi prefix
+    for mpi in mpich openmpi; do
+        prefix=${XDG_CACHE_HOME:-$HOME/.cache}/farside-peers/${mpi}5
+        [[ -x $prefix/bin/mpiexec ]] ||
+            micromamba create -q -y -p "$prefix" -c conda-forge "$mpi=5" ucx
+    done
 }
