@@ -1,7 +1,7 @@
 //! What windows hold, and when their memory comes back.
 
-use farside::raw::Assert;
-use farside::{ErrorKind, Flavour, LockKind, Result};
+use farside::raw::{Allocation, Assert, Window};
+use farside::{ErrorKind, Flavour, Hints, LockKind, Result, World};
 use nix::sys::resource::{Resource, getrlimit, setrlimit};
 
 use crate::fixture::Fixture;
@@ -11,6 +11,8 @@ crate::cases!(
     small_windows_do_not_overlap: 2 on every_flavour,
     sizes_and_units_differ_by_rank: 1 on every_flavour,
     every_rank_may_be_empty: 1 on every_flavour,
+    allocations_are_aligned_apart_and_mapped: 1,
+    untouched_windows_count_against_memory: 1,
     dropped_windows_are_reclaimed: 1,
     a_dropped_window_stays_reachable: 2,
     too_much_memory_fails_everywhere: 1,
@@ -51,6 +53,44 @@ fn every_rank_may_be_empty(check: &Check) -> Result<()> {
     check.refused(window.send(&[1_u8], check.next(), 0), ErrorKind::Range);
     window.unlock(check.next())?;
     window.free()
+}
+
+fn allocations_are_aligned_apart_and_mapped(check: &Check) -> Result<()> {
+    let world = World::init()?;
+    let mut live = Vec::new();
+    for round in 0..60_usize {
+        let (bytes, alignment) = ([0, 1, 72, 5000, 300_000][round % 5], 1 << (round % 14));
+        let allocation = Allocation::new(&world, bytes, alignment)?;
+        let start = allocation.start().addr();
+        check.equal(start % alignment, 0);
+        let overlaps = |(other, length): &(Allocation, usize)| {
+            start < other.start().addr() + length && other.start().addr() < start + bytes.max(1)
+        };
+        check.equal(live.iter().any(overlaps), false);
+        live.push((allocation, bytes.max(1)));
+        if round % 3 == 0 {
+            live.swap_remove(round % live.len());
+        }
+    }
+    check.refused(Allocation::new(&world, 8, 24), ErrorKind::Argument);
+    check.refused(Allocation::new(&world, usize::MAX, 8), ErrorKind::Exhausted);
+
+    let (word, node) = (Allocation::new(&world, 8, 8)?, check.split_by_node()?);
+    // SAFETY: the word is freed after the window.
+    let window = unsafe { Window::create(&node, word.start(), 8, 1, &Hints::default()) }?;
+    check.equal(window.shared_query((node.rank() + 1) % node.size())?.is_some(), true);
+    window.free()
+}
+
+/// Windows of one rank, which nothing registers or touches.
+fn untouched_windows_count_against_memory(check: &Check) -> Result<()> {
+    let alone = check.split(Some(check.rank() as u32), 0)?.expect("a colour was given");
+    let system = nix::sys::sysinfo::sysinfo().expect("the kernel knows its memory");
+    let bytes = (system.ram_total() + system.swap_total()) as usize / 4;
+    let make = |_| Window::allocate(&alone, bytes, 1, &Hints::default());
+    let windows: Vec<_> = (0..5).map(make).collect();
+    check.equal(windows[4].as_ref().err().map(farside::Error::kind), Some(ErrorKind::Exhausted));
+    windows.into_iter().flatten().try_for_each(Window::free)
 }
 
 fn dropped_windows_are_reclaimed(check: &Check) -> Result<()> {

@@ -226,6 +226,14 @@ proptest! {
     }
 
     #[test]
+    fn a_prefix_is_the_first_bytes(sample in samples(), count in 0..4usize, bytes in 0..40usize) {
+        let prefix = Layout::prefix(Shape::of(&sample.layout, count), bytes).unwrap();
+        let mut offsets = copies(&sample.offsets, count, sample.extent);
+        offsets.truncate(bytes);
+        assert_eq!(walk([Shape::of(&prefix, 1)]), [offsets]);
+    }
+
+    #[test]
     fn strips_visit_every_byte_in_order(a in samples(), b in samples()) {
         let (a_bytes, b_bytes) = (a.offsets.len(), b.offsets.len());
         let total = a_bytes * b_bytes;

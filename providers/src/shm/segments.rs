@@ -5,6 +5,7 @@
 
 use std::fs::{self, File};
 use std::os::fd::AsRawFd;
+use std::os::unix::fs::MetadataExt;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError, Weak};
 
 use serde::{Deserialize, Serialize};
@@ -80,7 +81,7 @@ impl Segments {
     /// Makes a zeroed segment of at least `bytes` bytes. It takes no memory until it is touched.
     pub fn create(&self, bytes: usize, alignment: usize) -> Result<Arc<Segment>> {
         if bytes >= LARGE_BYTES {
-            check_available(bytes)?;
+            check_available(bytes, self.untouched_bytes()?)?;
         }
         let bytes = bytes.max(1).next_multiple_of(page_bytes());
         let mut state = self.state();
@@ -91,6 +92,15 @@ impl Segments {
         let mapping = Mapping::new(&self.own, offset, bytes, alignment)?;
         let extent = Extent { owner: self.rank, offset, bytes };
         Ok(state.record(Segment { mapping, extent, file: self.own.clone(), is_own: true }))
+    }
+
+    /// How much more memory this rank's segments will take when all their pages are touched.
+    fn untouched_bytes(&self) -> Result<usize> {
+        let file =
+            self.own.metadata().map_err(|cause| Error::system("size shared memory", cause))?;
+        let segments: Vec<_> = self.state().mapped.iter().flat_map(Weak::upgrade).collect();
+        let promised: usize = segments.iter().filter(|s| s.is_own).map(|s| s.bytes()).sum();
+        Ok(promised.saturating_sub(512 * file.blocks() as usize))
     }
 
     /// Maps a segment that a rank of this node made, unless it is mapped already.
@@ -138,7 +148,7 @@ fn sign_of_life() -> libc::flock {
 }
 
 /// The kernel lets an anonymous file outgrow the machine, and then kills someone.
-fn check_available(bytes: usize) -> Result<()> {
+fn check_available(bytes: usize, promised_bytes: usize) -> Result<()> {
     let report = fs::read_to_string("/proc/meminfo")
         .map_err(|cause| Error::system("read /proc/meminfo", cause))?;
     let kibibytes = |field| {
@@ -147,6 +157,7 @@ fn check_available(bytes: usize) -> Result<()> {
     };
     let available =
         1024 * ["MemAvailable:", "SwapFree:"].into_iter().flat_map(kibibytes).sum::<usize>();
+    let available = available.saturating_sub(promised_bytes);
     if bytes <= available {
         return Ok(());
     }
@@ -183,10 +194,10 @@ impl Segment {
         self.extent
     }
 
-    /// Gives a range its memory now: near the caller's core, and with an error rather than a
-    /// signal if there is none.
+    /// Gives a small range its memory now, near the caller's core. A large one gets it page by page
+    /// when touched: the kernel would take seconds, and the ranks of a node one after the other.
     pub fn commit(&self, offset_bytes: usize, bytes: usize) -> Result<()> {
-        if bytes == 0 {
+        if !(1..LARGE_BYTES).contains(&bytes) {
             return Ok(());
         }
         checked(self.allocate(0, offset_bytes, bytes), "allocate shared memory").map(drop)
