@@ -115,16 +115,25 @@ impl Win {
             let operands = (op != Op::NoOp).then(|| origin.data()).transpose()?;
             let sent = operands.as_ref().unwrap_or(&held);
             let (element, op) = common_element(&held, [sent, &room], op)?;
-            if sent.elements().total_bytes() != held.elements().total_bytes() {
-                return Err(fault!(
-                    Truncate,
-                    "the origin and the target differ in length; make them match"
-                ));
-            }
-            filled(held.elements(), room.elements(), |room| {
-                let (origin, place) =
-                    (origin.buffer(sent.elements()), position.place(held.elements()));
-                Ok(self.raw.get_accumulate(origin, result.buffer(room), place, element, op)?)
+            let fetch = |part: Shape<'_>, op| {
+                filled(part, room.elements(), |room| {
+                    let (origin, result) = (origin.buffer(sent.elements()), result.buffer(room));
+                    Ok(self.raw.get_accumulate(
+                        origin,
+                        result,
+                        position.place(part),
+                        element,
+                        op,
+                    )?)
+                })
+            };
+            filled(sent.elements(), held.elements(), |updated| {
+                // All of the target is fetched, also where the origin is too short to update it.
+                if updated.total_bytes() != held.elements().total_bytes() {
+                    fetch(held.elements(), Op::NoOp)?;
+                    self.raw.flush_local(position.rank)?;
+                }
+                fetch(updated, op)
             })
         }
     }
@@ -136,7 +145,7 @@ macro_rules! accumulate {
         $function:ident, $call:literal, $method:ident($($result:ident, $result_count:ident, $result_datatype:ident)?)
         $(, $request:ident)?
     ) => {
-        pub(crate) unsafe extern "C" fn $function<Count: Into<i64>>(
+        pub(crate) unsafe extern "C-unwind" fn $function<Count: Into<i64>>(
             start: *const u8,
             count: Count,
             datatype: Handle,
@@ -172,7 +181,7 @@ accumulate!(
     request
 );
 
-pub(crate) unsafe extern "C" fn fetch_and_op(
+pub(crate) unsafe extern "C-unwind" fn fetch_and_op(
     operand: *const u8,
     result: *mut u8,
     datatype: Handle,
@@ -193,7 +202,7 @@ pub(crate) unsafe extern "C" fn fetch_and_op(
     })
 }
 
-pub(crate) unsafe extern "C" fn compare_and_swap(
+pub(crate) unsafe extern "C-unwind" fn compare_and_swap(
     new: *const u8,
     expected: *const u8,
     result: *mut u8,

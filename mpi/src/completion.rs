@@ -30,14 +30,14 @@ fn after_advancing(test: impl FnOnce() -> Code) -> Code {
     }
 }
 
-pub(crate) unsafe extern "C" fn wait(request: HandlePlace, status: Statuses) -> Code {
+pub(crate) unsafe extern "C-unwind" fn wait(request: HandlePlace, status: Statuses) -> Code {
     // SAFETY: the program's own arguments, here and in the rest of this file.
     unsafe {
         wait_by(|done| (host().Test)(request, done, status), || (host().Wait)(request, status))
     }
 }
 
-pub(crate) unsafe extern "C" fn wait_all(
+pub(crate) unsafe extern "C-unwind" fn wait_all(
     count: c_int,
     all: HandlePlace,
     statuses: Statuses,
@@ -49,7 +49,7 @@ pub(crate) unsafe extern "C" fn wait_all(
     }
 }
 
-pub(crate) unsafe extern "C" fn wait_any(
+pub(crate) unsafe extern "C-unwind" fn wait_any(
     count: c_int,
     all: HandlePlace,
     index: Int,
@@ -62,7 +62,7 @@ pub(crate) unsafe extern "C" fn wait_any(
     }
 }
 
-pub(crate) unsafe extern "C" fn wait_some(
+pub(crate) unsafe extern "C-unwind" fn wait_some(
     count: c_int,
     all: HandlePlace,
     completed: Int,
@@ -83,8 +83,8 @@ pub(crate) unsafe extern "C" fn wait_some(
 /// Calls that do not block: our requests advance, and then the host answers, if it has the call.
 macro_rules! tests {
     ($($function:ident = $name:ident($($argument:ident: $type:ty),+);)+) => {$(
-        pub(crate) unsafe extern "C" fn $function($($argument: $type),+) -> Code {
-            let test: Option<unsafe extern "C" fn($($type),+) -> Code> = host().$name.into();
+        pub(crate) unsafe extern "C-unwind" fn $function($($argument: $type),+) -> Code {
+            let test: Option<unsafe extern "C-unwind" fn($($type),+) -> Code> = host().$name.into();
             let Some(test) = test else {
                 let fault = fault!(Unsupported, "the MPI library lacks this call; use a later one");
                 return fault.raise(stringify!($name), Subject::None);

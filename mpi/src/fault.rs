@@ -129,11 +129,17 @@ impl From<farside::Error> for Fault {
     }
 }
 
-/// Runs the body of an MPI call, and raises its fault or panic.
+/// Turns a panic into a fault.
+#[inline(always)]
+pub(crate) fn caught<T>(body: impl FnOnce() -> Result<T>) -> Result<T> {
+    let panicked = |_| Err(fault!(Intern, "Farside has a bug; please report the lines above"));
+    catch_unwind(AssertUnwindSafe(body)).unwrap_or_else(panicked)
+}
+
+/// Runs the body of an MPI call, and raises its fault.
 #[inline(always)]
 pub(crate) fn guard(call: &str, subject: Subject, body: impl FnOnce() -> Result) -> Code {
-    let panicked = |_| Err(fault!(Intern, "Farside has a bug; please report the lines above"));
-    match catch_unwind(AssertUnwindSafe(body)).unwrap_or_else(panicked) {
+    match caught(body) {
         Ok(()) => Code::SUCCESS,
         Err(fault) => fault.raise(call, subject),
     }
@@ -156,7 +162,7 @@ pub(crate) fn tell(message: &str) {
 }
 
 /// A class says little, so the cause of this thread's last fault of that class is added.
-pub(crate) unsafe extern "C" fn error_string(
+pub(crate) unsafe extern "C-unwind" fn error_string(
     code: Code,
     text: *mut c_char,
     length: *mut c_int,

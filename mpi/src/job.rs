@@ -34,12 +34,12 @@ pub(crate) fn job() -> Result<&'static Job> {
     })
 }
 
-pub(crate) unsafe extern "C" fn init(count: *mut c_void, arguments: *mut c_void) -> Code {
+pub(crate) unsafe extern "C-unwind" fn init(count: *mut c_void, arguments: *mut c_void) -> Code {
     // SAFETY: the program's own arguments.
     start_after(unsafe { (host().Init)(count, arguments) })
 }
 
-pub(crate) unsafe extern "C" fn init_thread(
+pub(crate) unsafe extern "C-unwind" fn init_thread(
     count: *mut c_void,
     arguments: *mut c_void,
     required: c_int,
@@ -49,7 +49,7 @@ pub(crate) unsafe extern "C" fn init_thread(
     start_after(unsafe { (host().Init_thread)(count, arguments, required, provided) })
 }
 
-pub(crate) unsafe extern "C" fn finalize() -> Code {
+pub(crate) unsafe extern "C-unwind" fn finalize() -> Code {
     if running().is_some() {
         // MPICH waits for its hooks to end before it deletes any attribute.
         hook::set(false);

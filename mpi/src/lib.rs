@@ -4,6 +4,7 @@
 //! It translates handles, datatypes and errors for [`farside::raw`], and holds no protocol. Nothing
 //! runs until the program calls one of the functions in `exports.rs`. Those trust their pointers as
 //! far as MPI does, which is the safety contract of every `unsafe fn` here that states no other.
+//! They are `C-unwind` so that a C++ error handler can throw; panics are caught before that.
 
 mod accumulates;
 mod completion;

@@ -13,7 +13,11 @@ use crate::window::info::alignment;
 static LIVE: Mutex<FxHashMap<usize, Option<Allocation>>> =
     Mutex::new(FxHashMap::with_hasher(FxBuildHasher));
 
-pub(crate) unsafe extern "C" fn allocate(bytes: isize, info: Handle, start: *mut *mut u8) -> Code {
+pub(crate) unsafe extern "C-unwind" fn allocate(
+    bytes: isize,
+    info: Handle,
+    start: *mut *mut u8,
+) -> Code {
     let Some(job) = running() else {
         // SAFETY: the program's own arguments.
         unsafe {
@@ -34,7 +38,7 @@ pub(crate) unsafe extern "C" fn allocate(bytes: isize, info: Handle, start: *mut
     })
 }
 
-pub(crate) unsafe extern "C" fn free(start: *mut u8) -> Code {
+pub(crate) unsafe extern "C-unwind" fn free(start: *mut u8) -> Code {
     let entry = LIVE.lock().remove(&start.addr());
     if let Some(None) = entry {
         // SAFETY: the host gave it.

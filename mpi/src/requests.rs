@@ -9,7 +9,7 @@ use farside::raw::Request;
 use parking_lot::{Mutex, MutexGuard};
 use rustc_hash::{FxBuildHasher, FxHashMap};
 
-use crate::fault::{Result, Subject, place};
+use crate::fault::{Result, Subject, caught, place};
 use crate::host::{Code, Handle, HandlePlace, host};
 use crate::operands;
 use crate::window::Win;
@@ -98,7 +98,7 @@ fn advance_all(mut pending: MutexGuard<'_, Pending>) -> Code {
     pending.retain(|_, (window, queue)| {
         while let Some((request, handle)) = queue.front_mut() {
             // SAFETY: a window outlives its pending requests.
-            match unsafe { Win::of(*window) }.and_then(|win| Ok(win.raw.test_request(request)?)) {
+            match caught(|| Ok(unsafe { Win::of(*window) }?.raw.test_request(request)?)) {
                 Ok(false) => break,
                 Ok(true) => {}
                 // The failure has ended the loan of its buffers.

@@ -61,7 +61,7 @@ impl Win {
 /// The four differ only in their direction, and in whether they give a request.
 macro_rules! transfer {
     ($function:ident, $call:literal, $method:ident $(, $request:ident)?) => {
-        pub(crate) unsafe extern "C" fn $function<Count: Into<i64>>(
+        pub(crate) unsafe extern "C-unwind" fn $function<Count: Into<i64>>(
             start: *mut u8,
             count: Count,
             datatype: Handle,

@@ -1,12 +1,12 @@
 //! The job-wide store of control words: one segment a rank, mapped and registered once.
 
-use std::collections::HashMap;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 
 use farside_providers::Remote;
 use farside_providers::shm::Segment;
 use parking_lot::Mutex;
+use range_alloc::RangeAllocator;
 
 use super::Engine;
 use crate::Result;
@@ -21,13 +21,7 @@ pub(super) struct Arena {
     /// By rank, in a job of several nodes.
     remotes: Box<[Remote]>,
     words: usize,
-    space: Mutex<Space>,
-}
-
-struct Space {
-    unused_from: usize,
-    /// Offsets of freed blocks, by length.
-    freed: HashMap<usize, Vec<u32>>,
+    space: Mutex<RangeAllocator<usize>>,
 }
 
 impl Arena {
@@ -37,8 +31,8 @@ impl Arena {
     }
 
     pub(super) fn new(segments: Box<[Option<Arc<Segment>>]>, remotes: Box<[Remote]>) -> Self {
-        let space = Mutex::new(Space { unused_from: HEADER_WORDS, freed: HashMap::new() });
-        Self { words: Self::bytes(segments.len()) / 8, segments, remotes, space }
+        let words = Self::bytes(segments.len()) / 8;
+        Self { words, segments, remotes, space: RangeAllocator::new(HEADER_WORDS..words).into() }
     }
 
     /// A word in the arena of a rank of this node.
@@ -68,15 +62,8 @@ impl Block {
     /// Zeroed words for a group of `members`.
     pub(crate) fn allocate(engine: &Arc<Engine>, members: usize) -> Result<Self> {
         let (arena, words) = (&engine.arena, farside_sync::block_words(members));
-        let mut space = arena.space.lock();
-        let offset = match space.freed.get_mut(&words).and_then(Vec::pop) {
-            Some(offset) => offset,
-            None if space.unused_from + words <= arena.words => {
-                space.unused_from += words;
-                (space.unused_from - words) as u32
-            }
-            None => return Err(error!(Exhausted, "too many windows and groups; free some")),
-        };
+        let full = |_| error!(Exhausted, "too many windows and groups; free some");
+        let offset = arena.space.lock().allocate_range(words).map_err(full)?.start as u32;
         Ok(Self { engine: engine.clone(), offset, words })
     }
 
@@ -94,6 +81,6 @@ impl Drop for Block {
             // The collective call that tells peers of the block's next use publishes this.
             word.store(0, Ordering::Relaxed);
         }
-        arena.space.lock().freed.entry(self.words).or_default().push(self.offset);
+        arena.space.lock().free_range(self.offset as usize..self.offset as usize + self.words);
     }
 }

@@ -23,16 +23,20 @@ pub(super) fn darray(mut arguments: Arguments<'_>, old: &Layout) -> Result<Layou
     let [_, rank, axes] = [(); 3].map(|()| arguments.integer());
     let sizes = arguments.counts(axes);
     let [distributions, parameters, grid] = [(); 3].map(|()| arguments.integers(axes));
-    select(old, &sizes, arguments.integer(), |axis, inner, stride| {
-        let (size, ranks) = (sizes[axis], grid[axis]);
+    let order = arguments.integer();
+    select(old, &sizes, order, |axis, inner, stride| {
+        let distribution = meaning(&abi.distributions, distributions[axis] as _);
+        // The hosts share an undistributed axis out in blocks, but only in C's order.
+        let is_whole =
+            distribution == Some(Distribution::None) && order == abi.order_fortran.into();
+        let (size, ranks) = (sizes[axis], if is_whole { 1 } else { grid[axis] });
         // The grid of ranks is row-major in either order.
         let place = rank / grid[axis + 1..].iter().product::<i64>() % ranks;
         let is_default = parameters[axis] == abi.default_distribution.into();
-        let block = match meaning(&abi.distributions, distributions[axis] as _) {
-            Some(Distribution::Block) if is_default => (size + ranks - 1) / ranks,
-            Some(Distribution::Cyclic) if is_default => 1,
-            Some(Distribution::Block | Distribution::Cyclic) => parameters[axis],
-            Some(Distribution::None) | None => size,
+        let block = match distribution {
+            Some(Distribution::Block | Distribution::Cyclic) if !is_default => parameters[axis],
+            Some(Distribution::Cyclic) => 1,
+            _ => (size + ranks - 1) / ranks,
         };
         // Every distribution deals blocks out in turn, and the last may be short.
         let (first, period) = (place * block, (ranks * block).max(1));

@@ -97,7 +97,10 @@ fn lay_out(
             let blocks = starts.iter().zip(lengths.iter().cycle());
             let blocks = blocks.map(|(&start, &length)| (times(start, unit), length));
             match combiner {
-                Struct => rows(blocks.zip((0..).map(part))),
+                Struct => {
+                    let members = blocks.enumerate().filter(|(_, (_, length))| *length > 0);
+                    rows(members.map(|(member, block)| (block, part(member))))
+                }
                 _ => rows_of(&part(0), blocks),
             }
         }

@@ -5,6 +5,7 @@ mod basic;
 mod contents;
 mod derived;
 
+use std::cell::Cell;
 use std::ffi::c_char;
 use std::ptr::NonNull;
 use std::sync::Arc;
@@ -25,6 +26,16 @@ pub(crate) enum Makeup {
     Nothing,
     Only(Basic),
     Mixed,
+}
+
+impl Makeup {
+    fn and(self, other: Self) -> Self {
+        match (self, other) {
+            (Self::Nothing, one) | (one, Self::Nothing) => one,
+            _ if self == other => self,
+            _ => Self::Mixed,
+        }
+    }
 }
 
 #[derive(Clone)]
@@ -83,17 +94,17 @@ impl Datatype {
         known.entry(handle.key()).insert_entry(Arc::new(self)).get().clone()
     }
 
-    /// A derived type, which `build` lays out from either view of its parts.
+    /// A derived type, which `build` lays out from either view of the parts that it asks for.
     fn build(
         parts: &[Arc<Self>],
         build: impl Fn(&dyn Fn(usize) -> Layout) -> Result<Layout>,
     ) -> Result<Self> {
-        let makeup = parts.iter().fold(Makeup::Nothing, |all, part| match (all, part.makeup) {
-            (Makeup::Nothing, one) | (one, Makeup::Nothing) => one,
-            (one, other) if one == other => one,
-            _ => Makeup::Mixed,
-        });
-        let layout = build(&|part| parts[part].layout.clone())?;
+        let makeup = Cell::new(Makeup::Nothing);
+        let layout = build(&|part| {
+            makeup.set(makeup.get().and(parts[part].makeup));
+            parts[part].layout.clone()
+        })?;
+        let makeup = makeup.get();
         let elements = match makeup {
             Makeup::Only(Basic { element: Element::I16I32, .. }) => {
                 build(&|part| parts[part].elements.clone())?
@@ -105,19 +116,20 @@ impl Datatype {
 }
 
 /// The host may give the handle to another type. Pending operations no longer need the layout.
-pub(crate) unsafe extern "C" fn free(place: HandlePlace) -> Code {
-    let host = host();
+pub(crate) unsafe extern "C-unwind" fn free(place: HandlePlace) -> Code {
     // SAFETY: the program's own argument.
-    unsafe {
-        if !place.0.is_null() {
-            KNOWN.lock().remove(&place.read().key());
-        }
-        (host.Type_free)(place)
-    }
+    let key = (!place.0.is_null()).then(|| unsafe { place.read() }.key());
+    let forget = || key.and_then(|key| KNOWN.lock().remove(&key));
+    forget();
+    // SAFETY: as above.
+    let outcome = unsafe { (host().Type_free)(place) };
+    // The callback that deletes one of its attributes may have used it once more.
+    forget();
+    outcome
 }
 
 /// A predefined type is known by its name, so it is translated before it loses that.
-pub(crate) unsafe extern "C" fn set_name(handle: Handle, name: *const c_char) -> Code {
+pub(crate) unsafe extern "C-unwind" fn set_name(handle: Handle, name: *const c_char) -> Code {
     let is_usable = running().is_some() && !handle.is_null(host().abi.datatype_null);
     // SAFETY: the program's own arguments.
     unsafe {

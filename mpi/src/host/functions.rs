@@ -23,8 +23,8 @@ macro_rules! functions {
     ) => {
         #[expect(non_snake_case, reason = "MPI's names")]
         pub(crate) struct Functions {
-            $(pub(crate) $name: unsafe extern "C" fn($($argument),*) -> Code,)+
-            $(pub(crate) $optional: Option<unsafe extern "C" fn($($optional_argument),*) -> $answer>,)+
+            $(pub(crate) $name: unsafe extern "C-unwind" fn($($argument),*) -> Code,)+
+            $(pub(crate) $optional: Option<unsafe extern "C-unwind" fn($($optional_argument),*) -> $answer>,)+
         }
 
         impl Functions {

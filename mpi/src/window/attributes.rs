@@ -46,7 +46,7 @@ impl Win {
     }
 }
 
-pub(crate) unsafe extern "C" fn get(
+pub(crate) unsafe extern "C-unwind" fn get(
     window: Handle,
     key: c_int,
     answer: *mut *mut c_void,
@@ -73,7 +73,7 @@ static HOSTS_FORTRAN: LazyLock<Option<Fortran>> = LazyLock::new(|| {
 });
 
 /// `outcome` is optional in `mpi_f08`.
-pub(crate) unsafe extern "C" fn get_for_fortran(
+pub(crate) unsafe extern "C-unwind" fn get_for_fortran(
     window: *const c_int,
     key: *const c_int,
     answer: *mut isize,
@@ -102,7 +102,7 @@ pub(crate) unsafe extern "C" fn get_for_fortran(
     }
 }
 
-pub(crate) unsafe extern "C" fn get_group(window: Handle, answer: HandlePlace) -> Code {
+pub(crate) unsafe extern "C-unwind" fn get_group(window: Handle, answer: HandlePlace) -> Code {
     on_window("Win_get_group", window, |win| {
         let all = [0, win.raw.group().size() as c_int - 1, 1];
         place(answer.0, "group")?;
@@ -111,7 +111,7 @@ pub(crate) unsafe extern "C" fn get_group(window: Handle, answer: HandlePlace) -
     })
 }
 
-pub(crate) unsafe extern "C" fn shared_query<Unit: From<c_int>>(
+pub(crate) unsafe extern "C-unwind" fn shared_query<Unit: From<c_int>>(
     window: Handle,
     rank: c_int,
     bytes: *mut isize,

@@ -69,33 +69,33 @@ impl Win {
     }
 }
 
-pub(crate) extern "C" fn fence(assert: c_int, window: Handle) -> Code {
+pub(crate) extern "C-unwind" fn fence(assert: c_int, window: Handle) -> Code {
     on_window("Win_fence", window, |win| Ok(win.raw.fence(assertion(assert)?)?))
 }
 
-pub(crate) unsafe extern "C" fn post(group: Handle, assert: c_int, window: Handle) -> Code {
+pub(crate) unsafe extern "C-unwind" fn post(group: Handle, assert: c_int, window: Handle) -> Code {
     on_window("Win_post", window, |win| {
         // SAFETY: the program's own argument.
         Ok(win.raw.post(&unsafe { win.ranks_of(group) }?, assertion(assert)?)?)
     })
 }
 
-pub(crate) unsafe extern "C" fn start(group: Handle, assert: c_int, window: Handle) -> Code {
+pub(crate) unsafe extern "C-unwind" fn start(group: Handle, assert: c_int, window: Handle) -> Code {
     on_window("Win_start", window, |win| {
         // SAFETY: the program's own argument.
         Ok(win.raw.start(&unsafe { win.ranks_of(group) }?, assertion(assert)?)?)
     })
 }
 
-pub(crate) extern "C" fn complete(window: Handle) -> Code {
+pub(crate) extern "C-unwind" fn complete(window: Handle) -> Code {
     on_window("Win_complete", window, |win| Ok(win.raw.complete()?))
 }
 
-pub(crate) extern "C" fn wait(window: Handle) -> Code {
+pub(crate) extern "C-unwind" fn wait(window: Handle) -> Code {
     on_window("Win_wait", window, |win| Ok(win.raw.wait()?))
 }
 
-pub(crate) unsafe extern "C" fn test(window: Handle, is_done: *mut c_int) -> Code {
+pub(crate) unsafe extern "C-unwind" fn test(window: Handle, is_done: *mut c_int) -> Code {
     on_window("Win_test", window, |win| {
         let is_done = place(is_done, "flag")?;
         // SAFETY: the program's own argument.
@@ -104,7 +104,12 @@ pub(crate) unsafe extern "C" fn test(window: Handle, is_done: *mut c_int) -> Cod
     })
 }
 
-pub(crate) extern "C" fn lock(kind: c_int, target: c_int, assert: c_int, window: Handle) -> Code {
+pub(crate) extern "C-unwind" fn lock(
+    kind: c_int,
+    target: c_int,
+    assert: c_int,
+    window: Handle,
+) -> Code {
     on_window("Win_lock", window, |win| {
         let kind = meaning(&host().abi.locks, kind).ok_or_else(|| {
             fault!(LockType, "the lock type is {kind}; use MPI_LOCK_SHARED or MPI_LOCK_EXCLUSIVE")
@@ -114,14 +119,14 @@ pub(crate) extern "C" fn lock(kind: c_int, target: c_int, assert: c_int, window:
     })
 }
 
-pub(crate) extern "C" fn lock_all(assert: c_int, window: Handle) -> Code {
+pub(crate) extern "C-unwind" fn lock_all(assert: c_int, window: Handle) -> Code {
     on_window("Win_lock_all", window, |win| Ok(win.raw.lock_all(assertion(assert)?)?))
 }
 
 /// The calls that a program may poll with, and that may finish without any wait.
 macro_rules! polls {
     ($($function:ident($($target:ident)?) = $call:literal;)+) => {$(
-        pub(crate) extern "C" fn $function($($target: c_int,)? window: Handle) -> Code {
+        pub(crate) extern "C-unwind" fn $function($($target: c_int,)? window: Handle) -> Code {
             on_window($call, window, #[inline(always)] |win| {
                 $(let Some($target) = rank($target)? else { return Ok(()) };)?
                 Window::$function(&win.raw, $($target)?)?;

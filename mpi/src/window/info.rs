@@ -94,7 +94,7 @@ pub(crate) unsafe fn alignment(info: Handle) -> Result<usize> {
     }
 }
 
-pub(crate) unsafe extern "C" fn set(window: Handle, info: Handle) -> Code {
+pub(crate) unsafe extern "C-unwind" fn set(window: Handle, info: Handle) -> Code {
     on_window("Win_set_info", window, |win| {
         let mut promises = win.promises.lock();
         // SAFETY: the program's own argument.
@@ -107,7 +107,7 @@ pub(crate) unsafe extern "C" fn set(window: Handle, info: Handle) -> Code {
     })
 }
 
-pub(crate) unsafe extern "C" fn get(window: Handle, answer: HandlePlace) -> Code {
+pub(crate) unsafe extern "C-unwind" fn get(window: Handle, answer: HandlePlace) -> Code {
     on_window("Win_get_info", window, |win| {
         place(answer.0, "info_used")?;
         let (hints, promises) = (win.raw.hints(), win.promises.lock());

@@ -30,7 +30,7 @@ struct Order {
 /// The calls that make a window of a fixed size differ only in the order of their arguments.
 macro_rules! maker {
     ($function:ident, $call:literal, $flavour:ident, $($first:ident)?, $($last:ident)?) => {
-        pub(crate) unsafe extern "C" fn $function<Unit: Into<i64>>(
+        pub(crate) unsafe extern "C-unwind" fn $function<Unit: Into<i64>>(
             $($first: *mut u8,)?
             bytes: isize,
             unit: Unit,
@@ -51,7 +51,7 @@ maker!(create, "Win_create", Create, base,);
 maker!(allocate, "Win_allocate", Allocate,, base);
 maker!(allocate_shared, "Win_allocate_shared", Shared,, base);
 
-pub(crate) unsafe extern "C" fn create_dynamic(
+pub(crate) unsafe extern "C-unwind" fn create_dynamic(
     info: Handle,
     comm: Handle,
     answer: HandlePlace,
@@ -122,7 +122,8 @@ impl Order {
 impl Win {
     fn new(raw: Window, handle: Handle, group: Handle, promises: Promises) -> Result<Self> {
         let attributes = Attributes::of(&raw)?;
-        Ok(Self { raw, handle, group, attributes, promises: promises.into(), polls: 0.into() })
+        let (promises, (empty_attachments, polls)) = (promises.into(), Default::default());
+        Ok(Self { raw, handle, group, attributes, promises, empty_attachments, polls })
     }
 }
 
@@ -158,7 +159,7 @@ fn stand_in(job: &Job) -> Result<Handle> {
     })
 }
 
-pub(crate) unsafe extern "C" fn free(window: HandlePlace) -> Code {
+pub(crate) unsafe extern "C-unwind" fn free(window: HandlePlace) -> Code {
     // SAFETY: the program's own argument.
     let handle = if window.0.is_null() { Handle::default() } else { unsafe { window.read() } };
     // An attribute of `MPI_COMM_WORLD` is deleted after the engine has left. The memory stays then.
@@ -192,18 +193,32 @@ fn check_dynamic(win: &Win) -> Result {
     Err(fault!(RmaFlavor, "the window is not dynamic; make it with MPI_Win_create_dynamic"))
 }
 
-pub(crate) unsafe extern "C" fn attach(window: Handle, start: *mut u8, bytes: isize) -> Code {
+pub(crate) unsafe extern "C-unwind" fn attach(
+    window: Handle,
+    start: *mut u8,
+    bytes: isize,
+) -> Code {
     on_window("Win_attach", window, |win| {
         check_dynamic(win)?;
+        if bytes == 0 {
+            win.empty_attachments.lock().push(start.addr());
+            return Ok(());
+        }
         // SAFETY: MPI lends the memory until it is detached.
         let attached = unsafe { win.raw.attach(start, size(bytes)?) };
         attached.map(drop).map_err(|error| Fault::new(Class::RmaAttach, error))
     })
 }
 
-pub(crate) extern "C" fn detach(window: Handle, start: *const u8) -> Code {
+pub(crate) extern "C-unwind" fn detach(window: Handle, start: *const u8) -> Code {
     on_window("Win_detach", window, |win| {
         check_dynamic(win)?;
+        let mut empty = win.empty_attachments.lock();
+        if let Some(found) = empty.iter().rposition(|&address| address == start.addr()) {
+            empty.swap_remove(found);
+            return Ok(());
+        }
+        drop(empty);
         win.raw.detach(start).map_err(|error| Fault::blaming(Class::Base, error))
     })
 }

@@ -30,6 +30,8 @@ pub(crate) struct Win {
     group: Handle,
     attributes: Attributes,
     promises: Mutex<Promises>,
+    /// The addresses of empty attachments. Programs repeat them, and there is nothing to expose.
+    empty_attachments: Mutex<Vec<usize>>,
     /// Counts the calls that a program may poll with.
     polls: AtomicU32,
 }

@@ -136,6 +136,8 @@ CASE(arrays) {
         }
         COMPARE(MPI_Type_create_darray, 4, 3, 3, INTS(5, 3, 7), INTS(cyclic, whole, block),
                 INTS(usual, usual, 5), INTS(2, 1, 2), order, MPI_INT);
+        COMPARE(MPI_Type_create_darray, 4, 3, 2, INTS(4, 6), INTS(whole, block),
+                INTS(usual, usual), INTS(2, 2), order, MPI_INT);
     }
     close_window(&w);
 }
@@ -148,6 +150,7 @@ CASE(resized_and_nested) {
     MPI_Type_vector(4, 1, 3, MPI_INT, &column);
     MPI_Type_create_resized(column, 0, sizeof(int), &narrow);
     COMPARE(MPI_Type_dup, padded);
+    COMPARE(MPI_Type_create_struct, 2, INTS(2, 0), AINTS(0, 8), TYPES(MPI_INT, MPI_DOUBLE));
     COMPARE(MPI_Type_dup, backwards);
     COMPARE(MPI_Type_dup, narrow);
     COMPARE(MPI_Type_contiguous, 3, padded);
@@ -166,7 +169,8 @@ CASE(resized_and_nested) {
 CASE(pairs) {
     w = open_window(ALLOCATE, SPAN);
     COMPARE_OF(MPI_2INT, MPI_Type_vector, 2, 2, 3, MPI_2INT);
-    COMPARE_OF(MPI_SHORT_INT, MPI_Type_contiguous, 2, MPI_SHORT_INT);
+    /* Put and get only: an accumulate may write the padding inside this pair. */
+    COMPARE_OF(MPI_DATATYPE_NULL, MPI_Type_contiguous, 2, MPI_SHORT_INT);
     COMPARE_OF(MPI_DOUBLE_INT, MPI_Type_vector, 2, 2, 3, MPI_DOUBLE_INT);
     close_window(&w);
 }

@@ -173,3 +173,44 @@ FLAVOURED(a_type_freed_while_its_operation_is_pending) {
     free(fetched);
     close_window(&w);
 }
+
+FLAVOURED(a_short_origin_still_fetches_the_whole_target) {
+    Window w = open_window(flavour, 3 * sizeof(int));
+    int ten = 10, fetched[3] = {0};
+    for (int i = 0; i < 3; i++) w.ints[i] = i + 1;
+    MPI_Win_fence(0, w.win);
+    MPI_Get_accumulate(&ten, 1, MPI_INT, fetched, 3, MPI_INT, right, at(&w, right, 0), 3, MPI_INT,
+                       MPI_SUM, w.win);
+    MPI_Win_fence(0, w.win);
+    for (int i = 0; i < 3; i++) EQUAL(fetched[i], i + 1);
+    for (int i = 0; i < 3; i++) EQUAL(w.ints[i], i ? i + 1 : 11);
+    close_window(&w);
+}
+
+/* Open MPI has taken a type apart by the time of this callback. */
+#ifndef OPEN_MPI
+static int put_once_more(MPI_Datatype type, int key, void *window, void *state) {
+    static const int values[] = {1, 2};
+    const Window *w = window;
+    (void)key, (void)state;
+    return MPI_Put(values, 2, MPI_INT, right, at(w, right, 0), 1, type, w->win);
+}
+
+CASE(a_type_used_while_it_is_freed_is_forgotten) {
+    Window w = open_window(ALLOCATE, 4 * sizeof(int));
+    int key, values[] = {3, 4};
+    MPI_Datatype type = strided(2, 2);
+    MPI_Type_create_keyval(MPI_TYPE_NULL_COPY_FN, put_once_more, &key, NULL);
+    MPI_Type_set_attr(type, key, &w);
+    MPI_Win_fence(0, w.win);
+    MPI_Type_free(&type);
+    type = strided(2, 3);
+    MPI_Win_fence(0, w.win);
+    MPI_Put(values, 2, MPI_INT, right, 0, 1, type, w.win);
+    MPI_Win_fence(0, w.win);
+    CHECK(w.ints[0] == 3 && w.ints[2] == 2 && w.ints[3] == 4);
+    MPI_Type_free(&type);
+    MPI_Type_free_keyval(&key);
+    close_window(&w);
+}
+#endif

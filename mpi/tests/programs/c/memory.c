@@ -184,3 +184,31 @@ CASE(a_shared_part_attached_to_a_dynamic_window) {
     MPI_Win_free(&shared);
     MPI_Comm_free(&node);
 }
+
+CASE(empty_and_adjacent_attachments) {
+    int cells[4] = {0}, values[] = {1, 2, 3, 4};
+    MPI_Win win;
+    MPI_Win_create_dynamic(MPI_INFO_NULL, MPI_COMM_WORLD, &win);
+    for (int i = 0; i < 2; i++) MPI_Win_attach(win, cells, 0);
+    for (int i = 0; i < 4; i += 2) MPI_Win_attach(win, &cells[i], 2 * sizeof(int));
+    for (int i = 0; i < 2; i++) MPI_Win_detach(win, cells);
+    MPI_Aint there = address_on_right(cells);
+    MPI_Win_fence(0, win);
+    MPI_Put(values, 4, MPI_INT, right, there, 4, MPI_INT, win);
+    MPI_Win_fence(0, win);
+    for (int i = 0; i < 4; i++) EQUAL(cells[i], i + 1);
+    MPI_Win_free(&win);
+}
+
+CASE(an_empty_part_that_lies_apart_has_no_address) {
+    MPI_Info info = info_of("alloc_shared_noncontig", "true");
+    void *base, *part;
+    int unit;
+    MPI_Aint bytes;
+    MPI_Win win;
+    MPI_Win_allocate_shared(0, 1, info, MPI_COMM_SELF, &base, &win);
+    MPI_Win_shared_query(win, 0, &bytes, &unit, &part);
+    CHECK(bytes == 0 && part == NULL);
+    MPI_Win_free(&win);
+    MPI_Info_free(&info);
+}

@@ -92,7 +92,8 @@ CASE(bad_arguments) {
     FAILS(MPI_Win_lock(-5, right, 0, w.win), MPI_ERR_LOCKTYPE);
     FAILS(MPI_Win_fence(1 << 30, w.win), MPI_ERR_ASSERT);
     FAILS(MPI_Win_post(MPI_GROUP_NULL, 0, w.win), MPI_ERR_GROUP);
-    FAILS(MPI_Win_set_attr(w.win, MPI_KEYVAL_INVALID, NULL), MPI_ERR_KEYVAL);
+    /* The class is the host's choice. */
+    CHECK(MPI_Win_set_attr(w.win, MPI_KEYVAL_INVALID, NULL) != MPI_SUCCESS);
     MPI_Win_lock_all(0, w.win);
     FAILS(put(&w, ranks, 0), MPI_ERR_RANK);
     FAILS(put(&w, -77, 0), MPI_ERR_RANK);
