@@ -1,7 +1,7 @@
 //! Making groups, and the collective calls on them.
 
 use farside::raw::Assert;
-use farside::{ErrorKind, Group, Result};
+use farside::{ErrorKind, Group, Result, World};
 
 use crate::fixture::Fixture;
 use crate::support::{Check, pattern};
@@ -64,11 +64,12 @@ fn turns_go_in_rank_order(check: &Check) -> Result<()> {
     window.free()
 }
 
-/// The members' ranks in the world, by the group's own account and by asking them.
+/// The members' ranks in the team. The group's account of those in the world is checked too.
 fn members(check: &Check, group: &Group) -> Result<Vec<usize>> {
     let listed = (0..group.size()).map(|member| group.world_rank(member));
     let members = group.all_gather(&check.rank())?;
-    check.same(&listed.collect::<Result<Vec<_>>>()?, &members);
+    let in_the_world = group.all_gather(&World::init()?.rank())?;
+    check.same(&listed.collect::<Result<Vec<_>>>()?, &in_the_world);
     check.equal(members[group.rank()], check.rank());
     check.refused(group.world_rank(group.size()), ErrorKind::Rank);
     Ok(members)

@@ -16,6 +16,7 @@ mod misuse;
 mod progress;
 mod random;
 mod reference;
+mod report;
 mod separate;
 mod shared;
 mod support;
@@ -24,7 +25,6 @@ mod transfers;
 mod typed;
 mod variants;
 
-use std::io::Write;
 use std::mem::MaybeUninit;
 use std::time::Instant;
 
@@ -80,21 +80,22 @@ const TOPICS: &[(&str, &[Case])] = &[
 ];
 
 /// Runs the cases whose names contain one of `filters`, or all if there are none. Rank 0 prints a
-/// line for each. Collective.
+/// line for each. A large job runs them in many small teams at once. Collective.
 ///
 /// True means that some case ran and none gave a wrong result. An unexpected error in a case ends
 /// the process.
 pub fn run(world: &World, filters: &[String]) -> Result<bool> {
     let say = |line: String| {
         if world.rank() == 0 {
-            let _ = writeln!(std::io::stdout(), "{line}");
+            report::say(&line);
         }
     };
     let is_chosen = |name: &str| {
         filters.is_empty() || filters.iter().any(|f| name.contains(&f.trim().to_lowercase()))
     };
-    say(format!("# {} ranks on {}", world.size(), world.provider()));
-    let (everyone, node) = Team::world_and_node(world)?;
+    let neighbours = world.split_by_node()?;
+    say(report::heading(world, &neighbours, team::count(world.size()))?);
+    let (everyone, node) = Team::and_its_node(world, &neighbours)?;
     let (mut passed, mut failed) = (0, 0);
     for (topic, case) in TOPICS.iter().flat_map(|(t, cases)| cases.iter().map(move |c| (t, c))) {
         let name = format!("{topic}/{}", case.name);
@@ -106,7 +107,9 @@ pub fn run(world: &World, filters: &[String]) -> Result<bool> {
             continue;
         }
         let started = Instant::now();
-        let complaints = case.run_on_its_variants(&name, &everyone, &node);
+        let run = || case.run_on_its_variants(&name, &everyone, &node);
+        let warning = format!("SLOW  {name}, on rank {}", world.rank());
+        let complaints = if everyone.rank() == 0 { report::watch(warning, run) } else { run() };
         let complaints = world.all_gather_bytes(complaints.as_bytes())?.concat();
         if complaints.is_empty() {
             passed += 1;
@@ -138,7 +141,7 @@ impl Case {
             }
             let check = Check::new(team, variant, stack.as_mut_ptr());
             if let Err(error) = (self.run)(&check) {
-                let _ = writeln!(std::io::stdout(), "ERROR {name}: {}: {error}", check.context());
+                report::say(&format!("ERROR {name}: {}: {error}", check.context()));
                 // Returning would reuse a stack that other ranks may still write to.
                 std::process::exit(1);
             }

@@ -103,8 +103,8 @@ fn shared_memory_in_other_windows(check: &Check) -> Result<()> {
     check.equal(created.read::<[u64; 3]>(target, 0)?, [2, 3, 4]);
     check.equal(dynamic.read::<[u64; 3]>(target, address.displacement())?, [2, 3, 4]);
     // The node maps memory that Farside allocated, in whichever window it comes back.
-    for member in 0..node.size() {
-        let mapped = created.shared_query(node.world_rank(member)?)?;
+    for member in node.all_gather(&check.rank())? {
+        let mapped = created.shared_query(member)?;
         // SAFETY: the memory holds three aligned words, which nobody writes any more.
         check.equal(mapped.map(|memory| unsafe { *memory.start.cast() }), Some([2_u64, 3, 4]));
     }

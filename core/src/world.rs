@@ -88,6 +88,11 @@ impl World {
         &self.engine().provider
     }
 
+    /// What this rank's network can do, for a bug report. The wording may change.
+    pub fn diagnostics(&self) -> String {
+        self.engine().describe()
+    }
+
     /// One turn of a wait, for a loop that polls memory: serves other ranks, calls
     /// [`Bootstrap::idle`], and gives way if ranks share this core.
     pub fn progress(&self) -> Result<()> {

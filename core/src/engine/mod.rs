@@ -114,6 +114,12 @@ impl Engine {
         self.links.len() > 1
     }
 
+    pub(crate) fn describe(&self) -> String {
+        let outermost = self.links.last().expect("there is a link to the node");
+        let capabilities = outermost.lock().capabilities().clone();
+        format!("ranks share cores: {}\n{}: {capabilities:?}", self.is_crowded, self.provider)
+    }
+
     /// A number that this rank shares with just those of its node.
     pub(crate) fn node(&self) -> u32 {
         self.nodes[self.rank]
