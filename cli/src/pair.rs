@@ -14,7 +14,7 @@ const TWO: NonZeroUsize = NonZeroUsize::new(2).unwrap();
 
 #[derive(clap::Args)]
 pub struct Pair {
-    /// The provider: shm, verbs, tcp, sockets or fabric:NAME [default: FARSIDE_PROVIDER]
+    /// The provider: shm, verbs, efa, tcp, sockets or fabric:NAME [default: FARSIDE_PROVIDER]
     #[arg(long, value_name = "P")]
     provider: Option<Provider>,
 }

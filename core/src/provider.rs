@@ -18,6 +18,8 @@ pub enum Provider {
     Shm,
     /// InfiniBand and RoCE, through libibverbs.
     Verbs,
+    /// AWS's Elastic Fabric Adapter, through libfabric.
+    Efa,
     /// TCP, through libfabric.
     Tcp,
     /// libfabric's `sockets` provider.
@@ -42,26 +44,31 @@ pub fn survey() -> Vec<(Provider, Result<Vec<Device>>)> {
         let devices = provider.devices();
         (provider, devices)
     };
-    [Provider::Shm, Provider::Verbs, Provider::Tcp, Provider::Sockets].map(look).into()
+    [Provider::Shm, Provider::Verbs, Provider::Efa, Provider::Tcp, Provider::Sockets]
+        .map(look)
+        .into()
 }
 
 impl Provider {
     /// The fastest network that this machine can use.
     pub(crate) fn best() -> Self {
-        match verbs::devices() {
-            Ok(_) => Self::Verbs,
-            Err(reason) => {
-                tracing::debug!(%reason, "no verbs: choosing tcp");
-                Self::Tcp
-            }
-        }
+        let is_usable = |provider: &Self| {
+            provider
+                .devices()
+                .inspect_err(|reason| tracing::debug!(%reason, "no {provider}"))
+                .is_ok()
+        };
+        // An EFA device has no reliable connections, so `verbs` passes it over.
+        [Self::Verbs, Self::Efa].into_iter().find(is_usable).unwrap_or(Self::Tcp)
     }
 
     pub(crate) fn devices(&self) -> Result<Vec<Device>> {
         let devices = match self {
             Self::Shm => Vec::new(),
             Self::Verbs => verbs::devices()?,
-            Self::Tcp | Self::Sockets | Self::Fabric(_) => fabric::devices(self.name())?,
+            Self::Efa | Self::Tcp | Self::Sockets | Self::Fabric(_) => {
+                fabric::devices(self.name())?
+            }
         };
         Ok(devices.into_iter().map(|d| Device { name: d.name, details: d.details }).collect())
     }
@@ -75,7 +82,7 @@ impl Provider {
                  or unset it"
             )),
             Self::Verbs => Ok(Endpoint::Verbs(Verbs::open(config)?)),
-            Self::Tcp | Self::Sockets | Self::Fabric(_) => {
+            Self::Efa | Self::Tcp | Self::Sockets | Self::Fabric(_) => {
                 Ok(Endpoint::Fabric(Fabric::open(self.name(), config)?))
             }
         }
@@ -85,6 +92,7 @@ impl Provider {
         match self {
             Self::Shm => "shm",
             Self::Verbs => "verbs",
+            Self::Efa => "efa",
             Self::Tcp => "tcp",
             Self::Sockets => "sockets",
             Self::Fabric(name) => name,
@@ -110,13 +118,14 @@ impl FromStr for Provider {
         match (text.as_str(), text.strip_prefix("fabric:").map(str::trim)) {
             ("shm", _) => Ok(Self::Shm),
             ("verbs", _) => Ok(Self::Verbs),
+            ("efa", _) => Ok(Self::Efa),
             ("tcp", _) => Ok(Self::Tcp),
             ("sockets", _) => Ok(Self::Sockets),
             (_, Some(name)) if !name.is_empty() => Ok(Self::Fabric(name.to_owned())),
             _ => Err(error!(
                 Setting,
-                "unknown provider; use verbs, tcp, sockets, shm, or fabric:NAME for another of \
-                 libfabric's"
+                "unknown provider; use verbs, tcp, efa, sockets, shm, or fabric:NAME for another \
+                 of libfabric's"
             )),
         }
     }

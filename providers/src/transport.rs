@@ -19,8 +19,12 @@ pub struct Capabilities {
     pub atomics: bool,
     /// Whether atomics to one peer apply in the order of posting.
     pub orders_atomics: bool,
-    /// Whether writes, reads and atomics wait until their target polls.
+    /// Whether writes, reads and atomics may wait until their target polls.
     pub needs_target_progress: bool,
+    /// Whether, despite that, writes and reads wait for the target only on first contact.
+    pub offloads_transfers: bool,
+    /// Whether a write may land more than once before it completes, and so undo a later one.
+    pub repeats_writes: bool,
     /// Whether every [`Local`] must lie in a registered region.
     pub needs_local_registration: bool,
     /// Whether a write *to this endpoint* can complete while a signal on another adapter could

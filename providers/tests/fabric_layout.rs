@@ -14,6 +14,7 @@ fn objects_match() {
     check_struct!(layout, fid, "struct fid": fclass, context, ops);
     check_struct!(layout, fid_fabric, "struct fid_fabric": fid, ops, api_version);
     check_struct!(layout, fid_cq, "struct fid_cq": fid, ops);
+    check_struct!(layout, fid_eq, "struct fid_eq": fid, ops);
     check_struct!(layout, fid_av, "struct fid_av": fid, ops);
     check_struct!(layout, fid_mr, "struct fid_mr": fid, mem_desc, key);
     check_struct!(layout, fid_domain, "struct fid_domain": fid, ops, mr);
@@ -34,6 +35,12 @@ fn method_tables_match() {
     );
     check_struct!(layout, fi_ops_cq, "struct fi_ops_cq":
         size, read, readfrom, readerr, sread, sreadfrom, signal, strerror,
+    );
+    check_struct!(layout, fi_ops_eq, "struct fi_ops_eq":
+        size, read, readerr, write, sread, strerror,
+    );
+    check_struct!(layout, fi_ops_ep, "struct fi_ops_ep":
+        size, cancel, getopt, setopt, tx_ctx, rx_ctx, rx_size_left, tx_size_left,
     );
     check_struct!(layout, fi_ops_av, "struct fi_ops_av":
         size, insert, insertsvc, insertsym, remove, lookup, straddr, av_set,
@@ -95,6 +102,12 @@ fn arguments_match() {
     check_struct!(layout, fi_cq_attr, "struct fi_cq_attr":
         size, flags, format, wait_obj, signaling_vector, wait_cond, wait_set,
     );
+    check_struct!(layout, fi_eq_attr, "struct fi_eq_attr":
+        size, flags, wait_obj, signaling_vector, wait_set,
+    );
+    check_struct!(layout, fi_eq_err_entry, "struct fi_eq_err_entry":
+        fid, context, data, err, prov_errno, err_data, err_data_size,
+    );
     check_struct!(layout, fi_av_attr, "struct fi_av_attr":
         type_, rx_ctx_bits, count, ep_per_node, name, map_addr, flags,
     );
@@ -118,7 +131,8 @@ fn constants_match() {
         FI_ADDR_UNSPEC, FI_SOCKADDR, FI_SOCKADDR_IN, FI_SOCKADDR_IN6, FI_EP_RDM, FI_THREAD_DOMAIN,
         FI_PROGRESS_MANUAL, FI_RM_ENABLED, FI_CQ_FORMAT_MSG, FI_WAIT_NONE, FI_WAIT_FD, FI_UINT64,
         FI_SUM, FI_CSWAP, FI_MR_LOCAL, FI_MR_VIRT_ADDR, FI_MR_ALLOCATED, FI_MR_PROV_KEY,
-        FI_MR_ENDPOINT, FI_ENABLE, FI_GETWAIT, FI_EAGAIN, FI_EAVAIL, FI_ENOKEY,
+        FI_MR_ENDPOINT, FI_ENABLE, FI_GETWAIT, FI_EAGAIN, FI_EAVAIL, FI_ENOKEY, FI_REMOTE_COMM,
+        FI_OPT_ENDPOINT,
     );
     layout.verify();
 }

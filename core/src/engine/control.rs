@@ -219,7 +219,7 @@ impl Control {
         let (engine, (peer, word)) = (self.engine(), self.place(member, word));
         // Pairs with the Acquire load in `own`, on the far side of the network.
         fence(Ordering::SeqCst);
-        if engine.traits(Lane::Network).batches {
+        if !engine.traits(Lane::Network).signals {
             return engine.notify(peer, Record::new(kind::STORE_WORD, 0, word, value), &[], true);
         }
         engine

@@ -51,7 +51,8 @@ impl Engine {
         bytes: usize,
         alignment: usize,
     ) -> Result<Range<usize>> {
-        let bytes = bytes.clamp(1, isize::MAX as usize).next_multiple_of(GRAIN_BYTES);
+        // More than any machine has, and little enough for the allocator to double it.
+        let bytes = bytes.clamp(1, 1 << 62).next_multiple_of(GRAIN_BYTES);
         let found = self.heap.0.lock().iter_mut().find_map(|chunk| chunk.take(bytes, alignment));
         if let Some(addresses) = found {
             return Ok(addresses);

@@ -48,19 +48,24 @@ pub(crate) struct Traits {
     pub(crate) transfers: bool,
     /// Whether to use its atomics.
     pub(crate) atomics: bool,
-    /// Whether a frame costs no more than its own operations, so that small ones should share one.
+    /// Whether a frame costs no more than its own writes and reads, so that small ones should
+    /// share one.
     pub(crate) batches: bool,
+    /// Whether to store control words by its writes. Nothing awaits those, so one that landed
+    /// again could undo the word's next store.
+    pub(crate) signals: bool,
     pub(crate) payload_bytes_max: usize,
 }
 
 impl Traits {
     fn of(link: &Link, may_batch: bool) -> Self {
         let capabilities = link.capabilities();
-        let batches = may_batch && capabilities.needs_target_progress;
+        let prefers_frames = may_batch && capabilities.needs_target_progress;
         Self {
             transfers: capabilities.transfer_bytes_max > 0,
-            atomics: capabilities.atomics && !batches,
-            batches,
+            atomics: capabilities.atomics && !prefers_frames,
+            batches: prefers_frames && !capabilities.offloads_transfers,
+            signals: !prefers_frames && !capabilities.repeats_writes,
             payload_bytes_max: link.payload_bytes_max(),
         }
     }

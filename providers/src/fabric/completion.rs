@@ -6,7 +6,7 @@ use std::time::{Duration, Instant};
 use super::object::call;
 use super::staging::Purpose;
 use super::sys::{FI_EAGAIN, FI_EAVAIL, fi_cq_err_entry, fi_cq_msg_entry};
-use super::{Fabric, failure};
+use super::{Fabric, efa, failure};
 use crate::{Error, Events, Result, Ticket};
 
 /// The most completions that one poll reports.
@@ -46,6 +46,9 @@ impl Fabric {
             }
         }
         self.inbox.replenish(&self.endpoint, &self.staging)?;
+        if let Some(errors) = &mut self.endpoint.errors {
+            errors.poll()?;
+        }
         Ok(count > 0)
     }
 
@@ -59,7 +62,7 @@ impl Fabric {
         if code != FI_EAVAIL || unsafe { call!(queue, ops.readerr(&mut entry, 0)) } != 1 {
             return failure::local("read libfabric's completions", code);
         }
-        match self.staging.purpose(entry.op_context) {
+        let error = match self.staging.purpose(entry.op_context) {
             Some(Purpose::Operation(slot)) => {
                 failure::towards(self.operations.peer(slot), entry.err)
             }
@@ -67,7 +70,8 @@ impl Fabric {
             Some(Purpose::Receive(_)) | None => {
                 failure::local("receive from a rank, which may have died", entry.err)
             }
-        }
+        };
+        if self.endpoint.terms.is_efa { efa::elaborate(error, entry.prov_errno) } else { error }
     }
 
     /// Lets accepted frames leave. Some providers send only when polled, and the last frame of

@@ -6,6 +6,7 @@ use std::mem;
 use std::os::fd::RawFd;
 use std::ptr::null_mut;
 
+use super::efa::{ErrorQueue, Offload};
 use super::failure;
 use super::library::Library;
 use super::object::{Object, call};
@@ -34,11 +35,13 @@ pub struct Endpoint {
     regions: HashMap<usize, Object<fid_mr>>,
     addresses: Object<fid_av>,
     queue: Object<fid_cq>,
+    pub(super) errors: Option<ErrorQueue>,
     domain: Object<fid_domain>,
     fabric: Object<fid_fabric>,
     descriptor: Option<RawFd>,
     address: Vec<u8>,
     pub(super) terms: Terms,
+    pub(super) offload: Offload,
 }
 
 // SAFETY: libfabric's objects belong to no thread. FI_THREAD_DOMAIN only forbids concurrent
@@ -66,6 +69,8 @@ impl Endpoint {
                     .map_err(failed("open the domain"))?;
             let (queue, descriptor) =
                 open_queue(&domain, shape).map_err(failed("open the completion queue"))?;
+            let errors = (terms.is_efa.then(|| ErrorQueue::open(&fabric)).transpose())
+                .map_err(failed("open the event queue"))?;
             let mut table = fi_av_attr { count: config.ranks, ..mem::zeroed() };
             let addresses = Object::open(|out| {
                 call!(domain.as_ptr(), ops.av_open(&mut table, out, null_mut()))
@@ -75,10 +80,12 @@ impl Endpoint {
                 Object::open(|out| call!(domain.as_ptr(), ops.endpoint(info, out, null_mut())))
                     .map_err(failed("open the endpoint"))?;
             Self {
+                offload: if terms.is_efa { Offload::of(&endpoint) } else { Offload::default() },
                 endpoint: Some(endpoint),
                 regions: HashMap::new(),
                 addresses,
                 queue,
+                errors,
                 domain,
                 fabric,
                 descriptor,
@@ -87,6 +94,10 @@ impl Endpoint {
             }
         };
         this.enable().map_err(failed("enable the endpoint"))?;
+        if terms.is_efa {
+            let Offload { reads, writes } = this.offload;
+            tracing::info!(device_reads = reads, device_writes = writes, "opened {place}");
+        }
         if let Some(listener) = this.listener(&this.address) {
             listener.widen_incoming();
         }
@@ -106,6 +117,9 @@ impl Endpoint {
         unsafe {
             check(call!(fid, ops.bind(self.addresses.fid(), 0)))?;
             check(call!(fid, ops.bind(self.queue.fid(), FI_SEND | FI_RECV)))?;
+            if let Some(errors) = &self.errors {
+                check(call!(fid, ops.bind(errors.fid(), 0)))?;
+            }
             check(call!(fid, ops.control(FI_ENABLE, null_mut())))?;
             check(call!(endpoint, cm.getname(address.as_mut_ptr().cast(), &mut bytes)))?;
         }

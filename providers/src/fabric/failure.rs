@@ -67,6 +67,6 @@ pub(super) fn peer_lost(peer: usize, cause: &str) -> Error {
     Error::new(Fault::PeerLost(peer), format!("lost rank {peer}: {cause}; {cure}"))
 }
 
-fn explain(code: c_int) -> String {
+pub(super) fn explain(code: c_int) -> String {
     Library::get().expect("only a loaded library gives codes").explain(code.abs())
 }

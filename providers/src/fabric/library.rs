@@ -66,6 +66,11 @@ impl Library {
         Ok(library)
     }
 
+    /// `wanted`, or the latest version of the interface that the library has if that is earlier.
+    pub fn api_version_up_to(&self, wanted: u32) -> u32 {
+        wanted.min((self.version)())
+    }
+
     /// Reads like "libfabric 1.17".
     pub fn release(&self) -> String {
         let version = (self.version)();

@@ -1,10 +1,11 @@
-//! The libfabric provider: one reliable-datagram endpoint of `tcp`, `sockets` or any other of
-//! libfabric's providers, from version 1.17 on.
+//! The libfabric provider: one reliable-datagram endpoint of `efa`, `tcp`, `sockets` or any other
+//! of libfabric's providers, from version 1.17 on.
 //!
 //! Set-up runs from `library` through `offer` to `endpoint`. On the data path, `post` takes one of
 //! the `slots` and lends its part of `staging` to libfabric, and `completion` takes it back.
 
 mod completion;
+mod efa;
 mod endpoint;
 mod failure;
 mod inbox;
@@ -56,9 +57,10 @@ impl Fabric {
     pub fn open(provider: &str, config: &Config) -> Result<Self> {
         let entries = (OPERATIONS + SENDS + RECEIVES).into();
         // A descriptor slows every round trip over tcp. Whoever wants one gives the full name.
-        let sleeps = provider != "tcp";
+        // EFA's, where there is one, does not announce that the time has come to send a packet again.
+        let sleeps = !["tcp", efa::NAME].contains(&provider);
         let mut endpoint = Endpoint::open(provider, config, QueueShape { entries, sleeps })?;
-        let terms = endpoint.terms;
+        let (terms, offload) = (endpoint.terms, endpoint.offload);
         let capabilities = Capabilities {
             inline_bytes_max: INLINE_BYTES_MAX,
             transfer_bytes_max: terms.message_bytes_max.min(TRANSFER_BYTES_MAX),
@@ -67,6 +69,9 @@ impl Fabric {
             orders_atomics: terms.orders_atomics,
             // We asked for manual progress, and some providers that claim otherwise need it too.
             needs_target_progress: true,
+            offloads_transfers: offload.reads && offload.writes,
+            // EFA promises to write only once under an option that few devices have.
+            repeats_writes: offload.writes,
             needs_local_registration: terms.local_registration,
             // Delivery-complete promises visibility.
             completes_before_visible: false,

@@ -4,6 +4,7 @@ use std::ffi::{CStr, CString, c_char};
 use std::net::{IpAddr, Ipv4Addr};
 use std::ptr;
 
+use super::efa;
 use super::library::{API_VERSION, Library};
 use super::sys::*;
 use crate::{Config, Device, Error, Fault, Result};
@@ -33,24 +34,45 @@ impl Offers {
     pub fn query(provider: &str) -> Result<Self> {
         let library = Library::get()?;
         let absent = |cause: &str| {
+            let cure = match provider {
+                efa::NAME => efa::CURE_IF_ABSENT,
+                _ => {
+                    "check the name against `fi_info -l`, and that its device is up and \
+                     FI_PROVIDER does not hide it"
+                }
+            };
             let message = format!(
                 "{} offers no provider `{provider}` with reliable one-sided operations here \
-                 ({cause}); check the name against `fi_info -l`, and that its device is up and \
-                 FI_PROVIDER does not hide it",
+                 ({cause}); {cure}",
                 library.release()
             );
             Error::new(Fault::NoDevice, message)
         };
         let name = CString::new(provider).ok().filter(|name| !name.is_empty());
         let name = name.ok_or_else(|| absent("not a name"))?;
-        Self::matching(library, &name, FI_MSG | FI_RMA | FI_ATOMIC)
-            .or_else(|_| Self::matching(library, &name, FI_MSG | FI_RMA))
-            .map_err(|code| absent(&library.explain(code)))
+        let ask = |version, needs| {
+            Self::matching(library, &name, version, needs | FI_ATOMIC)
+                .or_else(|_| Self::matching(library, &name, version, needs))
+        };
+        let offers = if provider == efa::NAME {
+            // Asking for remote peers only keeps it from opening a shared-memory path beside
+            // ours. It still reaches its own node, through the device.
+            let version = library.api_version_up_to(efa::API_VERSION);
+            efa::with_fork_support(|| ask(version, FI_MSG | FI_RMA | FI_REMOTE_COMM))
+        } else {
+            ask(API_VERSION, FI_MSG | FI_RMA)
+        };
+        let offers = offers.map_err(|code| absent(&library.explain(code)))?;
+        if offers.best_by_device().is_empty() {
+            return Err(absent("only its datagrams are on offer"));
+        }
+        Ok(offers)
     }
 
     fn matching(
         library: &'static Library,
         provider: &CStr,
+        version: u32,
         capabilities: u64,
     ) -> std::result::Result<Self, i32> {
         // SAFETY: duplicating null allocates a zeroed `fi_info` and its attributes.
@@ -63,6 +85,7 @@ impl Offers {
             (*hints.fabric_attr).prov_name = libc::strdup(provider.as_ptr());
             (*hints.ep_attr).type_ = FI_EP_RDM;
             (*hints.tx_attr).op_flags = FI_DELIVERY_COMPLETE;
+            // The only order that we rely on. It rules out `efa-direct`, which keeps none.
             (*hints.tx_attr).msg_order = FI_ORDER_SAS;
             (*hints.rx_attr).msg_order = FI_ORDER_SAS;
             let domain = &mut *hints.domain_attr;
@@ -75,7 +98,7 @@ impl Offers {
         }
         let (any, mut first) = (ptr::null(), ptr::null_mut());
         // SAFETY: the hints are valid, and the list that comes back is ours to free.
-        match unsafe { (library.getinfo)(API_VERSION, any, any, 0, hints.first, &mut first) } {
+        match unsafe { (library.getinfo)(version, any, any, 0, hints.first, &mut first) } {
             0 => Ok(Self { library, first }),
             status => Err(-status),
         }
@@ -108,6 +131,8 @@ impl Offers {
         let follow = |link: *mut fi_info| unsafe { link.as_ref() }.map(Offer);
         let mut offers: Vec<_> =
             std::iter::successors(follow(self.first), |offer| follow(offer.0.next)).collect();
+        // libfabric also offers to rebuild reliability in software over EFA's datagrams.
+        offers.retain(|offer| offer.provider() != "efa;ofi_rxd");
         offers.sort_by_key(|offer| offer.ip_address().is_some_and(|ip| ip.is_ipv6()));
         let mut seen = std::collections::HashSet::new();
         offers.retain(|offer| seen.insert(offer.device()));
@@ -138,9 +163,14 @@ impl Offer<'_> {
         unsafe { text((*self.0.fabric_attr).prov_name) }
     }
 
+    /// The system's name for the device or interface.
     pub fn device(self) -> String {
         // SAFETY: as in `provider`.
-        unsafe { text((*self.0.domain_attr).name) }
+        let domain = unsafe { text((*self.0.domain_attr).name) };
+        match domain.strip_suffix(efa::DOMAIN_SUFFIX) {
+            Some(device) if self.provider() == efa::NAME => device.to_owned(),
+            _ => domain,
+        }
     }
 
     pub fn terms(self) -> Terms {
@@ -167,6 +197,7 @@ impl Offer<'_> {
             orders_atomics: transmit.msg_order & receive.msg_order & ATOMIC_ORDER == ATOMIC_ORDER
                 && ordered_bytes.iter().all(|&bytes| bytes >= size_of::<u64>()),
             peeks_at_headers: self.provider() == "sockets",
+            is_efa: self.provider() == efa::NAME,
         }
     }
 
@@ -213,6 +244,8 @@ pub(super) struct Terms {
     pub orders_atomics: bool,
     /// See [`sockets`](super::sockets).
     pub peeks_at_headers: bool,
+    /// See [`efa`].
+    pub is_efa: bool,
 }
 
 /// # Safety

@@ -147,7 +147,14 @@ pub struct fi_ops_fabric {
         ) -> c_int,
     >,
     pub passive_ep: usize,
-    pub eq_open: usize,
+    pub eq_open: Option<
+        unsafe extern "C" fn(
+            fabric: *mut fid_fabric,
+            attr: *mut fi_eq_attr,
+            eq: *mut *mut fid_eq,
+            context: *mut c_void,
+        ) -> c_int,
+    >,
     pub wait_open: usize,
     pub trywait: Option<
         unsafe extern "C" fn(fabric: *mut fid_fabric, fids: *mut *mut fid, count: c_int) -> c_int,
@@ -167,6 +174,52 @@ pub struct fi_context2 {
     pub internal: [*mut c_void; 8usize],
 }
 pub type fi_wait_obj = c_uint;
+#[repr(C)]
+#[derive(Clone, Copy)]
+pub struct fi_eq_attr {
+    pub size: usize,
+    pub flags: u64,
+    pub wait_obj: fi_wait_obj,
+    pub signaling_vector: c_int,
+    pub wait_set: *mut c_void,
+}
+#[repr(C)]
+#[derive(Clone, Copy)]
+pub struct fi_eq_err_entry {
+    pub fid: fid_t,
+    pub context: *mut c_void,
+    pub data: u64,
+    pub err: c_int,
+    pub prov_errno: c_int,
+    pub err_data: *mut c_void,
+    pub err_data_size: usize,
+}
+#[repr(C)]
+#[derive(Clone, Copy)]
+pub struct fi_ops_eq {
+    pub size: usize,
+    pub read: Option<
+        unsafe extern "C" fn(
+            eq: *mut fid_eq,
+            event: *mut u32,
+            buf: *mut c_void,
+            len: usize,
+            flags: u64,
+        ) -> isize,
+    >,
+    pub readerr: Option<
+        unsafe extern "C" fn(eq: *mut fid_eq, buf: *mut fi_eq_err_entry, flags: u64) -> isize,
+    >,
+    pub write: usize,
+    pub sread: usize,
+    pub strerror: usize,
+}
+#[repr(C)]
+#[derive(Clone, Copy)]
+pub struct fid_eq {
+    pub fid: fid,
+    pub ops: *mut fi_ops_eq,
+}
 pub type fi_cq_format = c_uint;
 #[repr(C)]
 #[derive(Clone, Copy)]
@@ -354,6 +407,26 @@ pub struct fi_msg {
 }
 #[repr(C)]
 #[derive(Clone, Copy)]
+pub struct fi_ops_ep {
+    pub size: usize,
+    pub cancel: usize,
+    pub getopt: Option<
+        unsafe extern "C" fn(
+            fid: fid_t,
+            level: c_int,
+            optname: c_int,
+            optval: *mut c_void,
+            optlen: *mut usize,
+        ) -> c_int,
+    >,
+    pub setopt: usize,
+    pub tx_ctx: usize,
+    pub rx_ctx: usize,
+    pub rx_size_left: usize,
+    pub tx_size_left: usize,
+}
+#[repr(C)]
+#[derive(Clone, Copy)]
 pub struct fi_ops_msg {
     pub size: usize,
     pub recv: Option<
@@ -380,7 +453,7 @@ pub struct fi_ops_msg {
 #[derive(Clone, Copy)]
 pub struct fid_ep {
     pub fid: fid,
-    pub ops: *mut c_void,
+    pub ops: *mut fi_ops_ep,
     pub cm: *mut fi_ops_cm,
     pub msg: *mut fi_ops_msg,
     pub rma: *mut fi_ops_rma,
@@ -528,6 +601,7 @@ pub const FI_ORDER_ATOMIC_RAW: u64 = 137438953472;
 pub const FI_ORDER_ATOMIC_WAR: u64 = 274877906944;
 pub const FI_ORDER_ATOMIC_WAW: u64 = 549755813888;
 pub const FI_ADDR_UNSPEC: u64 = 18446744073709551615;
+pub const FI_REMOTE_COMM: u64 = 4503599627370496;
 pub const FI_SOCKADDR: u32 = 1;
 pub const FI_SOCKADDR_IN: u32 = 2;
 pub const FI_SOCKADDR_IN6: u32 = 3;
@@ -551,3 +625,4 @@ pub const FI_GETWAIT: c_int = 5;
 pub const FI_EAGAIN: c_int = 11;
 pub const FI_EAVAIL: c_int = 259;
 pub const FI_ENOKEY: c_int = 266;
+pub const FI_OPT_ENDPOINT: c_int = 0;

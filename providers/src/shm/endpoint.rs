@@ -85,6 +85,8 @@ impl Shm {
             atomics: false,
             orders_atomics: false,
             needs_target_progress: false,
+            offloads_transfers: false,
+            repeats_writes: false,
             needs_local_registration: false,
             completes_before_visible: false,
         };

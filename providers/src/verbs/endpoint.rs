@@ -67,6 +67,8 @@ impl Verbs {
             // Verbs promises that only to a request that is fenced.
             orders_atomics: false,
             needs_target_progress: false,
+            offloads_transfers: false,
+            repeats_writes: false,
             needs_local_registration: true,
             completes_before_visible: adapter.has_siblings,
         };
