@@ -17,6 +17,8 @@ test_packages=(
     # Debian's MPI libraries, and programs that use them.
     mpich libmpich-dev openmpi-bin libopenmpi-dev gfortran
     libcoarrays-mpich-dev libcoarrays-openmpi-dev nwchem-mpich python3-mpi4py
+    # A private Slurm cluster, with its PMIx plug-in.
+    libpmix-dev munge slurm-client slurmctld slurmd
 )
 
 step() {
@@ -30,6 +32,13 @@ workspace_test() {
 
 as_root() {
     if ((EUID == 0)); then "$@"; else sudo "$@"; fi
+}
+
+# Like workspace_test, but the tests themselves run as root.
+root_test() {
+    local runner="'env'"
+    ((EUID == 0)) || runner="'sudo', '-E', 'env', 'LD_LIBRARY_PATH=${LD_LIBRARY_PATH:-}'"
+    workspace_test --config "target.'cfg(all())'.runner = [$runner]" "$@"
 }
 
 is_installed() {
@@ -54,7 +63,7 @@ install_packages() {
     fi
 }
 
-# Installs MPICH 5 and Open MPI 5, which Debian 12 lacks, where cli/tests/mpi.rs looks for them.
+# Installs MPICH 5 and Open MPI 5, which Debian 12 lacks, where the tests look for them.
 install_newer_mpis() {
     local mpi prefix
     for mpi in mpich openmpi; do

@@ -22,7 +22,7 @@ pub struct Pair {
 impl Pair {
     /// Runs `work` if this process is a rank. Otherwise repeats the command line on two ranks.
     pub fn on_each_rank(self, work: impl FnOnce(&World) -> Result<ExitCode>) -> Result<ExitCode> {
-        if !is_a_rank() {
+        if !World::has_launcher() {
             return self.start_pair();
         }
         if let Some(provider) = self.provider {
@@ -47,9 +47,4 @@ impl Pair {
         };
         job.run()
     }
-}
-
-/// Counts launchers that Farside cannot talk to, so that `World::init` gets to say so.
-fn is_a_rank() -> bool {
-    ["PMI_RANK", "PMI_ID", "PMIX_RANK"].iter().any(|name| env::var_os(name).is_some())
 }

@@ -4,10 +4,11 @@ mod support;
 
 use std::fs;
 use std::path::Path;
+use std::process::Command;
 
 use farside::raw::{Assert, Window};
 use farside::{ErrorKind, Hints, World};
-use support::{Run, is_rank, this_test_on_ranks};
+use support::{Run, farside, is_rank, this_test_on_ranks};
 
 /// On a rank: joining must fail in this way, with these words.
 #[track_caller]
@@ -18,6 +19,12 @@ fn init_fails(kind: ErrorKind, words: &[&str]) {
 }
 
 const TWO_NODES: &str = "-n 2 --ranks-per-node 1";
+
+/// Runs the calling test on two nodes, with a setting on rank 1 alone.
+fn with_only_rank_1_given(setting: &str) -> Command {
+    let wrapper = r#"[ "$PMI_RANK" = 0 ] || export "$0"; exec "$@""#;
+    this_test_on_ranks(TWO_NODES, &["sh", "-c", wrapper, setting])
+}
 
 #[test]
 fn unknown_provider() {
@@ -81,6 +88,59 @@ fn ranks_that_disagree_on_the_provider() {
     }
     let choose = r#"[ "$PMI_RANK" = 0 ] && p=tcp || p=sockets; FARSIDE_PROVIDER=$p exec "$@""#;
     this_test_on_ranks(TWO_NODES, &["sh", "-c", choose, "sh"]).run().succeeds();
+}
+
+#[test]
+fn a_provider_that_one_rank_lacks() {
+    if is_rank() {
+        return init_fails(ErrorKind::Mismatch, &["rank 0 cannot use sockets", "FI_PROVIDER"]);
+    }
+    let choose = r#"[ "$PMI_RANK" = 0 ] && export FI_PROVIDER=^sockets FARSIDE_PROVIDER=tcp
+                    exec "$@""#;
+    let mut job = this_test_on_ranks(TWO_NODES, &["sh", "-c", choose, "sh"]);
+    job.env("FARSIDE_PROVIDER", "sockets").run().succeeds();
+}
+
+#[test]
+fn ranks_that_disagree_on_batching() {
+    if is_rank() {
+        return init_fails(ErrorKind::Mismatch, &["ranks 0 and 1 differ in FARSIDE_BATCH"]);
+    }
+    with_only_rank_1_given("FARSIDE_BATCH=0").env("FARSIDE_PROVIDER", "tcp").run().succeeds();
+}
+
+#[test]
+fn a_setting_that_one_rank_cannot_parse() {
+    if is_rank() {
+        return init_fails(ErrorKind::Setting, &["rank 1: FARSIDE_PORT=first"]);
+    }
+    with_only_rank_1_given("FARSIDE_PORT=first").run().succeeds();
+}
+
+#[test]
+fn a_rank_of_another_protocol() {
+    if is_rank() {
+        let words = ["rank 1 has Farside 0.1.0 (protocol 0);", "same version"];
+        return init_fails(ErrorKind::Mismatch, &words);
+    }
+    // After its first line comes something that this version could not decode.
+    let stranger = r#"
+        [ "$PMI_RANK" = 0 ] && exec "$@"
+        pmi() { cat <<<"$1" >&$PMI_FD; read -r -u $PMI_FD; }
+        greeting=$(printf 'Farside 0.1.0 (protocol 0)\n\377' | od -An -v -tx1 | tr -d ' \n')
+        pmi "cmd=put kvsname=farside key=farside-1-1-0 value=.$greeting"
+        pmi cmd=barrier_in"#;
+    this_test_on_ranks("-n 2", &["bash", "-c", stranger, "bash"]).run().succeeds();
+}
+
+#[test]
+fn a_pmix_launcher_without_its_library() {
+    let folder = Path::new(env!("CARGO_TARGET_TMPDIR")).join("unloadable-pmix");
+    fs::create_dir_all(&folder).unwrap();
+    fs::write(folder.join("libpmix.so.2"), "").unwrap();
+    let mut rank = farside(["check"]);
+    rank.env("PMIX_RANK", "0").env("LD_LIBRARY_PATH", &folder);
+    rank.run().exits_with(1).says("libpmix cannot be loaded").says("--mpi=pmi2");
 }
 
 #[test]

@@ -3,11 +3,13 @@
 use std::ffi::{c_int, c_void};
 use std::io::Write;
 use std::ops::Deref;
+use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
+use std::time::Duration;
 
 use parking_lot::Mutex;
 
-use crate::bootstrap::{self, Bootstrap};
+use crate::bootstrap::{Bootstrap, Launcher, launcher};
 use crate::engine::Engine;
 use crate::error::error;
 use crate::group::Call;
@@ -15,17 +17,33 @@ use crate::link::Scope;
 use crate::settings::Settings;
 use crate::{Group, Result};
 
+/// How long a rank that exits in failure waits for the others to do so too, and say why.
+const GRACE: Duration = Duration::from_secs(2);
+/// How long the launcher then has to pass on what the rank printed, which an abort may discard.
+const LAST_WORDS: Duration = Duration::from_millis(500);
+
 /// This process's one attempt to join a job.
 #[derive(Clone)]
 struct Membership {
     world: Result<World>,
     pid: u32,
-    /// Not with a runtime's bootstrap, which may be gone by then.
-    leaves_at_exit: bool,
+    /// None with a runtime's bootstrap, which may be gone by the time of the exit.
+    launcher: Option<Arc<dyn Launcher>>,
+}
+
+impl Membership {
+    fn new(world: Result<World>, launcher: Option<Arc<dyn Launcher>>) -> Self {
+        // Registered after the providers' libraries have loaded, so it runs before they clean up.
+        // SAFETY: the handler ignores its argument.
+        unsafe { on_exit(at_exit, std::ptr::null_mut()) };
+        Self { world, pid: std::process::id(), launcher }
+    }
 }
 
 static MEMBERSHIP: Mutex<Option<Membership>> = Mutex::new(None);
 static HAS_LEFT: AtomicBool = AtomicBool::new(false);
+/// Whether every rank left together, so that none can be waiting for this one.
+static HAVE_ALL_LEFT: AtomicBool = AtomicBool::new(false);
 
 unsafe extern "C" {
     /// Like `atexit`, but the handler learns the exit status.
@@ -36,26 +54,33 @@ unsafe extern "C" {
 ///
 /// A program need not call anything to leave it. A process that exits with status 0 first waits for
 /// every other rank to do so, and its windows stay reachable until then. One that exits with any
-/// other status goes at once, which ends the job.
+/// other status ends the job, through the launcher if the others have not followed within 2 s.
 #[derive(Clone, Debug)]
 pub struct World(Group);
 
 impl World {
-    /// Joins the job that the launcher started. Without a launcher, this process is a world of
-    /// one. Later calls give the same world.
+    /// Joins the job that the launcher started, by PMI-1 or PMIx. Without a launcher, this process
+    /// is a world of one. Later calls give the same world.
     ///
-    /// Collective, the first time. If a rank cannot use the provider, all get its error.
+    /// Collective, the first time. If a rank cannot use its settings or the provider, all get its
+    /// error.
     pub fn init() -> Result<Self> {
-        let join = || Membership {
-            world: bootstrap::from_environment().and_then(Self::join),
-            pid: std::process::id(),
-            leaves_at_exit: true,
+        let join = || {
+            let launcher = launcher::connect();
+            let world = launcher.clone().and_then(|launcher| Self::join(launcher));
+            Membership::new(world, launcher.ok())
         };
         MEMBERSHIP.lock().get_or_insert_with(join).world.clone()
     }
 
+    /// Whether a launcher started this process, even one that [`init`](Self::init) would refuse.
+    pub fn has_launcher() -> bool {
+        launcher::is_present()
+    }
+
     /// Like [`init`](Self::init), for a runtime that has started its ranks and can exchange bytes
-    /// between them. It must call [`leave`](Self::leave) while it still can.
+    /// between them. It must call [`leave`](Self::leave) while it still can, and
+    /// end the job itself if a rank fails. [`Bootstrap`] has an example.
     ///
     /// # Safety
     /// The all-gather must deliver what the ranks gave, which includes addresses.
@@ -64,23 +89,19 @@ impl World {
         if membership.is_some() {
             return Err(error!(Argument, "this process has joined a job already; use World::init"));
         }
-        let (world, pid) = (Self::join(Box::new(bootstrap)), std::process::id());
-        membership.insert(Membership { world, pid, leaves_at_exit: false }).world.clone()
+        membership.insert(Membership::new(Self::join(Arc::new(bootstrap)), None)).world.clone()
     }
 
-    fn join(bootstrap: Box<dyn Bootstrap>) -> Result<Self> {
-        let mut settings = Settings::from_environment()?;
+    fn join(bootstrap: Arc<dyn Bootstrap>) -> Result<Self> {
+        let mut settings =
+            Settings::from_environment().map_err(|error| Engine::refuse(&*bootstrap, error))?;
         if let Some(filter) = settings.log.take() {
             let logger = tracing_subscriber::fmt().with_env_filter(filter);
             let spans = tracing_subscriber::fmt::format::FmtSpan::CLOSE;
             // A program that has a subscriber of its own keeps it.
             let _ = logger.with_span_events(spans).with_writer(std::io::stderr).try_init();
         }
-        let engine = Engine::start(bootstrap, &settings)?;
-        // Registered after the providers' libraries have loaded, so it runs before they clean up.
-        // SAFETY: the handler ignores its argument.
-        unsafe { on_exit(at_exit, std::ptr::null_mut()) };
-        Group::of_all(&engine).map(Self)
+        Group::of_all(&Engine::start(bootstrap, &settings)?).map(Self)
     }
 
     /// The network provider in use, as `FARSIDE_PROVIDER` would name it: `shm` on one node.
@@ -111,7 +132,7 @@ impl World {
         self.leave_after(|| {
             self.engine().flush_all(Scope::Remote)?;
             self.synchronise(Call::Exit)?;
-            self.engine().take_leave()
+            self.engine().take_leave().inspect(|()| HAVE_ALL_LEFT.store(true, Ordering::Relaxed))
         })
     }
 
@@ -142,18 +163,46 @@ fn tell(line: &str) {
 
 extern "C" fn at_exit(status: c_int, _: *mut c_void) {
     let membership = MEMBERSHIP.try_lock().and_then(|membership| membership.clone());
-    let Some(Membership { world: Ok(world), pid, leaves_at_exit }) = membership else { return };
+    let Some(Membership { world, pid, launcher }) = membership else { return };
     if pid != std::process::id() {
         return;
     }
-    let outcome =
-        if status == 0 && leaves_at_exit { world.leave() } else { world.leave_after(|| Ok(())) };
-    if let Err(error) = outcome {
-        tell(&format!("farside: rank {} could not leave the job: {error}\n", world.rank()));
-        // SAFETY: flushes C's streams as `exit` would have, and ends the process.
-        unsafe {
-            libc::fflush(std::ptr::null_mut());
-            libc::_exit(1);
+    let mut has_failed_to_leave = false;
+    if let Ok(world) = &world {
+        let leaves = status == 0 && launcher.is_some();
+        if let Err(error) = if leaves { world.leave() } else { world.leave_after(|| Ok(())) } {
+            tell(&format!("farside: rank {} could not leave the job: {error}\n", world.rank()));
+            has_failed_to_leave = true;
         }
     }
+    if let Some(launcher) = launcher.filter(|_| !HAVE_ALL_LEFT.load(Ordering::Relaxed)) {
+        // A program may carry on without the world that it could not join, and so may its peers.
+        let is_fatal = status != 0 || world.is_ok();
+        part_from(&*launcher, is_fatal.then_some((status as u8).max(1)));
+    }
+    if has_failed_to_leave {
+        flush_c_streams();
+        // SAFETY: it ends the process.
+        unsafe { libc::_exit(1) };
+    }
+}
+
+/// Leaves no rank waiting for this one. Plain `srun` would let them wait for good, and `mpiexec`
+/// would kill them before they could report an error that all have met.
+fn part_from(launcher: &dyn Launcher, failure: Option<u8>) {
+    if launcher.ends_failed_jobs() {
+        return;
+    }
+    flush_c_streams();
+    if let (false, Some(status)) = (launcher.finalize_within(GRACE), failure) {
+        tell(&format!("farside: rank {} has failed, and aborts the job\n", launcher.rank()));
+        std::thread::sleep(LAST_WORDS);
+        launcher.abort(status);
+    }
+}
+
+/// As `exit` would, if it got that far.
+fn flush_c_streams() {
+    // SAFETY: null means every stream.
+    unsafe { libc::fflush(std::ptr::null_mut()) };
 }

@@ -58,7 +58,10 @@ pub fn this_test_on_ranks(options: &str, wrapper: &[&str]) -> Command {
 pub fn command(program: impl AsRef<OsStr>) -> Command {
     let mut command = Command::new(program);
     for (name, _) in env::vars_os() {
-        if ["FARSIDE_", "PMI_"].iter().any(|prefix| name.to_string_lossy().starts_with(prefix)) {
+        if ["FARSIDE_", "PMI_", "PMIX_", "SLURM_"]
+            .iter()
+            .any(|prefix| name.to_string_lossy().starts_with(prefix))
+        {
             command.env_remove(name);
         }
     }

@@ -1,17 +1,86 @@
 //! How ranks find each other before they can talk.
 
+pub(crate) mod launcher;
+pub(crate) mod nodes;
 mod placement;
 mod pmi;
+mod pmix;
+mod version;
 
-use std::env;
-
+pub(crate) use self::launcher::Launcher;
 pub(crate) use self::placement::Placement;
+pub(crate) use self::version::first_all_gather;
 use crate::Result;
 use crate::error::error;
 
 /// What a launcher or a runtime offers: a rank, and a slow way to exchange bytes.
 ///
-/// See [`World::init_with`](crate::World::init_with).
+/// A runtime with processes of its own gives one to [`World::init_with`](crate::World::init_with).
+/// Here a process starts a copy of itself, and the two talk over a socket:
+///
+/// ```standalone_crate
+/// use std::io::{self, Read, Write};
+/// use std::os::fd::{AsFd, OwnedFd};
+/// use std::os::unix::net::UnixStream;
+/// use std::{env, process::Command};
+///
+/// use farside::raw::Bootstrap;
+/// use farside::{Error, ErrorKind, Hints, Window, World};
+///
+/// struct Twins {
+///     rank: usize,
+///     socket: UnixStream,
+/// }
+///
+/// impl Twins {
+///     fn swap(&self, ours: &[u8]) -> io::Result<Vec<u8>> {
+///         let (mut socket, mut length) = (&self.socket, [0; size_of::<usize>()]);
+///         socket.write_all(&[&ours.len().to_ne_bytes(), ours].concat())?;
+///         socket.read_exact(&mut length)?;
+///         let mut theirs = vec![0; usize::from_ne_bytes(length)];
+///         socket.read_exact(&mut theirs).map(|()| theirs)
+///     }
+/// }
+///
+/// impl Bootstrap for Twins {
+///     fn rank(&self) -> usize {
+///         self.rank
+///     }
+///
+///     fn size(&self) -> usize {
+///         2
+///     }
+///
+///     fn all_gather(&self, ours: &[u8]) -> farside::Result<Vec<Vec<u8>>> {
+///         let lost = |cause| Error::new(ErrorKind::Launcher, format!("lost the twin: {cause}"));
+///         let mut both = vec![self.swap(ours).map_err(lost)?];
+///         both.insert(self.rank, ours.to_vec());
+///         Ok(both)
+///     }
+/// }
+///
+/// let (twins, child) = if env::var_os("IS_TWIN").is_some() {
+///     (Twins { rank: 1, socket: io::stdin().as_fd().try_clone_to_owned()?.into() }, None)
+/// } else {
+///     let (socket, theirs) = UnixStream::pair()?;
+///     let program = env::current_exe()?;
+///     let child = Command::new(program).env("IS_TWIN", "1").stdin(OwnedFd::from(theirs)).spawn()?;
+///     (Twins { rank: 0, socket }, Some(child))
+/// };
+///
+/// // SAFETY: the socket delivers what it is given.
+/// let world = unsafe { World::init_with(twins) }?;
+/// let other = 1 - world.rank();
+/// let mut window = Window::<usize>::allocate(&world, 1, &Hints::default())?;
+/// window.fence(|epoch| epoch.put_value(10 + world.rank(), (other, 0)))?;
+/// assert_eq!(window.local()?, [10 + other]);
+/// window.free()?;
+/// world.leave()?;
+/// if let Some(mut child) = child {
+///     assert!(child.wait()?.success());
+/// }
+/// # Ok::<(), Box<dyn std::error::Error>>(())
+/// ```
 pub trait Bootstrap: Send + Sync {
     /// This process's number, from zero.
     fn rank(&self) -> usize;
@@ -50,38 +119,4 @@ pub(crate) fn all_gather(bootstrap: &dyn Bootstrap, ours: &[u8]) -> Result<Vec<V
         return Ok(everyones);
     }
     Err(error!(Launcher, "the bootstrap's all-gather is wrong; give each rank's bytes, in order"))
-}
-
-/// The launcher that started this process, if any did.
-pub(crate) fn from_environment() -> Result<Box<dyn Bootstrap>> {
-    if env::var_os("PMI_FD").is_some() {
-        return Ok(Box::new(pmi::Pmi::from_environment()?));
-    }
-    // Each process of such a job would otherwise think itself the whole world.
-    let is_set = |name: &&str| env::var_os(name).is_some();
-    match ["PMI_RANK", "PMI_ID", "PMIX_RANK"].into_iter().find(is_set) {
-        Some(name) => Err(error!(
-            Launcher,
-            "{name} is set but PMI_FD is not; start the program with `farside run`, or another \
-             launcher that speaks PMI-1 on a descriptor"
-        )),
-        None => Ok(Box::new(Alone)),
-    }
-}
-
-/// A world of one.
-struct Alone;
-
-impl Bootstrap for Alone {
-    fn rank(&self) -> usize {
-        0
-    }
-
-    fn size(&self) -> usize {
-        1
-    }
-
-    fn all_gather(&self, ours: &[u8]) -> Result<Vec<Vec<u8>>> {
-        Ok(vec![ours.to_vec()])
-    }
 }

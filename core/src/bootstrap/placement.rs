@@ -40,8 +40,8 @@ impl Placement {
         })
     }
 
-    /// Equal for ranks that can open each other's shared memory, and are to use it.
-    pub(crate) fn node(&self) -> (&str, u64, usize) {
+    /// Equal for ranks that are to share memory if they turn out to be able to.
+    pub(crate) fn place(&self) -> (&str, u64, usize) {
         (&self.boot, self.pid_namespace, self.partition)
     }
 

@@ -2,23 +2,28 @@
 
 use std::env;
 use std::fmt::Display;
-use std::io::{BufRead, BufReader, Read, Write};
+use std::io::{self, BufRead, BufReader, Read, Write};
 use std::os::fd::BorrowedFd;
 use std::os::unix::net::UnixStream;
 use std::sync::atomic::{AtomicU32, Ordering};
+use std::time::Duration;
 
 use parking_lot::Mutex;
 
-use super::Bootstrap;
+use super::{Bootstrap, Launcher};
 use crate::error::error;
 use crate::{Error, Result};
 
 /// Slurm takes a request in one read of 1,024 bytes, and hexadecimal doubles this.
 const CHUNK_BYTES: usize = 256;
 const REPLY_BYTES_MAX: u64 = 4096;
+/// What `farside run` calls its jobs.
+const OWN_NAMESPACE: &str = "farside";
 
 pub(super) struct Pmi {
-    socket: Mutex<BufReader<UnixStream>>,
+    socket: UnixStream,
+    /// Held from a request to its reply.
+    turn: Mutex<()>,
     rank: usize,
     size: usize,
     namespace: String,
@@ -48,9 +53,9 @@ impl Pmi {
         }
         // SAFETY: the launcher left this descriptor for us, and we only duplicate it.
         let socket = unsafe { BorrowedFd::borrow_raw(fd) }.try_clone_to_owned();
-        let socket = socket.map_err(|cause| broken(format!("PMI_FD={fd}: {cause}")))?;
-        let socket = Mutex::new(BufReader::new(socket.into()));
-        let mut pmi = Self { socket, rank, size, namespace: String::new(), exchanges: 0.into() };
+        let socket = socket.map_err(|cause| broken(format!("PMI_FD={fd}: {cause}")))?.into();
+        let (turn, namespace, exchanges) = Default::default();
+        let mut pmi = Self { socket, turn, rank, size, namespace, exchanges };
         pmi.call("cmd=init pmi_version=1 pmi_subversion=1", "response_to_init")?;
         pmi.call("cmd=get_maxes", "maxes")?;
         let reply = pmi.call("cmd=get_my_kvsname", "my_kvsname")?;
@@ -58,11 +63,18 @@ impl Pmi {
         Ok(pmi)
     }
 
-    /// Sends one request in one write, and returns its reply, which must be an `answer`.
+    /// In one write, as Slurm needs.
+    fn send(&self, request: &str) -> io::Result<()> {
+        (&self.socket).write_all(format!("{request}\n").as_bytes())
+    }
+
+    /// Sends a request and returns its reply, which must be an `answer`.
     fn call(&self, request: &str, answer: &str) -> Result<String> {
-        let (mut socket, mut reply) = (self.socket.lock(), String::new());
-        let sent = socket.get_mut().write_all(format!("{request}\n").as_bytes());
-        sent.and_then(|()| (&mut *socket).take(REPLY_BYTES_MAX).read_line(&mut reply))
+        let (_turn, mut reply) = (self.turn.lock(), String::new());
+        // Nothing follows a reply, so the buffer has nothing to keep for the next.
+        let mut replies = BufReader::new((&self.socket).take(REPLY_BYTES_MAX));
+        self.send(request)
+            .and_then(|()| replies.read_line(&mut reply))
             .map_err(|cause| broken(format!("cannot talk to the launcher: {cause}")))?;
         if reply.is_empty() {
             return Err(error!(Launcher, "the launcher has ended the job; see its output for why"));
@@ -132,5 +144,23 @@ impl Bootstrap for Pmi {
     fn finalize(&self) -> Result<()> {
         self.barrier()?;
         self.call("cmd=finalize", "finalize_ack").map(drop)
+    }
+}
+
+impl Launcher for Pmi {
+    fn ends_failed_jobs(&self) -> bool {
+        self.namespace == OWN_NAMESPACE
+    }
+
+    fn finalize_within(&self, limit: Duration) -> bool {
+        // Another thread's call could hold us up for good.
+        !self.turn.is_locked()
+            && self.socket.set_read_timeout(Some(limit)).is_ok()
+            && self.finalize().is_ok()
+    }
+
+    fn abort(&self, status: u8) {
+        // A launcher that has hung up is ending the job already.
+        let _ = self.send(&format!("cmd=abort exitcode={status}"));
     }
 }

@@ -92,7 +92,7 @@ pub(crate) struct Engine {
     /// The number of the last look for dead neighbours.
     roll_call: AtomicU64,
     failure: OnceLock<Error>,
-    bootstrap: Box<dyn Bootstrap>,
+    bootstrap: Arc<dyn Bootstrap>,
 }
 
 impl Engine {

@@ -1,6 +1,5 @@
 //! Bringing the engine up on all ranks together. Each step succeeds everywhere or nowhere.
 
-use std::collections::HashMap;
 use std::sync::{Arc, OnceLock};
 use std::time::Instant;
 
@@ -11,18 +10,17 @@ use serde::{Deserialize, Serialize};
 use super::arena::Arena;
 use super::{Engine, Traits};
 use crate::agent::Agent;
-use crate::agreement::exchange;
-use crate::bootstrap::{self, Bootstrap, Placement};
+use crate::agreement::{agree, exchange};
+use crate::bootstrap::{self, Bootstrap, Placement, nodes};
 use crate::error::error;
 use crate::link::Link;
 use crate::owner_lock::OwnerLock;
 use crate::settings::Settings;
-use crate::{Provider, Result};
+use crate::{Error, Provider, Result};
 
 /// What a rank says first.
 #[derive(Serialize, Deserialize)]
 struct Greeting {
-    version: String,
     placement: Placement,
     /// Rank 0's becomes the job's.
     secret: u64,
@@ -35,6 +33,7 @@ struct Greeting {
 #[derive(Serialize, Deserialize)]
 struct NetworkCard {
     provider: String,
+    batches: bool,
     address: Vec<u8>,
     arena: Remote,
     completes_before_visible: bool,
@@ -58,7 +57,6 @@ impl Own {
             segments,
         };
         let greeting = Greeting {
-            version: env!("CARGO_PKG_VERSION").to_owned(),
             placement: own.placement.clone(),
             secret: getrandom::u64()
                 .map_err(|cause| error!(System, "no random numbers: {cause}"))?,
@@ -70,29 +68,79 @@ impl Own {
     }
 }
 
-fn check_same<'a>(what: &str, mut values: impl Iterator<Item = &'a String>) -> Result<()> {
-    let first = values.next().expect("a job has a rank");
-    match values.zip(1..).find(|&(value, _)| value != first) {
-        Some((other, rank)) => Err(error!(
+/// For each rank, the lowest rank of its node. Ranks in one place may still be kept from each
+/// other's memory, by their users or by what `/proc` shows them, so each tries.
+fn find_nodes(
+    rank: usize,
+    greetings: &[Greeting],
+    all_gather: impl FnOnce(&[u8]) -> Result<Vec<Vec<u8>>>,
+) -> Result<Box<[u32]>> {
+    let places = || greetings.iter().map(|greeting| greeting.placement.place());
+    let here = greetings[rank].placement.place();
+    let find_strangers = || {
+        let mut strangers = Vec::new();
+        for (peer, _) in places().enumerate().filter(|&(peer, at)| at == here && peer != rank) {
+            if let Some(cause) = Shm::obstacle(&greetings[peer].mailbox)? {
+                tracing::warn!(peer, %cause, "cannot open its memory: using the network");
+                strangers.push(peer as u32);
+            }
+        }
+        Ok(strangers)
+    };
+    Ok(nodes::divide(places(), &agree(find_strangers(), all_gather)?))
+}
+
+/// Refuses ranks that have opened different networks, or would use one in different ways.
+fn check_alike(
+    cards: &[NetworkCard],
+    rank: usize,
+    all_gather: impl FnOnce(&[u8]) -> Result<Vec<Vec<u8>>>,
+) -> Result<()> {
+    let first = &cards[0];
+    if let Some(odd) = cards.iter().position(|card| card.provider != first.provider) {
+        let (usual, other) = (&first.provider, &cards[odd].provider);
+        // Unless the user chose them, one of the two ranks lacks what the other has: ask it why.
+        let lack = [(0, other), (odd, usual)].into_iter().find(|&(asked, _)| asked == rank);
+        let lack = lack.and_then(|(_, rival)| {
+            let cause = rival.parse().and_then(|rival: Provider| rival.devices()).err()?;
+            Some(format!("; rank {rank} cannot use {rival}: {cause}"))
+        });
+        let lacks: String = agree(Ok(lack), all_gather)?.into_iter().flatten().collect();
+        return Err(error!(
             Mismatch,
-            "rank 0 has {what} {first} but rank {rank} has {other}; use the same on every rank"
+            "rank 0 has provider {usual} but rank {odd} has {other}; set FARSIDE_PROVIDER to the \
+             same on every rank{lacks}"
+        ));
+    }
+    // It decides who performs atomics, and two actors would lose updates.
+    match cards.iter().position(|card| card.batches != first.batches) {
+        Some(odd) => Err(error!(
+            Mismatch,
+            "ranks 0 and {odd} differ in FARSIDE_BATCH; set it to the same on every rank"
         )),
         None => Ok(()),
     }
 }
 
 impl Engine {
-    pub(crate) fn start(bootstrap: Box<dyn Bootstrap>, settings: &Settings) -> Result<Arc<Self>> {
+    /// Takes the place of [`start`](Self::start) on a rank that cannot even try, so that the others
+    /// get its error instead of waiting for it. Returns what they get.
+    pub(crate) fn refuse(bootstrap: &dyn Bootstrap, error: Error) -> Error {
+        let greet = |bytes: &[u8]| bootstrap::first_all_gather(bootstrap, bytes);
+        let agreed =
+            bootstrap::numbering(bootstrap).and_then(|_| agree::<Greeting>(Err(error), greet));
+        agreed.err().expect("our own outcome was among those agreed on")
+    }
+
+    pub(crate) fn start(bootstrap: Arc<dyn Bootstrap>, settings: &Settings) -> Result<Arc<Self>> {
         let (rank, size) = bootstrap::numbering(&*bootstrap)?;
         let all_gather = |bytes: &[u8]| bootstrap::all_gather(&*bootstrap, bytes);
         let _span = tracing::info_span!("init", rank, size).entered();
-        let (own, greetings) = exchange(Own::new(rank, size, settings), all_gather)?;
-        check_same("Farside version", greetings.iter().map(|greeting| &greeting.version))?;
+        let greet = |bytes: &[u8]| bootstrap::first_all_gather(&*bootstrap, bytes);
+        let (own, greetings) = exchange(Own::new(rank, size, settings), greet)?;
 
         let placements: Vec<_> = greetings.iter().map(|g| g.placement.clone()).collect();
-        let mut leaders = HashMap::new();
-        let leader = |(placement, rank)| *leaders.entry(Placement::node(placement)).or_insert(rank);
-        let nodes: Box<[u32]> = placements.iter().zip(0..).map(leader).collect();
+        let nodes = find_nodes(rank, &greetings, all_gather)?;
         let is_crowded = own.placement.is_crowded(&placements);
         let agent = Arc::new(Agent::new(greetings[0].secret, rank, own.arena.clone())?);
 
@@ -110,7 +158,7 @@ impl Engine {
             };
             let opened = open_network(settings, &config, &own.arena, &agent);
             let (link, cards) = exchange(opened, all_gather)?;
-            check_same("provider", cards.iter().map(|card| &card.provider))?;
+            check_alike(&cards, rank, all_gather)?;
             network = Some((link, cards));
         }
 
@@ -170,6 +218,7 @@ fn open_network(
     let region = unsafe { link.register(arena.start(), arena.bytes()) }?;
     let card = NetworkCard {
         provider: provider.to_string(),
+        batches: settings.batches,
         address: link.address(),
         arena: region.remote,
         completes_before_visible: link.capabilities().completes_before_visible,

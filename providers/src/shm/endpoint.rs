@@ -1,8 +1,8 @@
 //! The node's [`Transport`]: frames through mailboxes, and copies by the kernel.
 
 use std::fs::File;
-use std::io::{self, Read, Write};
-use std::os::fd::AsRawFd;
+use std::io::{self, ErrorKind, Read, Write};
+use std::os::fd::{AsRawFd, OwnedFd};
 
 use serde::{Deserialize, Serialize};
 
@@ -73,6 +73,7 @@ impl Shm {
         let sized = file.set_len(size_of::<Mailbox>() as u64);
         sized.map_err(|cause| Error::system("size a mailbox", cause))?;
         let (pipe, _) = io::pipe().map_err(|cause| Error::system("create a doorbell", cause))?;
+        let pipe = File::from(OwnedFd::from(pipe));
         let own = Peer::open(&file, Descriptor::of(&pipe))?;
         // Under Yama, this lets the launcher's other descendants copy from and to us. Without
         // Yama it fails and is not needed.
@@ -91,6 +92,18 @@ impl Shm {
             completes_before_visible: false,
         };
         Ok(Self { capabilities, file, own, head: 0, peers: Vec::new() })
+    }
+
+    /// What keeps this process from the memory of the one at `address`, if anything does.
+    pub fn obstacle(address: &[u8]) -> Result<Option<io::Error>> {
+        let Address { mailbox, doorbell, .. } = postcard::from_bytes(address)
+            .map_err(|_| Error::new(Fault::System, "a peer's address is not of shared memory"))?;
+        let is_refusal = |kind| matches!(kind, ErrorKind::PermissionDenied | ErrorKind::NotFound);
+        match mailbox.try_open().and_then(|_| doorbell.try_open()) {
+            Ok(_) => Ok(None),
+            Err(cause) if is_refusal(cause.kind()) => Ok(Some(cause)),
+            Err(cause) => Err(Error::system("open a peer's shared memory", cause)),
+        }
     }
 
     fn peer(&self, peer: usize) -> &Peer {

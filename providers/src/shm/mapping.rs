@@ -1,15 +1,16 @@
 //! Anonymous files, and how another process of the node opens and maps one.
 
 use std::ffi::CStr;
-use std::fs::File;
+use std::fmt::Display;
+use std::fs::{self, File, Metadata};
 use std::io;
 use std::os::fd::{AsRawFd, FromRawFd, RawFd};
-use std::os::unix::fs::OpenOptionsExt;
+use std::os::unix::fs::{MetadataExt, OpenOptionsExt};
 use std::ptr;
 
 use serde::{Deserialize, Serialize};
 
-use crate::{Error, Fault, Result};
+use crate::{Error, Result};
 
 /// The size of a page.
 pub fn page_bytes() -> usize {
@@ -31,33 +32,39 @@ pub(super) fn anonymous_file(name: &CStr) -> Result<File> {
     Ok(unsafe { File::from_raw_fd(fd) })
 }
 
-/// A descriptor of another process. Only processes of the same user can open it.
+/// A descriptor of another process, and the file that it must lead to.
 #[derive(Clone, Copy, Debug, Serialize, Deserialize)]
 pub(super) struct Descriptor {
     pub(super) pid: u32,
     fd: RawFd,
+    /// The device and the inode.
+    identity: (u64, u64),
 }
 
 impl Descriptor {
-    pub(super) fn of(file: &impl AsRawFd) -> Self {
-        Self { pid: std::process::id(), fd: file.as_raw_fd() }
+    pub(super) fn of(file: &File) -> Self {
+        let metadata = file.metadata().expect("an open pipe or anonymous file has a status");
+        Self { pid: std::process::id(), fd: file.as_raw_fd(), identity: identity(&metadata) }
     }
 
     pub(super) fn open(self) -> Result<File> {
-        let path = format!("/proc/{}/fd/{}", self.pid, self.fd);
-        let opened =
-            File::options().read(true).write(true).custom_flags(libc::O_NONBLOCK).open(&path);
-        opened.map_err(|cause| match cause.kind() {
-            io::ErrorKind::PermissionDenied | io::ErrorKind::NotFound => Error::new(
-                Fault::System,
-                format!(
-                    "cannot open a peer's shared memory at {path}: {cause}; run all ranks as one \
-                     user with /proc mounted, or set FARSIDE_RANKS_PER_NODE=1 to use the network"
-                ),
-            ),
-            _ => Error::system("open a peer's shared memory", cause),
-        })
+        self.try_open().map_err(|cause| Error::system("open a peer's shared memory", cause))
     }
+
+    pub(super) fn try_open(self) -> io::Result<File> {
+        // `/proc` may be that of another PID namespace, where the number is someone else's.
+        let process =
+            if self.pid == std::process::id() { &"self" as &dyn Display } else { &self.pid };
+        let path = format!("/proc/{process}/fd/{}", self.fd);
+        if identity(&fs::metadata(&path)?) != self.identity {
+            return Err(io::Error::new(io::ErrorKind::NotFound, "/proc shows another process"));
+        }
+        File::options().read(true).write(true).custom_flags(libc::O_NONBLOCK).open(&path)
+    }
+}
+
+fn identity(file: &Metadata) -> (u64, u64) {
+    (file.dev(), file.ino())
 }
 
 /// Pages of a shared file in this process's address space.

@@ -1,0 +1,197 @@
+//! A client of PMIx, through libpmix. It keeps to what the library has had since version 2.
+
+mod sys;
+
+use std::ffi::{CStr, CString, c_void};
+use std::ptr::{null, null_mut};
+use std::sync::atomic::{AtomicU32, Ordering};
+use std::time::Duration;
+use std::{mem, slice};
+
+use libloading::os::unix::{Library, RTLD_GLOBAL, RTLD_LAZY};
+use parking_lot::{Condvar, Mutex};
+
+use self::sys::*;
+use super::{Bootstrap, Launcher};
+use crate::Result;
+use crate::error::error;
+
+pub(super) struct Pmix {
+    library: &'static Libpmix,
+    process: pmix_proc_t,
+    size: usize,
+    exchanges: AtomicU32,
+}
+
+/// The library stays for the life of the process, as its thread may.
+fn load() -> Result<&'static Libpmix> {
+    // SAFETY: libpmix's initialisers ask nothing of the caller, and `sys` has its signatures.
+    let loaded = unsafe {
+        // Global, since the plug-ins of some builds expect its symbols without linking to it.
+        Library::open(Some("libpmix.so.2"), RTLD_LAZY | RTLD_GLOBAL)
+            .and_then(|library| Libpmix::from_library(library))
+    };
+    let library = loaded.map_err(|cause| {
+        error!(
+            MissingLibrary,
+            "the launcher speaks PMIx, but libpmix cannot be loaded: {cause}; add the directory of \
+             the launcher's own to LD_LIBRARY_PATH, install it (Debian: libpmix2), or use \
+             `srun --mpi=pmi2`"
+        )
+    })?;
+    Ok(Box::leak(Box::new(library)))
+}
+
+/// What `PMIx_Get` allocated.
+struct Value(*mut pmix_value_t);
+
+impl Value {
+    fn number(&self) -> Option<u32> {
+        // SAFETY: the value is live, and its type says which member it holds.
+        unsafe { ((*self.0).type_ == PMIX_UINT32).then(|| (*self.0).data.uint32) }
+    }
+
+    fn bytes(&self) -> Option<&[u8]> {
+        // SAFETY: as above.
+        let object = unsafe { ((*self.0).type_ == PMIX_BYTE_OBJECT).then(|| (*self.0).data.bo) }?;
+        // SAFETY: the bytes live as long as the value.
+        (!object.bytes.is_null())
+            .then(|| unsafe { slice::from_raw_parts(object.bytes.cast(), object.size) })
+    }
+}
+
+impl Drop for Value {
+    fn drop(&mut self) {
+        // SAFETY: both came from `malloc` and are ours. Older libraries export no way to free them.
+        unsafe {
+            libc::free(self.bytes().map_or(null_mut(), |bytes| bytes.as_ptr().cast_mut().cast()));
+            libc::free(self.0.cast());
+        }
+    }
+}
+
+impl Pmix {
+    pub(super) fn from_environment() -> Result<Self> {
+        let process = pmix_proc_t { nspace: [0; size_of::<pmix_nspace_t>()], rank: 0 };
+        let mut pmix = Self { library: load()?, process, size: 0, exchanges: 0.into() };
+        // SAFETY: the call fills in our field.
+        let status = unsafe { pmix.library.PMIx_Init(&mut pmix.process, null_mut(), 0) };
+        pmix.check(status, "reach the launcher")?;
+        let size = pmix.get(PMIX_RANK_WILDCARD, PMIX_JOB_SIZE)?.number();
+        pmix.size = size.ok_or_else(|| error!(Launcher, "PMIx gave no size for the job"))? as usize;
+        Ok(pmix)
+    }
+
+    fn check(&self, status: pmix_status_t, action: &str) -> Result<()> {
+        if status == PMIX_SUCCESS {
+            return Ok(());
+        }
+        // SAFETY: every status has a static string.
+        let cause = unsafe { CStr::from_ptr(self.library.PMIx_Error_string(status)) };
+        Err(error!(
+            Launcher,
+            "PMIx cannot {action}: {}; see the launcher's output, and that LD_LIBRARY_PATH leads to \
+             the libpmix that it uses",
+            cause.to_string_lossy()
+        ))
+    }
+
+    fn put(&self, key: &CStr, bytes: &[u8]) -> Result<()> {
+        let bo = pmix_byte_object_t { bytes: bytes.as_ptr().cast_mut().cast(), size: bytes.len() };
+        let data = pmix_value__bindgen_ty_1 { bo };
+        let mut value = pmix_value_t { type_: PMIX_BYTE_OBJECT, data };
+        // SAFETY: the library only reads the key and the value, and keeps copies.
+        let status = unsafe { self.library.PMIx_Put(PMIX_GLOBAL, key.as_ptr(), &mut value) };
+        self.check(status, "store a value")?;
+        // SAFETY: it takes no argument.
+        self.check(unsafe { self.library.PMIx_Commit() }, "publish a value")
+    }
+
+    fn get(&self, rank: pmix_rank_t, key: &CStr) -> Result<Value> {
+        let (owner, mut value) = (pmix_proc_t { rank, ..self.process }, null_mut());
+        // SAFETY: the pointers are to live values.
+        let status = unsafe { self.library.PMIx_Get(&owner, key.as_ptr(), null(), 0, &mut value) };
+        self.check(status, "fetch a value").map(|()| Value(value))
+    }
+
+    fn fence(&self, directives: &[pmix_info_t]) -> Result<()> {
+        let first = directives.first().map_or(null(), std::ptr::from_ref);
+        // SAFETY: the directives are live, and naming no process means the whole job.
+        let status = unsafe { self.library.PMIx_Fence(null(), 0, first, directives.len()) };
+        self.check(status, "wait for the other ranks")
+    }
+
+    fn disconnect(&self) -> Result<()> {
+        // SAFETY: it is given no directives.
+        self.check(unsafe { self.library.PMIx_Finalize(null(), 0) }, "leave the job")
+    }
+}
+
+/// Makes a fence bring every rank's values along, where each get would otherwise ask their node.
+fn collect_data() -> pmix_info_t {
+    // SAFETY: all zeroes is an empty directive.
+    let mut directive: pmix_info_t = unsafe { mem::zeroed() };
+    for (place, &byte) in directive.key.iter_mut().zip(PMIX_COLLECT_DATA.to_bytes()) {
+        *place = byte as _;
+    }
+    directive.value.type_ = PMIX_BOOL;
+    directive.value.data.flag = true;
+    directive
+}
+
+impl Bootstrap for Pmix {
+    fn rank(&self) -> usize {
+        self.process.rank as usize
+    }
+
+    fn size(&self) -> usize {
+        self.size
+    }
+
+    fn all_gather(&self, ours: &[u8]) -> Result<Vec<Vec<u8>>> {
+        let exchange = self.exchanges.fetch_add(1, Ordering::Relaxed);
+        let key = CString::new(format!("farside-{exchange}")).expect("the key has no zero byte");
+        // One byte more, so that no value is empty and passes for a missing one.
+        self.put(&key, &[&[0], ours].concat())?;
+        self.fence(&[collect_data()])?;
+        let fetch = |rank| match self.get(rank, &key)?.bytes() {
+            Some([_, theirs @ ..]) => Ok(theirs.to_vec()),
+            _ => Err(error!(Launcher, "PMIx gave something other than rank {rank}'s bytes")),
+        };
+        (0..self.size as pmix_rank_t).map(fetch).collect()
+    }
+
+    fn finalize(&self) -> Result<()> {
+        self.fence(&[])?;
+        self.disconnect()
+    }
+}
+
+impl Launcher for Pmix {
+    fn finalize_within(&self, limit: Duration) -> bool {
+        // Static, as the library may answer after we have stopped waiting.
+        static ANSWER: Mutex<Option<pmix_status_t>> = Mutex::new(None);
+        static ANSWERED: Condvar = Condvar::new();
+        extern "C" fn note(status: pmix_status_t, _: *mut c_void) {
+            *ANSWER.lock() = Some(status);
+            ANSWERED.notify_one();
+        }
+        // SAFETY: the callback ignores its argument.
+        match unsafe { self.library.PMIx_Fence_nb(null(), 0, null(), 0, Some(note), null_mut()) } {
+            PMIX_SUCCESS => {}
+            PMIX_OPERATION_SUCCEEDED => note(PMIX_SUCCESS, null_mut()),
+            _ => return false,
+        }
+        let mut answer = ANSWER.lock();
+        ANSWERED.wait_while_for(&mut answer, |answer| answer.is_none(), limit);
+        let have_all_come = *answer == Some(PMIX_SUCCESS);
+        drop(answer);
+        have_all_come && self.disconnect().is_ok()
+    }
+
+    fn abort(&self, status: u8) {
+        let reason = c"a Farside rank failed";
+        // SAFETY: the reason is a string, and naming no process means the whole job.
+        unsafe { self.library.PMIx_Abort(status.into(), reason.as_ptr(), null_mut(), 0) };
+    }
+}
