@@ -48,6 +48,8 @@ mod provider;
 pub mod raw;
 mod reduce;
 mod settings;
+#[cfg(test)]
+mod simulation;
 mod site;
 mod typed;
 mod world;

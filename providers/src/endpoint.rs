@@ -1,12 +1,9 @@
 //! Any provider, chosen at run time and dispatched without a pointer.
 
+use crate::Transport;
 use crate::fabric::Fabric;
 use crate::shm::Shm;
 use crate::verbs::Verbs;
-use crate::{
-    Access, Atomic, Capabilities, Events, Local, Post, Region, Remote, Result, Sleep, Transport,
-    Wake,
-};
 
 /// An endpoint of one of the providers.
 #[allow(clippy::large_enum_variant, reason = "a box would cost the data path a load")]
@@ -39,83 +36,96 @@ macro_rules! each {
     };
 }
 
-impl Transport for Endpoint {
-    fn capabilities(&self) -> &Capabilities {
-        each!(self, inner => inner.capabilities())
-    }
+/// Implements `Transport` for an enum of endpoints, given a macro like `each`.
+macro_rules! forward_transport {
+    ($endpoint:ty, $each:ident) => {
+        use $crate::{
+            Access, Atomic, Capabilities, Events, Local, Post, Region, Remote, Result, Sleep, Wake,
+        };
 
-    fn address(&self) -> Vec<u8> {
-        each!(self, inner => inner.address())
-    }
+        impl Transport for $endpoint {
+            fn capabilities(&self) -> &Capabilities {
+                $each!(self, inner => inner.capabilities())
+            }
 
-    fn connect(&mut self, addresses: &[Vec<u8>]) -> Result<()> {
-        each!(self, inner => inner.connect(addresses))
-    }
+            fn address(&self) -> Vec<u8> {
+                $each!(self, inner => inner.address())
+            }
 
-    unsafe fn register(&mut self, start: *mut u8, bytes: usize, access: Access) -> Result<Region> {
-        // SAFETY: the same contract.
-        unsafe { each!(self, inner => inner.register(start, bytes, access)) }
-    }
+            fn connect(&mut self, addresses: &[Vec<u8>]) -> Result<()> {
+                $each!(self, inner => inner.connect(addresses))
+            }
 
-    fn deregister(&mut self, region: Region) {
-        each!(self, inner => inner.deregister(region));
-    }
+            unsafe fn register(&mut self, start: *mut u8, bytes: usize, access: Access) -> Result<Region> {
+                // SAFETY: the same contract.
+                unsafe { $each!(self, inner => inner.register(start, bytes, access)) }
+            }
 
-    #[inline]
-    unsafe fn write_inline(
-        &mut self,
-        peer: usize,
-        source: *const u8,
-        bytes: usize,
-        target: Remote,
-    ) -> Result<Post> {
-        // SAFETY: the same contract.
-        unsafe { each!(self, inner => inner.write_inline(peer, source, bytes, target)) }
-    }
+            fn deregister(&mut self, region: Region) {
+                $each!(self, inner => inner.deregister(region));
+            }
 
-    #[inline]
-    unsafe fn write(&mut self, peer: usize, source: Local, target: Remote) -> Result<Post> {
-        // SAFETY: the same contract.
-        unsafe { each!(self, inner => inner.write(peer, source, target)) }
-    }
+            #[inline]
+            unsafe fn write_inline(
+                &mut self,
+                peer: usize,
+                source: *const u8,
+                bytes: usize,
+                target: Remote,
+            ) -> Result<Post> {
+                // SAFETY: the same contract.
+                unsafe { $each!(self, inner => inner.write_inline(peer, source, bytes, target)) }
+            }
 
-    #[inline]
-    unsafe fn read(&mut self, peer: usize, sink: Local, target: Remote) -> Result<Post> {
-        // SAFETY: the same contract.
-        unsafe { each!(self, inner => inner.read(peer, sink, target)) }
-    }
+            #[inline]
+            unsafe fn write(&mut self, peer: usize, source: Local, target: Remote) -> Result<Post> {
+                // SAFETY: the same contract.
+                unsafe { $each!(self, inner => inner.write(peer, source, target)) }
+            }
 
-    #[inline]
-    unsafe fn atomic(
-        &mut self,
-        peer: usize,
-        atomic: Atomic,
-        sink: Local,
-        target: Remote,
-    ) -> Result<Post> {
-        // SAFETY: the same contract.
-        unsafe { each!(self, inner => inner.atomic(peer, atomic, sink, target)) }
-    }
+            #[inline]
+            unsafe fn read(&mut self, peer: usize, sink: Local, target: Remote) -> Result<Post> {
+                // SAFETY: the same contract.
+                unsafe { $each!(self, inner => inner.read(peer, sink, target)) }
+            }
 
-    #[inline]
-    fn request_completion(&mut self, peer: usize) -> Result<bool> {
-        each!(self, inner => inner.request_completion(peer))
-    }
+            #[inline]
+            unsafe fn atomic(
+                &mut self,
+                peer: usize,
+                atomic: Atomic,
+                sink: Local,
+                target: Remote,
+            ) -> Result<Post> {
+                // SAFETY: the same contract.
+                unsafe { $each!(self, inner => inner.atomic(peer, atomic, sink, target)) }
+            }
 
-    fn send(&mut self, peer: usize, frame: &[u8], wake: Wake) -> Result<bool> {
-        each!(self, inner => inner.send(peer, frame, wake))
-    }
+            #[inline]
+            fn request_completion(&mut self, peer: usize) -> Result<bool> {
+                $each!(self, inner => inner.request_completion(peer))
+            }
 
-    #[inline]
-    fn poll(&mut self, events: &mut impl Events) -> Result<bool> {
-        each!(self, inner => inner.poll(events))
-    }
+            fn send(&mut self, peer: usize, frame: &[u8], wake: Wake) -> Result<bool> {
+                $each!(self, inner => inner.send(peer, frame, wake))
+            }
 
-    fn prepare_sleep(&mut self) -> Result<Sleep> {
-        each!(self, inner => inner.prepare_sleep())
-    }
+            #[inline]
+            fn poll(&mut self, events: &mut impl Events) -> Result<bool> {
+                $each!(self, inner => inner.poll(events))
+            }
 
-    fn abort(&mut self) {
-        each!(self, inner => inner.abort());
-    }
+            fn prepare_sleep(&mut self) -> Result<Sleep> {
+                $each!(self, inner => inner.prepare_sleep())
+            }
+
+            fn abort(&mut self) {
+                $each!(self, inner => inner.abort());
+            }
+        }
+    };
 }
+#[cfg(feature = "sim")]
+pub(crate) use forward_transport;
+
+forward_transport!(Endpoint, each);

@@ -6,6 +6,8 @@ mod endpoint;
 mod error;
 pub mod fabric;
 pub mod shm;
+#[cfg(feature = "sim")]
+pub mod sim;
 mod transport;
 pub mod verbs;
 

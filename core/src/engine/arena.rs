@@ -51,6 +51,14 @@ impl Arena {
     }
 }
 
+#[cfg(test)]
+impl Engine {
+    /// The size of all blocks that are in use.
+    pub(crate) fn control_bytes(&self) -> usize {
+        8 * (self.arena.words - HEADER_WORDS - self.arena.space.lock().total_available())
+    }
+}
+
 /// This rank's control words for one group or window. Drop it only when no peer will use them.
 pub(crate) struct Block {
     pub(super) engine: Arc<Engine>,

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering, fence};
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use farside_providers::Atomic;
 use farside_sync::barrier::{Agreement, Sequence};
@@ -229,14 +229,15 @@ impl Control {
     /// Each attempt loads the network and perhaps a target that computes, so they grow rarer.
     #[inline(never)]
     fn wait_remotely<T>(&self, mut attempt: impl FnMut() -> Result<Option<T>>) -> Result<T> {
-        let started = Instant::now();
+        let started = self.now();
         let mut next = started;
         self.engine().wait(|| {
-            if Instant::now() < next {
+            if self.now() < next {
                 return Ok(None);
             }
             let outcome = attempt();
-            next = Instant::now() + PAUSE_MAX.min(started.elapsed() / 8);
+            let now = self.now();
+            next = now + PAUSE_MAX.min((now - started) / 8);
             outcome
         })
     }
@@ -317,6 +318,10 @@ impl Words for Control {
     }
 
     fn now(&self) -> Duration {
+        #[cfg(test)]
+        if let Some(now) = farside_providers::sim::now() {
+            return now;
+        }
         self.engine().started.elapsed()
     }
 }

@@ -41,6 +41,11 @@ impl Progress {
 impl Engine {
     /// Starts the thread, unless it runs already.
     pub(crate) fn serve_in_background(self: &Arc<Self>) -> Result<()> {
+        // A simulated rank has no second thread, and serves only while it waits.
+        #[cfg(test)]
+        if farside_providers::sim::running_rank().is_some() {
+            return Ok(());
+        }
         let mut thread = self.progress.thread.lock();
         if thread.is_some() {
             return Ok(());

@@ -212,6 +212,8 @@ fn open_network(
     agent: &Arc<Agent>,
 ) -> Result<(Link, NetworkCard)> {
     let provider = settings.provider.clone().unwrap_or_else(Provider::best);
+    #[cfg(test)]
+    let provider = crate::simulation::StandIn(provider);
     let _span = tracing::info_span!("open", %provider).entered();
     let mut link = Link::new(provider.open_network(config)?, config.ranks, agent.clone())?;
     // SAFETY: the arena stays mapped for as long as the link can be polled.

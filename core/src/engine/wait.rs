@@ -135,6 +135,10 @@ impl Engine {
 
     /// Passes one idle turn. True means that there was a sign of work.
     fn idle(&self, idleness: &mut Idleness) -> Result<bool> {
+        #[cfg(test)]
+        if farside_providers::sim::pass_turn() {
+            return Ok(false);
+        }
         idleness.turns = idleness.turns.wrapping_add(1);
         let may_spin = !self.is_crowded && !idleness.is_sleepy;
         if may_spin && !idleness.turns.is_multiple_of(TURNS_PER_LOOK) {

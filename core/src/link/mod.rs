@@ -14,7 +14,11 @@ use std::collections::VecDeque;
 use std::sync::Arc;
 use std::time::Instant;
 
-use farside_providers::{Capabilities, Endpoint, Events, Remote, Sleep, Ticket, Transport};
+#[cfg(not(test))]
+use farside_providers::Endpoint;
+#[cfg(test)]
+use farside_providers::sim::Endpoint;
+use farside_providers::{Capabilities, Events, Remote, Sleep, Ticket, Transport};
 
 pub(crate) use self::channel::Sink;
 use self::channel::{Channel, Spares};
@@ -96,7 +100,8 @@ pub(crate) struct Link {
 unsafe impl Send for Link {}
 
 impl Link {
-    pub(crate) fn new(mut endpoint: Endpoint, ranks: usize, agent: Arc<Agent>) -> Result<Self> {
+    pub(crate) fn new(endpoint: impl Into<Endpoint>, ranks: usize, agent: Arc<Agent>) -> Result<Self> {
+        let mut endpoint = endpoint.into();
         let capabilities = endpoint.capabilities().clone();
         let mut peers: Box<[Peer]> = (0..ranks).map(|_| Peer::default()).collect();
         let mut express_bytes_max = capabilities.inline_bytes_max;

@@ -1,8 +1,9 @@
 //! Registered space that stands in for a caller's buffer, and what is left to do when the
 //! operation that uses it completes.
 
-use farside_providers::{Access, Endpoint, Local, Region, Ticket, Transport};
+use farside_providers::{Access, Local, Region, Ticket, Transport};
 
+use super::Endpoint;
 use crate::Result;
 use crate::copy::copy;
 

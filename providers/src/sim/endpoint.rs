@@ -1,0 +1,144 @@
+//! One rank's [`Transport`] on a simulated network.
+
+use super::Network;
+use super::network::Message;
+use super::operation::{Action, Operation};
+use super::scheduler::as_simulator;
+use crate::{
+    Access, Atomic, Capabilities, Error, Events, Fault, Local, Post, Region, Remote, Result, Sleep,
+    Transport, Wake,
+};
+
+const ARRIVALS_PER_POLL: usize = 16;
+
+/// An endpoint of a simulated network. It panics when its caller breaks the contract.
+pub struct Sim {
+    network: Network,
+    rank: usize,
+    capabilities: Capabilities,
+}
+
+impl Sim {
+    /// The endpoint of `rank`.
+    pub fn open(network: &Network, rank: usize) -> Self {
+        Self { network: network.clone(), rank, capabilities: network.conditions().capabilities }
+    }
+
+    fn post(&self, peer: usize, target: Remote, action: Action, bytes_max: usize) -> Result<Post> {
+        assert!((1..=bytes_max).contains(&action.bytes()), "an operation is empty or too long");
+        let operation = Operation { origin: self.rank, ticket: 0, target, action };
+        Ok(self.network.with(|state| state.post(peer, operation)))
+    }
+}
+
+impl Transport for Sim {
+    fn capabilities(&self) -> &Capabilities {
+        &self.capabilities
+    }
+
+    fn address(&self) -> Vec<u8> {
+        self.rank.to_le_bytes().into()
+    }
+
+    fn connect(&mut self, addresses: &[Vec<u8>]) -> Result<()> {
+        let is_right = |(rank, address): (usize, &Vec<u8>)| *address == rank.to_le_bytes();
+        assert!(addresses.iter().enumerate().all(is_right), "the addresses are out of order");
+        Ok(())
+    }
+
+    unsafe fn register(&mut self, start: *mut u8, bytes: usize, access: Access) -> Result<Region> {
+        let address = start.expose_provenance();
+        let key = self.network.with(|state| {
+            state.last_key += 1;
+            let region = (address..address + bytes, access);
+            state.ports[self.rank].regions.insert(state.last_key, region);
+            state.last_key
+        });
+        let remote = Remote { address: address as u64, key: key as u64 };
+        Ok(Region { remote, descriptor: key, handle: key })
+    }
+
+    fn deregister(&mut self, region: Region) {
+        self.network.with(|state| state.ports[self.rank].regions.remove(&region.handle));
+    }
+
+    unsafe fn write_inline(
+        &mut self,
+        peer: usize,
+        source: *const u8,
+        bytes: usize,
+        target: Remote,
+    ) -> Result<Post> {
+        // SAFETY: the caller vouches for the source.
+        let data = as_simulator(|| unsafe { std::slice::from_raw_parts(source, bytes) }.to_vec());
+        self.post(peer, target, Action::WriteInline(data), self.capabilities.inline_bytes_max)
+    }
+
+    unsafe fn write(&mut self, peer: usize, source: Local, target: Remote) -> Result<Post> {
+        self.post(peer, target, Action::Write(source), self.capabilities.transfer_bytes_max)
+    }
+
+    unsafe fn read(&mut self, peer: usize, sink: Local, target: Remote) -> Result<Post> {
+        self.post(peer, target, Action::Read(sink), self.capabilities.transfer_bytes_max)
+    }
+
+    unsafe fn atomic(
+        &mut self,
+        peer: usize,
+        atomic: Atomic,
+        sink: Local,
+        target: Remote,
+    ) -> Result<Post> {
+        assert!(self.capabilities.atomics, "this endpoint has no atomics");
+        self.post(peer, target, Action::Atomic(atomic, Local { bytes: 8, ..sink }), 8)
+    }
+
+    fn request_completion(&mut self, _: usize) -> Result<bool> {
+        Ok(true)
+    }
+
+    fn send(&mut self, peer: usize, frame: &[u8], _: Wake) -> Result<bool> {
+        let lengths = 1..=self.capabilities.frame_bytes_max;
+        assert!(lengths.contains(&frame.len()), "a frame is empty or too long");
+        Ok(self.network.with(|state| state.send(self.rank, peer, frame)))
+    }
+
+    fn poll(&mut self, events: &mut impl Events) -> Result<bool> {
+        let Self { network, rank, .. } = &*self;
+        for taken in 0..ARRIVALS_PER_POLL {
+            let next = network.with(|state| match state.ports[*rank].lost {
+                Some(peer) => Err(peer),
+                None => Ok(state.ports[*rank].arrivals.pop_front()),
+            });
+            let lost = |peer| Error::new(Fault::PeerLost(peer), format!("rank {peer} has died"));
+            let Some(message) = next.map_err(lost)? else { return Ok(taken > 0) };
+            match message {
+                Message::Operation(ref operation) => {
+                    network.with(|state| state.carry_out(*rank, operation));
+                }
+                Message::Frame(ref frame) => events.frame(frame),
+                Message::Acknowledgement(peer, ticket) => {
+                    let through = network.with(|s| s.ports[*rank].acknowledge(peer, ticket));
+                    through.into_iter().for_each(|through| events.completed(peer, through));
+                }
+            }
+            as_simulator(|| drop(message));
+        }
+        Ok(true)
+    }
+
+    fn prepare_sleep(&mut self) -> Result<Sleep> {
+        Ok(Sleep::Briefly)
+    }
+
+    fn abort(&mut self) {
+        self.network.with(|state| {
+            state.ports[self.rank].is_aborted = true;
+            for message in std::mem::take(&mut state.ports[self.rank].arrivals) {
+                if let Message::Operation(operation) = message {
+                    state.carry_out(self.rank, &operation);
+                }
+            }
+        });
+    }
+}

@@ -1,0 +1,18 @@
+//! A simulated network, for tests: every rank of a job runs on one thread, as a coroutine.
+//!
+//! Time passes in *ticks*. In each, the network delivers what is due and every rank has one turn,
+//! which lasts until it calls [`pass_turn`]. One seed decides the order of the turns, the delays
+//! and the busy answers, so a run can be replayed.
+//!
+//! No rank may block its thread, or pass its turn while it holds a lock that another rank takes.
+
+mod either;
+mod endpoint;
+mod network;
+mod operation;
+mod scheduler;
+
+pub use either::Endpoint;
+pub use endpoint::Sim;
+pub use network::{Conditions, Network, Traffic};
+pub use scheduler::{now, pass_turn, running_rank};

@@ -1,0 +1,266 @@
+//! What lies between the endpoints: it delays and reorders their traffic, and counts it.
+
+use std::collections::{BTreeMap, VecDeque};
+use std::ops::{Range, Sub};
+use std::sync::{Arc, Mutex, PoisonError};
+
+use super::operation::{Action, Operation};
+use super::scheduler::as_simulator;
+use crate::{Access, Capabilities, Post, Ticket};
+
+/// How a simulated network behaves.
+#[derive(Clone, Debug)]
+pub struct Conditions {
+    /// What its endpoints state. They promise no more: whatever may be reordered is.
+    pub capabilities: Capabilities,
+    /// Decides all that is left to chance.
+    pub seed: u64,
+    /// A message takes from one tick to this many.
+    pub delay_ticks_max: u64,
+    /// The chance that a post or a send is answered with busy.
+    pub busy_percent: u8,
+}
+
+impl Conditions {
+    /// An RDMA device, whose operations need nothing of their target.
+    pub fn adapter(seed: u64) -> Self {
+        let capabilities = Capabilities {
+            inline_bytes_max: 64,
+            transfer_bytes_max: 1 << 30,
+            frame_bytes_max: 8 << 10,
+            atomics: true,
+            orders_atomics: true,
+            needs_target_progress: false,
+            needs_local_registration: true,
+            completes_before_visible: false,
+        };
+        Self { capabilities, seed, delay_ticks_max: 4, busy_percent: 10 }
+    }
+
+    /// A provider like `efa`: operations wait for their target to poll, and keep no order.
+    pub fn software(seed: u64) -> Self {
+        let mut conditions = Self::adapter(seed);
+        conditions.capabilities.needs_target_progress = true;
+        conditions.capabilities.orders_atomics = false;
+        conditions
+    }
+}
+
+/// What one rank has done on the network.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Traffic {
+    /// Writes, reads, atomics and frames to other ranks.
+    pub messages: usize,
+    /// The data that those carried or fetched.
+    pub bytes: usize,
+    /// Writes, reads, atomics and frames to itself.
+    pub loopbacks: usize,
+    /// Ranks that it has addressed or been addressed by, itself included.
+    pub connections: usize,
+}
+
+impl Sub for Traffic {
+    type Output = Self;
+
+    fn sub(self, earlier: Self) -> Self {
+        Self {
+            messages: self.messages - earlier.messages,
+            bytes: self.bytes - earlier.bytes,
+            loopbacks: self.loopbacks - earlier.loopbacks,
+            connections: self.connections - earlier.connections,
+        }
+    }
+}
+
+pub(super) enum Message {
+    Operation(Operation),
+    Frame(Vec<u8>),
+    /// The operation with this ticket, to this peer, has been carried out.
+    Acknowledgement(usize, Ticket),
+}
+
+/// One end of a connection.
+#[derive(Default)]
+struct Connection {
+    last_ticket: Ticket,
+    /// In rising order.
+    unacknowledged: VecDeque<Ticket>,
+    last_frame_tick: u64,
+    last_atomic_tick: u64,
+}
+
+/// All that the network knows of one rank.
+#[derive(Default)]
+pub(super) struct Port {
+    connections: BTreeMap<usize, Connection>,
+    /// By key, which is also the descriptor.
+    pub(super) regions: BTreeMap<usize, (Range<usize>, Access)>,
+    /// What waits for the rank to poll.
+    pub(super) arrivals: VecDeque<Message>,
+    traffic: Traffic,
+    pub(super) is_aborted: bool,
+    /// A peer that did not answer.
+    pub(super) lost: Option<usize>,
+}
+
+impl Port {
+    /// The access that region `key` gives to these bytes, if they lie in it.
+    fn access(&self, key: usize, start: usize, bytes: usize) -> Option<Access> {
+        let (region, access) = self.regions.get(&key)?;
+        (region.start <= start && start + bytes <= region.end).then_some(*access)
+    }
+
+    /// The ticket through which all operations to `peer` are complete, if `ticket` has raised it.
+    pub(super) fn acknowledge(&mut self, peer: usize, ticket: Ticket) -> Option<Ticket> {
+        let Connection { last_ticket, unacknowledged, .. } = self.connections.get_mut(&peer)?;
+        let place = unacknowledged.binary_search(&ticket).expect("it is acknowledged once");
+        unacknowledged.remove(place);
+        (place == 0).then(|| unacknowledged.front().map_or(*last_ticket, |next| next - 1))
+    }
+}
+
+pub(super) struct State {
+    conditions: Conditions,
+    pub(super) random: fastrand::Rng,
+    pub(super) ports: Vec<Port>,
+    pub(super) last_key: usize,
+    tick: u64,
+    /// Each with its receiver, by the tick of their arrival and then in the order of sending.
+    under_way: BTreeMap<u64, Vec<(usize, Message)>>,
+}
+
+impl State {
+    /// Moves time on, and delivers what is due.
+    pub(super) fn tick(&mut self) {
+        self.tick += 1;
+        let needs_target = self.conditions.capabilities.needs_target_progress;
+        for (rank, message) in self.under_way.remove(&self.tick).unwrap_or_default() {
+            match message {
+                Message::Operation(operation) if !needs_target || self.ports[rank].is_aborted => {
+                    self.carry_out(rank, &operation);
+                }
+                _ => self.ports[rank].arrivals.push_back(message),
+            }
+        }
+    }
+
+    /// Applies an operation that has reached `rank`.
+    pub(super) fn carry_out(&mut self, rank: usize, operation: &Operation) {
+        let &Operation { origin, ticket, target, ref action } = operation;
+        if self.ports[origin].is_aborted {
+            return;
+        }
+        if self.ports[rank].is_aborted {
+            self.ports[origin].lost = Some(rank);
+            return;
+        }
+        self.check_local(origin, action);
+        let (key, address) = (target.key as usize, target.address as usize);
+        let access = self.ports[rank].access(key, address, action.bytes());
+        assert_eq!(access, Some(Access::Remote), "rank {origin} missed the regions of rank {rank}");
+        // SAFETY: the bytes are registered, and the origin has neither aborted nor seen completion.
+        unsafe { action.apply(std::ptr::with_exposed_provenance_mut(address)) };
+        let tick = self.draw_arrival();
+        self.dispatch(tick, origin, Message::Acknowledgement(rank, ticket));
+    }
+
+    fn check_local(&self, origin: usize, action: &Action) {
+        let needs_region = self.conditions.capabilities.needs_local_registration;
+        let Some(local) = action.local().filter(|_| needs_region) else { return };
+        let access = self.ports[origin].access(local.descriptor, local.start.addr(), local.bytes);
+        let is_source = matches!(action, Action::Write(_));
+        let is_fit = access.is_some_and(|access| is_source || access != Access::Source);
+        assert!(is_fit, "rank {origin} used a buffer that is not registered for it");
+    }
+
+    pub(super) fn post(&mut self, peer: usize, mut operation: Operation) -> Post {
+        let is_ordered = self.conditions.capabilities.orders_atomics
+            && matches!(operation.action, Action::Atomic(..));
+        let admitted = self.admit(operation.origin, peer, operation.action.bytes());
+        let Some((connection, mut tick)) = admitted else { return Post::Busy };
+        if is_ordered {
+            tick = tick.max(connection.last_atomic_tick);
+            connection.last_atomic_tick = tick;
+        }
+        let ticket = connection.last_ticket + 1;
+        (connection.last_ticket, operation.ticket) = (ticket, ticket);
+        connection.unacknowledged.push_back(ticket);
+        self.dispatch(tick, peer, Message::Operation(operation));
+        Post::InFlight(ticket)
+    }
+
+    pub(super) fn send(&mut self, rank: usize, peer: usize, frame: &[u8]) -> bool {
+        let Some((connection, tick)) = self.admit(rank, peer, frame.len()) else { return false };
+        let tick = tick.max(connection.last_frame_tick);
+        connection.last_frame_tick = tick;
+        self.dispatch(tick, peer, Message::Frame(frame.to_vec()));
+        true
+    }
+
+    /// Counts a message, and gives its connection and earliest arrival. None means busy.
+    fn admit(&mut self, rank: usize, peer: usize, bytes: usize) -> Option<(&mut Connection, u64)> {
+        assert!(!self.ports[rank].is_aborted, "rank {rank} posted after it had aborted");
+        if self.random.u8(..100) < self.conditions.busy_percent {
+            return None;
+        }
+        let tick = self.draw_arrival();
+        self.ports[peer].connections.entry(rank).or_default();
+        let Port { connections, traffic, .. } = &mut self.ports[rank];
+        if peer == rank {
+            traffic.loopbacks += 1;
+        } else {
+            traffic.messages += 1;
+            traffic.bytes += bytes;
+        }
+        Some((connections.entry(peer).or_default(), tick))
+    }
+
+    fn draw_arrival(&mut self) -> u64 {
+        self.tick + self.random.u64(1..=self.conditions.delay_ticks_max)
+    }
+
+    fn dispatch(&mut self, tick: u64, receiver: usize, message: Message) {
+        self.under_way.entry(tick).or_default().push((receiver, message));
+    }
+}
+
+/// A handle on a simulated network.
+#[derive(Clone)]
+pub struct Network(Arc<Mutex<State>>);
+
+impl Network {
+    /// A network of so many ranks, none of them connected.
+    pub fn new(ranks: usize, conditions: Conditions) -> Self {
+        let is_late = conditions.capabilities.completes_before_visible;
+        assert!(!is_late, "a write that completes before it is visible is not simulated");
+        Self(Arc::new(Mutex::new(State {
+            random: fastrand::Rng::with_seed(conditions.seed),
+            conditions,
+            ports: (0..ranks).map(|_| Port::default()).collect(),
+            last_key: 0,
+            tick: 0,
+            under_way: BTreeMap::new(),
+        })))
+    }
+
+    /// How many ranks it has.
+    pub fn ranks(&self) -> usize {
+        self.with(|state| state.ports.len())
+    }
+
+    /// What `rank` has done so far.
+    pub fn traffic(&self, rank: usize) -> Traffic {
+        self.with(|state| {
+            let port = &state.ports[rank];
+            Traffic { connections: port.connections.len(), ..port.traffic }
+        })
+    }
+
+    pub(super) fn conditions(&self) -> Conditions {
+        self.with(|state| state.conditions.clone())
+    }
+
+    pub(super) fn with<T>(&self, work: impl FnOnce(&mut State) -> T) -> T {
+        as_simulator(|| work(&mut self.0.lock().unwrap_or_else(PoisonError::into_inner)))
+    }
+}

@@ -1,0 +1,63 @@
+//! What a write, read or atomic does when it reaches its target.
+
+use std::ptr;
+
+use crate::{Atomic, Local, Remote, Ticket};
+
+/// The origin's buffer is touched only on arrival, which exposes one that is reused too soon.
+pub(super) enum Action {
+    WriteInline(Vec<u8>),
+    Write(Local),
+    Read(Local),
+    Atomic(Atomic, Local),
+}
+
+pub(super) struct Operation {
+    pub(super) origin: usize,
+    pub(super) ticket: Ticket,
+    pub(super) target: Remote,
+    pub(super) action: Action,
+}
+
+// SAFETY: the buffers are lent to the network, not to a thread.
+unsafe impl Send for Operation {}
+
+impl Action {
+    pub(super) fn local(&self) -> Option<Local> {
+        match *self {
+            Self::WriteInline(_) => None,
+            Self::Write(local) | Self::Read(local) | Self::Atomic(_, local) => Some(local),
+        }
+    }
+
+    pub(super) fn bytes(&self) -> usize {
+        match self {
+            Self::WriteInline(data) => data.len(),
+            Self::Write(local) | Self::Read(local) | Self::Atomic(_, local) => local.bytes,
+        }
+    }
+
+    /// # Safety
+    /// `there` must be valid for [`bytes`](Self::bytes), and the origin's buffer still lent.
+    pub(super) unsafe fn apply(&self, there: *mut u8) {
+        // SAFETY: the caller vouches for both sides, and no rank runs meanwhile.
+        unsafe {
+            match *self {
+                Self::WriteInline(ref data) => ptr::copy(data.as_ptr(), there, data.len()),
+                Self::Write(source) => ptr::copy(source.start, there, source.bytes),
+                Self::Read(sink) => ptr::copy(there, sink.start, sink.bytes),
+                Self::Atomic(atomic, sink) => {
+                    let (word, sink) = (there.cast::<u64>(), sink.start.cast::<u64>());
+                    assert!(word.is_aligned() && sink.is_aligned(), "an atomic is not aligned");
+                    let earlier = word.read();
+                    word.write(match atomic {
+                        Atomic::FetchAdd(value) => earlier.wrapping_add(value),
+                        Atomic::CompareSwap { expected, new } if earlier == expected => new,
+                        Atomic::CompareSwap { .. } => earlier,
+                    });
+                    sink.write(earlier);
+                }
+            }
+        }
+    }
+}

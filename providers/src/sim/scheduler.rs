@@ -1,0 +1,102 @@
+//! Gives the ranks their turns.
+
+use std::cell::Cell;
+use std::mem::ManuallyDrop;
+use std::panic::{AssertUnwindSafe, catch_unwind, resume_unwind};
+use std::time::Duration;
+
+use corosensei::stack::DefaultStack;
+use corosensei::{Coroutine, CoroutineResult, Yielder};
+
+use super::Network;
+
+const TICK: Duration = Duration::from_micros(10);
+/// A job that takes longer counts as stuck.
+const TICKS_MAX: u32 = 20_000;
+const STACK_BYTES: usize = 512 << 10;
+
+#[derive(Clone, Copy)]
+struct Turn {
+    rank: usize,
+    yielder: *const Yielder<(), ()>,
+}
+
+thread_local! {
+    static TURN: Cell<Option<Turn>> = const { Cell::new(None) };
+    static NOW: Cell<Duration> = const { Cell::new(Duration::ZERO) };
+}
+
+/// The rank whose own code this thread is running. None inside the simulator, so that an allocator
+/// can tell whose memory it hands out.
+pub fn running_rank() -> Option<usize> {
+    TURN.get().map(|turn| turn.rank)
+}
+
+/// The simulated time, if the caller is a simulated rank.
+pub fn now() -> Option<Duration> {
+    TURN.get().map(|_| NOW.get())
+}
+
+/// Returns in the next tick. False, at once, if the caller is no simulated rank.
+pub fn pass_turn() -> bool {
+    let Some(Turn { yielder, .. }) = TURN.get() else { return false };
+    // SAFETY: a turn is set only while its coroutine runs, and the yielder lives on that stack.
+    as_simulator(|| unsafe { &*yielder }.suspend(()));
+    true
+}
+
+pub(super) fn as_simulator<T>(work: impl FnOnce() -> T) -> T {
+    let turn = TURN.take();
+    let outcome = work();
+    TURN.set(turn);
+    outcome
+}
+
+impl Network {
+    /// Runs `program` on every rank, and gives what each returned.
+    ///
+    /// # Panics
+    /// If a rank does, or the job is stuck. It prints the conditions that replay this.
+    pub fn run<T>(&self, program: impl Fn(usize) -> T) -> Vec<T> {
+        catch_unwind(AssertUnwindSafe(|| self.take_turns(&program))).unwrap_or_else(|panic| {
+            TURN.set(None);
+            eprintln!("{} simulated ranks failed under {:?}", self.ranks(), self.conditions());
+            resume_unwind(panic)
+        })
+    }
+
+    fn take_turns<T>(&self, program: &impl Fn(usize) -> T) -> Vec<T> {
+        let start = |rank| {
+            let stack = DefaultStack::new(STACK_BYTES).expect("there is room for a stack");
+            let body = move |yielder: &Yielder<(), ()>, ()| {
+                TURN.set(Some(Turn { rank, yielder }));
+                let outcome = program(rank);
+                TURN.set(None);
+                outcome
+            };
+            // SAFETY: no coroutine is resumed or unwound after this function has ended.
+            (rank, unsafe { Coroutine::with_stack_unchecked(stack, body) })
+        };
+        // Leaked by a panic: a rank that was unwound would wait for the others in its destructors.
+        let mut running = ManuallyDrop::new((0..self.ranks()).map(start).collect::<Vec<_>>());
+        let mut outcomes: Vec<_> = running.iter().map(|_| None).collect();
+        for tick in 0..TICKS_MAX {
+            NOW.set(TICK * tick);
+            self.with(|state| {
+                state.tick();
+                state.random.shuffle(&mut running);
+            });
+            running.retain_mut(|(rank, coroutine)| {
+                if let CoroutineResult::Return(outcome) = coroutine.resume(()) {
+                    outcomes[*rank] = Some(outcome);
+                }
+                !coroutine.done()
+            });
+            if running.is_empty() {
+                drop(ManuallyDrop::into_inner(running));
+                return outcomes.into_iter().flatten().collect();
+            }
+        }
+        panic!("{} ranks are stuck, rank {} among them", running.len(), running[0].0);
+    }
+}
