@@ -58,22 +58,58 @@ impl Group {
 }
 
 impl Collective<'_> {
-    /// Bruck's algorithm: `known[i]` comes from the member `i` places before this one, and each
-    /// round doubles it.
-    pub(super) fn all_gather(&self, ours: &[u8]) -> Result<Vec<Vec<u8>>> {
+    /// Sends `news` to the member `distance` places on, and gives that of the one as far back.
+    fn pass_on(&self, distance: usize, news: &[u8]) -> Result<Vec<u8>> {
         let control = &self.shared.control;
         let (rank, size) = (control.rank(), control.members());
-        let mut known = vec![ours.to_vec()];
-        while known.len() < size {
-            let distance = known.len();
-            let news = postcard::to_stdvec(&known[..distance.min(size - distance)]);
-            control.send((rank + distance) % size, &news.expect("bytes serialise"))?;
-            let news = control.receive((rank + size - distance) % size)?;
-            known.extend(postcard::from_bytes::<Vec<Vec<u8>>>(&news).expect("a member sent it"));
+        control.send((rank + distance) % size, news)?;
+        control.receive((rank + size - distance) % size)
+    }
+
+    /// One for each round, after which news has come twice as far.
+    fn distances(&self) -> impl Iterator<Item = usize> {
+        let size = self.shared.control.members();
+        (0..).map(|round| 1 << round).take_while(move |&distance| distance < size)
+    }
+
+    /// Every member's bytes in rank order, as parts of `known`.
+    ///
+    /// Bruck's algorithm: part `i` comes from the member `i` places before this one, and each round
+    /// doubles their number.
+    pub(super) fn all_gather<'k>(
+        &self,
+        ours: &[u8],
+        known: &'k mut Vec<u8>,
+    ) -> Result<Vec<&'k [u8]>> {
+        let (rank, size) = (self.shared.control.rank(), self.shared.control.members());
+        *known = postcard::to_stdvec(ours).expect("bytes serialise");
+        for distance in self.distances() {
+            let mut surplus = &known[..];
+            for _ in 0..distance.min(size - distance) {
+                take_part(&mut surplus);
+            }
+            let news = self.pass_on(distance, &known[..known.len() - surplus.len()])?;
+            known.extend_from_slice(&news);
         }
-        known.reverse();
-        known.rotate_right(rank + 1);
-        Ok(known)
+        let mut rest = &known[..];
+        let mut parts: Vec<_> = (0..size).map(|_| take_part(&mut rest)).collect();
+        parts.reverse();
+        parts.rotate_right(rank + 1);
+        Ok(parts)
+    }
+
+    /// Merges all members' values, with one value's traffic in each round. Neither the order of
+    /// merging nor meeting a value twice may matter.
+    fn combine<T: Serialize + DeserializeOwned>(
+        &self,
+        ours: T,
+        merge: impl Fn(T, T) -> T,
+    ) -> Result<T> {
+        self.distances().try_fold(ours, |known, distance| {
+            let news = postcard::to_stdvec(&known).expect("plain data serialises");
+            let news = postcard::from_bytes(&self.pass_on(distance, &news)?);
+            Ok(merge(known, news.expect("a member sent it")))
+        })
     }
 
     /// A binomial tree. All members give the same root and length.
@@ -96,7 +132,8 @@ impl Collective<'_> {
 
     /// Every member's value or, on every member alike, the first one's error.
     pub(crate) fn agree<T: Serialize + DeserializeOwned>(&self, ours: Result<T>) -> Result<Vec<T>> {
-        agree(ours, |bytes| self.all_gather(bytes))
+        let known = &mut Vec::new();
+        agree(ours, move |bytes| self.all_gather(bytes, known))
     }
 
     /// Keeps the first half of an outcome, and agrees on the second.
@@ -104,19 +141,37 @@ impl Collective<'_> {
         &self,
         ours: Result<(Kept, Told)>,
     ) -> Result<(Kept, Vec<Told>)> {
-        exchange(ours, |bytes| self.all_gather(bytes))
+        let known = &mut Vec::new();
+        exchange(ours, move |bytes| self.all_gather(bytes, known))
+    }
+
+    /// This member's value or, on every member alike, the first one's error.
+    pub(crate) fn confirm<T>(&self, ours: Result<T>) -> Result<T> {
+        if self.combine(ours.is_ok(), |known, news| known && news)? {
+            return ours;
+        }
+        self.exchange(ours.map(|value| (value, ()))).map(|(value, _)| value)
     }
 
     /// Releases what all members have dropped, and numbers the window or group about to be made.
     pub(crate) fn make_room(&mut self) -> Result<u64> {
         let dropped: Vec<u64> = self.shared.remains.lock().keys().copied().collect();
-        let everyones = self.agree(Ok(dropped))?;
-        let is_unused = |serial: &&u64| everyones.iter().all(|d| d.binary_search(serial).is_ok());
-        for serial in everyones[0].iter().filter(is_unused) {
+        let unused = self.combine(dropped, |mut known, news| {
+            known.retain(|serial| news.binary_search(serial).is_ok());
+            known
+        })?;
+        for serial in &unused {
             let remains = self.shared.remains.lock().remove(serial);
             drop(remains);
         }
         *self.made += 1;
         Ok(*self.made)
     }
+}
+
+/// Splits one member's bytes off the front of an all-gather's.
+fn take_part<'a>(parts: &mut &'a [u8]) -> &'a [u8] {
+    let part;
+    (part, *parts) = postcard::take_from_bytes(parts).expect("a member sent it");
+    part
 }

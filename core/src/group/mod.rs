@@ -16,7 +16,7 @@ use parking_lot::Mutex;
 
 pub(crate) use self::collective::{Call, Collective};
 use crate::Result;
-use crate::engine::{Actor, Block, Control, Engine};
+use crate::engine::{Actor, Block, Control, Engine, Lane};
 use crate::error::error;
 
 /// A set of ranks, numbered from zero.
@@ -31,6 +31,8 @@ type Remains = BTreeMap<u64, Box<dyn Any + Send>>;
 
 struct Shared {
     control: Arc<Control>,
+    /// The members on this node.
+    neighbours: Arc<[u32]>,
     /// Held for the length of a collective call. Counts the windows and groups made on this one.
     turn: Mutex<u64>,
     remains: Mutex<Remains>,
@@ -56,7 +58,9 @@ impl Group {
 
     fn new(control: Control, origin: Origin) -> Self {
         let (turn, remains) = Default::default();
-        Self(Arc::new(Shared { control: Arc::new(control), turn, remains, origin }))
+        let is_near = |member| control.engine().lane_to(control.peer(member)) == Lane::Node;
+        let neighbours = (0..control.members() as u32).filter(|&m| is_near(m as usize)).collect();
+        Self(Arc::new(Shared { control: Arc::new(control), neighbours, turn, remains, origin }))
     }
 
     /// This process's number in the group.
@@ -101,17 +105,20 @@ impl Group {
 
     /// Every member's value, in rank order. Collective.
     pub fn all_gather<T: Pod>(&self, value: &T) -> Result<Vec<T>> {
-        let read = |bytes: &Vec<u8>| {
+        let read = |bytes| {
             bytemuck::try_pod_read_unaligned(bytes).map_err(|_| {
                 error!(Mismatch, "the ranks gathered values of different sizes; use one type")
             })
         };
-        self.all_gather_bytes(bytemuck::bytes_of(value))?.iter().map(read).collect()
+        let (ours, known) = (bytemuck::bytes_of(value), &mut Vec::new());
+        self.collective(Call::AllGather)?.all_gather(ours, known)?.into_iter().map(read).collect()
     }
 
     /// Every member's bytes, in rank order. Their lengths may differ. Collective.
     pub fn all_gather_bytes(&self, bytes: &[u8]) -> Result<Vec<Vec<u8>>> {
-        self.collective(Call::AllGather)?.all_gather(bytes)
+        let known = &mut Vec::new();
+        let parts = self.collective(Call::AllGather)?.all_gather(bytes, known)?;
+        Ok(parts.into_iter().map(<[u8]>::to_vec).collect())
     }
 
     /// Runs `body` on one member after the other, in rank order, and flushes standard output after
@@ -139,6 +146,11 @@ impl Group {
     /// Each member's rank in the world.
     pub(crate) fn peers(&self) -> &Arc<[u32]> {
         self.0.control.peers()
+    }
+
+    /// The members on this node.
+    pub(crate) fn neighbours(&self) -> &Arc<[u32]> {
+        &self.0.neighbours
     }
 
     pub(crate) fn peer(&self, member: usize) -> usize {

@@ -100,7 +100,11 @@ pub(crate) struct Link {
 unsafe impl Send for Link {}
 
 impl Link {
-    pub(crate) fn new(endpoint: impl Into<Endpoint>, ranks: usize, agent: Arc<Agent>) -> Result<Self> {
+    pub(crate) fn new(
+        endpoint: impl Into<Endpoint>,
+        ranks: usize,
+        agent: Arc<Agent>,
+    ) -> Result<Self> {
         let mut endpoint = endpoint.into();
         let capabilities = endpoint.capabilities().clone();
         let mut peers: Box<[Peer]> = (0..ranks).map(|_| Peer::default()).collect();

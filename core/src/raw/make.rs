@@ -97,7 +97,7 @@ impl Window {
             Flavour::Dynamic => Call::Dynamic,
         })?;
         let serial = collective.make_room()?;
-        let spans_nodes = neighbours(group).count() < group.size();
+        let spans_nodes = group.neighbours().len() < group.size();
         // Part of the wish, as all ranks must use one actor even if their providers differ.
         let lacks_atomics = !spans_nodes || !engine.traits(Lane::Network).atomics;
         let hints = &hints.clone().cpu_atomics(hints.cpu_atomics || lacks_atomics);
@@ -145,7 +145,7 @@ impl Window {
             if has_agents && group.size() > 1 {
                 engine.serve_in_background()?;
             }
-            Ok((targets, ()))
+            Ok(targets)
         })();
 
         let exposure = match &directory {
@@ -163,7 +163,7 @@ impl Window {
             owners: Mutex::default(),
             control: Control::new(block, group.rank(), group.peers().clone(), offsets, actor),
         });
-        let (targets, _) = collective.exchange(opened).inspect_err(|_| {
+        let targets = collective.confirm(opened).inspect_err(|_| {
             // The job may have failed only after a neighbour got its window in our segment.
             if engine.check_health().is_err() {
                 std::mem::forget(shared.clone());
@@ -181,7 +181,7 @@ impl Window {
             actor,
             spans_nodes,
             expects_release: false.into(),
-            neighbours: neighbours(group).map(|member| member as u32).collect(),
+            neighbours: group.neighbours().clone(),
             epoch: OwnerLock::new(Epoch::default()),
             shared,
             group: group.clone(),
@@ -198,7 +198,7 @@ impl Window {
 
 /// The members on this node.
 fn neighbours(group: &Group) -> impl DoubleEndedIterator<Item = usize> {
-    (0..group.size()).filter(|&member| group.engine().lane_to(group.peer(member)) == Lane::Node)
+    group.neighbours().iter().map(|&member| member as usize)
 }
 
 /// Refuses memory that cannot exist.

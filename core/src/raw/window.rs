@@ -70,7 +70,7 @@ pub struct Window {
     /// Whether operations are likelier to be completed by an unlock or a complete than by a flush.
     pub(super) expects_release: AtomicBool,
     /// The members on this node.
-    pub(super) neighbours: Box<[u32]>,
+    pub(super) neighbours: Arc<[u32]>,
     pub(super) epoch: OwnerLock<Epoch>,
     pub(super) shared: Arc<Shared>,
     pub(super) group: Group,

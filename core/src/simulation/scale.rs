@@ -180,7 +180,9 @@ impl Report {
             assert_eq!(messages(step), 0, "{step:?}");
         }
         // For each neighbour a question and a put, and the answers to its own.
-        assert!((rounds + NEIGHBOURS..=rounds + 5 * NEIGHBOURS).contains(&messages(Step::PutsAndFence)));
+        assert!(
+            (rounds + NEIGHBOURS..=rounds + 5 * NEIGHBOURS).contains(&messages(Step::PutsAndFence))
+        );
         for diary in &self.0 {
             // The barrier's partners on both sides, the neighbours, and itself.
             assert!((rounds..=2 * rounds + NEIGHBOURS + 1).contains(&diary.connections));
