@@ -7,24 +7,11 @@ use crate::error::error;
 use crate::{Error, Result};
 
 /// Gives every rank's value in rank order or, on every rank alike, the first rank's error.
-pub(crate) fn agree<T: Serialize + DeserializeOwned, Bytes: AsRef<[u8]>>(
+pub(crate) fn agree<T: Serialize + DeserializeOwned>(
     outcome: Result<T>,
-    all_gather: impl FnOnce(&[u8]) -> Result<Vec<Bytes>>,
+    all_gather: impl FnOnce(&[u8]) -> Result<Vec<Vec<u8>>>,
 ) -> Result<Vec<T>> {
-    let ours = postcard::to_stdvec(&outcome).expect("plain data serialises");
-    let everyones = all_gather(&ours)?;
-    if everyones.iter().all(|theirs| theirs.as_ref() == ours) {
-        // An error that all ranks met is no one rank's.
-        outcome?;
-    }
-    let decode = |(rank, bytes): (usize, &[u8])| match postcard::from_bytes::<Result<T>>(bytes) {
-        Ok(outcome) => outcome.map_err(|e| Error::new(e.kind(), format!("rank {rank}: {e}"))),
-        Err(_) => Err(error!(
-            Mismatch,
-            "cannot understand rank {rank}; run the same version of Farside on every rank"
-        )),
-    };
-    everyones.iter().map(AsRef::as_ref).enumerate().map(decode).collect()
+    exchange(outcome.map(|told| ((), told)), all_gather).map(|((), everyones)| everyones)
 }
 
 /// Keeps the first half of this rank's outcome, and agrees on the second.
@@ -32,10 +19,23 @@ pub(crate) fn exchange<Kept, Told: Serialize + DeserializeOwned, Bytes: AsRef<[u
     outcome: Result<(Kept, Told)>,
     all_gather: impl FnOnce(&[u8]) -> Result<Vec<Bytes>>,
 ) -> Result<(Kept, Vec<Told>)> {
-    let (kept, told) = match outcome {
-        Ok((kept, told)) => (Some(kept), Ok(told)),
-        Err(error) => (None, Err(error)),
+    let told = outcome.as_ref().map(|(_, told)| told);
+    let ours = postcard::to_stdvec(&told).expect("plain data serialises");
+    let everyones = all_gather(&ours)?;
+    let outcome = match outcome {
+        // An error that all ranks met is no one rank's.
+        Err(error) if everyones.iter().all(|theirs| theirs.as_ref() == ours) => return Err(error),
+        outcome => outcome,
     };
-    let everyones = agree(told, all_gather)?;
-    Ok((kept.expect("our own outcome was among those agreed on"), everyones))
+    let mut values = Vec::with_capacity(everyones.len());
+    for (rank, bytes) in everyones.iter().enumerate() {
+        let theirs: Result<Told> = postcard::from_bytes(bytes.as_ref()).map_err(|_| {
+            error!(
+                Mismatch,
+                "cannot understand rank {rank}; run the same version of Farside on every rank"
+            )
+        })?;
+        values.push(theirs.map_err(|e| Error::new(e.kind(), format!("rank {rank}: {e}")))?);
+    }
+    outcome.map(|(kept, _)| (kept, values))
 }

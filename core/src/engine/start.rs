@@ -172,6 +172,8 @@ impl Engine {
             let is_neighbour = |peer: usize| nodes[peer] == nodes[rank];
             Ok((connect_node(own, &greetings, is_neighbour, &agent)?, ()))
         })();
+        // Most of what a rank holds at this point, in a large job.
+        drop((greetings, placements));
         let ((segments, node_link, arenas), _) = exchange(connected, all_gather)?;
 
         let (network_link, cards) = network.unzip();

@@ -8,7 +8,7 @@ use serde::de::DeserializeOwned;
 
 use super::{Group, Shared};
 use crate::Result;
-use crate::agreement::{agree, exchange};
+use crate::agreement::exchange;
 use crate::error::error;
 
 /// The collective calls. Ranks that make different ones at the same point get an error.
@@ -132,8 +132,7 @@ impl Collective<'_> {
 
     /// Every member's value or, on every member alike, the first one's error.
     pub(crate) fn agree<T: Serialize + DeserializeOwned>(&self, ours: Result<T>) -> Result<Vec<T>> {
-        let known = &mut Vec::new();
-        agree(ours, move |bytes| self.all_gather(bytes, known))
+        self.exchange(ours.map(|told| ((), told))).map(|((), everyones)| everyones)
     }
 
     /// Keeps the first half of an outcome, and agrees on the second.

@@ -1,5 +1,6 @@
-//! Whole jobs in one thread: an engine for each rank, each a node of its own, on a simulated network.
+//! Whole jobs in one thread: an engine and a node for each rank, on a simulated network.
 
+mod collectives;
 mod heap;
 mod scale;
 mod schedules;
@@ -42,12 +43,14 @@ impl fmt::Display for StandIn {
     }
 }
 
+/// Who has given what to one of the launcher's all-gathers.
+type Gathering = Vec<(usize, Vec<u8>)>;
+
 /// What the ranks share beside the network.
 struct Job {
     network: Network,
     size: usize,
-    /// For each all-gather of the launcher's, who has given what.
-    gatherings: Mutex<Vec<Vec<(usize, Vec<u8>)>>>,
+    gatherings: Mutex<Vec<Gathering>>,
     /// How often any rank has come to a meeting.
     arrivals: AtomicUsize,
 }
@@ -123,15 +126,15 @@ fn run<T>(size: usize, conditions: Conditions, program: impl Fn(&Rank) -> Result
     let (gatherings, arrivals) = Default::default();
     let job = Arc::new(Job { network, size, gatherings, arrivals });
     let settings = Settings {
-        // Named, so that no library is loaded to choose one.
-        provider: Some(Provider::Fabric("sim".into())),
+        // The stand-in replaces it. Any other, or none, could load a library.
+        provider: Some(Provider::Shm),
         ranks_per_node: NonZeroUsize::new(1),
         batches: true,
         ..Settings::default()
     };
     let live = |rank| {
         let launcher = Launcher { job: job.clone(), rank, gatherings: 0.into() };
-        let engine = Engine::start(Box::new(launcher), &settings)?;
+        let engine = Engine::start(Arc::new(launcher), &settings)?;
         let rank = Rank { world: Group::of_all(&engine)?, job: job.clone() };
         let outcome = program(&rank)?;
         rank.meet().map(|()| outcome)

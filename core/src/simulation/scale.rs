@@ -9,6 +9,8 @@ use crate::raw::{Assert, Window};
 use crate::{Hints, LockKind, Result};
 
 const NEIGHBOURS: usize = 6;
+/// Under a byte for each peer that a test adds. Blocks are rounded, and tables of O(log n) grow.
+const SLACK_BYTES: usize = 128;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 enum Step {
@@ -150,11 +152,24 @@ impl Report {
         self.0.iter().map(|diary| of(&diary.costs[&step])).max().expect("a job has a rank")
     }
 
+    fn rounds(&self) -> usize {
+        self.0.len().next_power_of_two().ilog2() as usize
+    }
+
+    /// The median, since a link's queues and spare frames grow by chance on a few ranks.
+    fn window_bytes(&self) -> usize {
+        let kept = |diary: &Diary| diary.costs[&Step::LaterWindow].kept_bytes;
+        let mut bytes: Vec<_> = self.0.iter().map(kept).collect();
+        bytes.sort_unstable();
+        bytes[bytes.len() / 2] as usize
+    }
+
     fn print(&self) {
         let last = &self.0[self.0.len() - 1];
         let connections = self.0.iter().map(|diary| diary.connections).max();
         println!("{} ranks; bytes to the launcher {:?}", self.0.len(), last.launcher_bytes);
         println!("the most of any rank: {} connections", connections.unwrap_or(0));
+        println!("a window: {} bytes", self.window_bytes());
         println!("step              messages     bytes loopbacks      kept      peak    allocs");
         for &step in last.costs.keys() {
             println!(
@@ -171,13 +186,15 @@ impl Report {
     }
 
     fn check(&self) {
-        let size = self.0.len();
-        let rounds = size.next_power_of_two().ilog2() as usize;
+        let rounds = self.rounds();
         let messages = |step| self.most(step, |cost| cost.traffic.messages);
         assert_eq!(messages(Step::Fence), rounds);
         assert_eq!(messages(Step::OpeningFence), 0);
         for step in [Step::IdleLockAll, Step::IdleFlushAll, Step::IdleUnlockAll] {
             assert_eq!(messages(step), 0, "{step:?}");
+            // Its own lock, if that belongs to the adapter.
+            let locks = usize::from(step != Step::IdleFlushAll);
+            assert!(self.most(step, |cost| cost.traffic.loopbacks) <= locks, "{step:?}");
         }
         // For each neighbour a question and a put, and the answers to its own.
         assert!(
@@ -198,7 +215,11 @@ fn measure(size: usize, conditions: Conditions) -> Report {
 }
 
 fn check_growth(sizes: [usize; 2], conditions: fn(u64) -> Conditions) {
-    let _ = sizes.map(|size| measure(size, conditions(0)));
+    let [small, large] = sizes.map(|size| measure(size, conditions(0)));
+    let (peers, rounds) = (sizes[1] - sizes[0], large.rounds() - small.rounds());
+    // Each round of the barrier has a cache line. Too few bytes would mean that some go uncounted.
+    let growth = large.window_bytes() - small.window_bytes() - 64 * rounds;
+    assert!((32 * peers..=64 * peers + SLACK_BYTES).contains(&growth), "{growth} for {peers}");
 }
 
 #[test]

@@ -54,7 +54,10 @@ pub struct Shm {
     file: File,
     own: Peer,
     head: u64,
-    peers: Vec<Option<Peer>>,
+    /// By rank, for the others of this node.
+    peers: Vec<Option<Box<Peer>>>,
+    /// Known once connected.
+    rank: usize,
 }
 
 type KernelCopy = unsafe extern "C" fn(
@@ -91,7 +94,7 @@ impl Shm {
             needs_local_registration: false,
             completes_before_visible: false,
         };
-        Ok(Self { capabilities, file, own, head: 0, peers: Vec::new() })
+        Ok(Self { capabilities, file, own, head: 0, peers: Vec::new(), rank: 0 })
     }
 
     /// What keeps this process from the memory of the one at `address`, if anything does.
@@ -107,7 +110,8 @@ impl Shm {
     }
 
     fn peer(&self, peer: usize) -> &Peer {
-        self.peers[peer].as_ref().expect("the peer is on this node")
+        let own = || (peer == self.rank).then_some(&self.own);
+        self.peers[peer].as_deref().or_else(own).expect("the peer is on this node")
     }
 
     /// # Safety
@@ -144,12 +148,15 @@ impl Transport for Shm {
 
     /// The address of a rank on another node is empty.
     fn connect(&mut self, addresses: &[Vec<u8>]) -> Result<()> {
+        let ours = self.address();
+        self.rank = addresses.iter().position(|address| *address == ours).expect("ours is there");
+        self.peers = addresses.iter().map(|_| None).collect();
         for (rank, address) in addresses.iter().enumerate() {
-            let Ok(address) = postcard::from_bytes::<Address>(address) else {
-                self.peers.push(None);
-                continue;
-            };
-            self.peers.push(Some(Peer::open(&address.mailbox.open()?, address.doorbell)?));
+            let Ok(address) = postcard::from_bytes::<Address>(address) else { continue };
+            if rank != self.rank {
+                let peer = Peer::open(&address.mailbox.open()?, address.doorbell)?;
+                self.peers[rank] = Some(Box::new(peer));
+            }
             let mut byte = 0;
             let sink = Local { start: &raw mut byte, bytes: 1, descriptor: 0 };
             // SAFETY: the sink is a live byte. Writing nothing tests the second call harmlessly.

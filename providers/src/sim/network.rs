@@ -31,13 +31,15 @@ impl Conditions {
             atomics: true,
             orders_atomics: true,
             needs_target_progress: false,
+            offloads_transfers: false,
+            repeats_writes: false,
             needs_local_registration: true,
             completes_before_visible: false,
         };
         Self { capabilities, seed, delay_ticks_max: 4, busy_percent: 10 }
     }
 
-    /// A provider like `efa`: operations wait for their target to poll, and keep no order.
+    /// A software provider, whose operations wait for their target to poll, and keep no order.
     pub fn software(seed: u64) -> Self {
         let mut conditions = Self::adapter(seed);
         conditions.capabilities.needs_target_progress = true;
@@ -231,8 +233,8 @@ pub struct Network(Arc<Mutex<State>>);
 impl Network {
     /// A network of so many ranks, none of them connected.
     pub fn new(ranks: usize, conditions: Conditions) -> Self {
-        let is_late = conditions.capabilities.completes_before_visible;
-        assert!(!is_late, "a write that completes before it is visible is not simulated");
+        let Capabilities { completes_before_visible, repeats_writes, .. } = conditions.capabilities;
+        assert!(!completes_before_visible && !repeats_writes, "neither is simulated");
         Self(Arc::new(Mutex::new(State {
             random: fastrand::Rng::with_seed(conditions.seed),
             conditions,
