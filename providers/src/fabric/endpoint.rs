@@ -18,6 +18,10 @@ use crate::{Access, Config, Error, Fault, Region, Remote, Result, Sleep};
 /// No provider's address is longer.
 const ADDRESS_BYTES_MAX: usize = 256;
 
+/// The flag by which rxm bypasses the registration cache of `verbs`: `OFI_MR_NOCACHE`, from 1.17 to
+/// 2.6. A cached key outlives its region, and rxm refuses a second region with the same one.
+const UNCACHED: u64 = 1 << 60;
+
 /// An endpoint's one completion queue.
 #[derive(Clone, Copy, Debug)]
 pub struct QueueShape {
@@ -196,12 +200,13 @@ impl Endpoint {
         let terms = self.terms;
         let failed = |code| terms.failure(&format!("register {bytes} bytes"), code);
         let (domain, buffer) = (self.domain.as_ptr(), start.cast());
+        let flags = if terms.caches_registrations { UNCACHED } else { 0 };
         let region: Object<fid_mr> = loop {
             let key = self.request_key()?;
             // SAFETY: the domain is open, and the caller vouches for the memory.
             let opened = unsafe {
                 Object::open(|out| {
-                    call!(domain, mr.reg(buffer, bytes, uses, 0, key, 0, out, null_mut()))
+                    call!(domain, mr.reg(buffer, bytes, uses, 0, key, flags, out, null_mut()))
                 })
             };
             let key_is_taken = matches!(opened, Err(status) if status == -FI_ENOKEY);

@@ -197,6 +197,7 @@ impl Offer<'_> {
             orders_atomics: transmit.msg_order & receive.msg_order & ATOMIC_ORDER == ATOMIC_ORDER
                 && ordered_bytes.iter().all(|&bytes| bytes >= size_of::<u64>()),
             peeks_at_headers: self.provider() == "sockets",
+            caches_registrations: self.provider().split(';').any(|layer| layer == "verbs"),
             is_efa: self.provider() == efa::NAME,
         }
     }
@@ -244,6 +245,8 @@ pub(super) struct Terms {
     pub orders_atomics: bool,
     /// See [`sockets`](super::sockets).
     pub peeks_at_headers: bool,
+    /// Whether a region inside another would get the other's key, unless we bypass the cache.
+    pub caches_registrations: bool,
     /// See [`efa`].
     pub is_efa: bool,
 }
