@@ -68,6 +68,24 @@ fn conformance_over_a_slow_link() {
     conforms(guest.env("CASES", cases).env("SOFTROCE_CPUS", "1"));
 }
 
+/// Unlike `tcp`, it demands local descriptors, virtual addresses and its own keys.
+#[test]
+fn conformance_on_libfabrics_verbs() {
+    let mut guest = guest(
+        "$F run -n 2 $F check shared/ read_only dynamic/d atomics/ active/ locks/ progress/
+        FARSIDE_BATCH=0 $F run -n 2 $F check atomics/mixed atomics/one_origin locks/a_ completion/a_",
+    );
+    // At their default sizes, rxm's queues take the emulated machine long to pin.
+    guest.envs([
+        ("FARSIDE_PROVIDER", "fabric:verbs;ofi_rxm"),
+        ("FI_UNIVERSE_SIZE", "16"),
+        ("FI_OFI_RXM_MSG_RX_SIZE", "32"),
+        ("FI_OFI_RXM_MSG_TX_SIZE", "128"),
+    ]);
+    let outcome = boot(guest.env("FARSIDE_STATS", "1")).says("provider fabric:verbs;ofi_rxm ");
+    assert_eq!(outcome.stdout.matches(" right, 0 wrong").count(), 2, "{outcome}");
+}
+
 /// Defines `packets COMMAND…`, which prints what a thousand more iterations send.
 const COUNT_PACKETS: &str = r#"
     counter() { cat /sys/class/infiniband/rxe0/ports/1/hw_counters/$1; }
