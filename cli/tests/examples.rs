@@ -11,9 +11,14 @@ const PLACEMENTS: [&str; 3] =
 
 #[track_caller]
 fn prints(example: &str, ranks: usize, expected: &str) {
+    prints_in(&PLACEMENTS, example, ranks, expected);
+}
+
+#[track_caller]
+fn prints_in(placements: &[&str], example: &str, ranks: usize, expected: &str) {
     let program = Path::new(FARSIDE).with_file_name("examples").join(example);
     assert!(program.exists(), "{program:?} is missing; run `cargo build --workspace --examples`");
-    for placement in PLACEMENTS {
+    for placement in placements {
         let mut job = farside(format!("run -n {ranks} {placement}").split_whitespace());
         let outcome = job.arg(&program).run().succeeds();
         assert_eq!(outcome.stdout, expected, "{example} {placement}\n{outcome}");
@@ -28,6 +33,12 @@ fn on_each_rank(ranks: usize, text: &str) -> String {
 fn ring() {
     prints("ring", 4, "rank 0: 3 1\nrank 1: 0 2\nrank 2: 1 3\nrank 3: 2 0\n");
     prints("ring", 1, "rank 0: 0 0\n");
+}
+
+#[test]
+fn ring_of_64_ranks() {
+    let line = |rank| format!("rank {rank}: {} {}\n", (rank + 63) % 64, (rank + 1) % 64);
+    prints_in(&PLACEMENTS[..2], "ring", 64, &(0..64).map(line).collect::<String>());
 }
 
 #[test]

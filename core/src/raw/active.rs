@@ -97,12 +97,9 @@ impl Window {
     /// for every target to have posted.
     pub fn complete(&self) -> Result<()> {
         let _span = tracing::trace_span!("complete", window = self.serial).entered();
-        let mut epoch = self.epoch.lock();
-        if epoch.access != Access::Start || std::mem::replace(&mut epoch.is_closing, true) {
-            return Err(error!(Epoch, "cannot complete without start; call that first"));
-        }
-        let mut members = std::mem::take(&mut epoch.members);
-        drop(epoch);
+        let members = self.epoch.lock().begin_closing(|access| access == Access::Start);
+        let members = members
+            .ok_or_else(|| error!(Epoch, "cannot complete without start; call that first"))?;
         let control = &self.shared.control;
         let signalled =
             members.iter().try_for_each(|&rank| self.await_target(rank)).and_then(|()| {
@@ -111,11 +108,7 @@ impl Window {
         let flushed =
             signalled.or_else(|error| self.flush_all_links(Scope::Remote).and(Err(error)));
         let mut epoch = self.epoch.lock();
-        members
-            .drain(..)
-            .for_each(|rank| self.targets[rank].set_standing(&mut epoch, Standing::Outside));
-        epoch.members = members;
-        self.enter(&mut epoch, Access::None);
+        self.finish_closing(&mut epoch, members);
         flushed.and(epoch.late_error.take().map_or(Ok(()), Err))
     }
 

@@ -67,7 +67,7 @@ pub(super) struct Epoch {
     /// How many threads are sending what was held back.
     pub(super) senders: usize,
     /// Whether a thread is closing the access epoch, which no second one may then do.
-    pub(super) is_closing: bool,
+    is_closing: bool,
     pub(super) is_posted: bool,
     /// How many origins this rank has ever posted to.
     pub(super) posts: u32,
@@ -84,6 +84,12 @@ impl Epoch {
             Access::LockAll { .. } => "lock_all; call unlock_all",
         };
         Err(error!(Epoch, "cannot {action} inside {cure} first"))
+    }
+
+    /// Takes the members, if the access epoch is of that kind and no other thread is closing it.
+    pub(super) fn begin_closing(&mut self, is_kind: fn(Access) -> bool) -> Option<Vec<usize>> {
+        let is_ours = is_kind(self.access) && !std::mem::replace(&mut self.is_closing, true);
+        is_ours.then(|| std::mem::take(&mut self.members))
     }
 
     pub(super) fn check_not_posted(&self, action: &str) -> Result<()> {
@@ -123,6 +129,15 @@ impl Window {
         if self.counts.is_none() {
             self.express_gate.store(gate, Ordering::Relaxed);
         }
+    }
+
+    /// Ends the access epoch, and keeps its list of members for the next one to fill.
+    pub(super) fn finish_closing(&self, epoch: &mut Epoch, mut members: Vec<usize>) {
+        members
+            .drain(..)
+            .for_each(|rank| self.targets[rank].set_standing(epoch, Standing::Outside));
+        epoch.members = members;
+        self.enter(epoch, Access::None);
     }
 
     #[inline]

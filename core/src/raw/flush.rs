@@ -96,11 +96,15 @@ impl Window {
     }
 
     fn is_held_up(&self, request: &Request) -> Result<bool> {
-        let standing = self.target(request.rank)?.standing();
+        Ok(self.is_late(request.rank)? && request.marks.iter().all(Option::is_none))
+    }
+
+    /// Whether operations for a target are held back, or being sent by another thread.
+    fn is_late(&self, rank: usize) -> Result<bool> {
+        let standing = self.target(rank)?.standing();
         let is_passive =
             || matches!(self.epoch.lock().access, Access::Locks(_) | Access::LockAll { .. });
-        let is_late = standing == Standing::Late || (standing == Standing::Busy && !is_passive());
-        Ok(is_late && request.marks.iter().all(Option::is_none))
+        Ok(standing == Standing::Late || (standing == Standing::Busy && !is_passive()))
     }
 
     fn is_complete(&self, request: &mut Request) -> Result<bool> {
@@ -139,7 +143,7 @@ impl Window {
             return self.flush_links(rank, scope);
         }
         self.check_covers(rank)?;
-        if !self.is_held_up(&Request { rank, marks: [None; 2] })? {
+        if !self.is_late(rank)? {
             // Another thread may have sent what was held back, and not yet let the target in.
             return self.flush_links(rank, scope);
         }

@@ -129,24 +129,16 @@ impl Window {
     /// Completes this rank's operations, and closes the epoch of [`lock_all`](Self::lock_all).
     pub fn unlock_all(&self) -> Result<()> {
         let _span = tracing::trace_span!("unlock_all", window = self.serial).entered();
-        let mut epoch = self.epoch.lock();
-        if !matches!(epoch.access, Access::LockAll { .. })
-            || std::mem::replace(&mut epoch.is_closing, true)
-        {
-            return Err(error!(Epoch, "cannot call unlock_all without lock_all; call that first"));
-        }
-        let mut members = std::mem::take(&mut epoch.members);
-        drop(epoch);
+        let members =
+            self.epoch.lock().begin_closing(|access| matches!(access, Access::LockAll { .. }));
+        let members = members.ok_or_else(|| {
+            error!(Epoch, "cannot call unlock_all without lock_all; call that first")
+        })?;
         self.reconcile(Mirror::publish);
         let release = |&rank: &usize| Lock::of(&self.shared.control, rank).release(Held::Shared);
         let released =
             self.flush_all_links(Scope::Remote).and_then(|()| members.iter().try_for_each(release));
-        let mut epoch = self.epoch.lock();
-        members
-            .drain(..)
-            .for_each(|rank| self.targets[rank].set_standing(&mut epoch, Standing::Outside));
-        epoch.members = members;
-        self.enter(&mut epoch, Access::None);
+        self.finish_closing(&mut self.epoch.lock(), members);
         released
     }
 
