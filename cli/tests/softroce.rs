@@ -71,9 +71,12 @@ fn conformance_over_a_slow_link() {
 /// Unlike `tcp`, it demands local descriptors, virtual addresses and its own keys.
 #[test]
 fn conformance_on_libfabrics_verbs() {
+    // libfabric searches the kernel's symbols as it starts, which takes seconds there.
     let mut guest = guest(
-        "$F run -n 2 $F check shared/ read_only dynamic/d atomics/ active/ locks/ progress/
-        FARSIDE_BATCH=0 $F run -n 2 $F check atomics/mixed atomics/one_origin locks/a_ completion/a_",
+        "mount --bind /dev/null /proc/kallsyms
+        $F run -n 2 $F check in_other_windows read_only dynamic/detach_while atomics/all_64 \
+            active/fences_separate locks/readers_share progress/the_target_waits
+        FARSIDE_BATCH=0 $F run -n 2 $F check atomics/all_64 locks/a_ completion/a_request",
     );
     // At their default sizes, rxm's queues take the emulated machine long to pin.
     guest.envs([

@@ -95,7 +95,7 @@ fn conformance_with_frames_beside_the_devices_transfers() {
 
 #[test]
 fn without_atomics_the_agent_steps_in() {
-    let mut job = check(TWO_NODES, "atomics/mixed locks/ progress/");
+    let mut job = check(TWO_NODES, "atomics/mixed active/ locks/ progress/");
     job.envs([("STRICT_EFA_ATOMICS", "0"), ("FI_EFA_USE_DEVICE_RDMA", "0")]);
     conforms(job.env("FARSIDE_BATCH", "0"), "8");
 }
