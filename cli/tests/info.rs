@@ -20,6 +20,8 @@ fn every_provider_is_listed() {
     }
     let verbs = state(&stdout, "verbs");
     assert!(verbs == "available" || verbs.starts_with("missing: "), "{stdout}");
+    let efa = state(&stdout, "efa");
+    assert!(efa == "available" || efa.contains("fi_info -p efa"), "{stdout}");
     assert!(stdout.lines().any(|line| line.trim_start().starts_with("lo ")), "{stdout}");
 }
 

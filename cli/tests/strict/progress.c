@@ -97,7 +97,8 @@ static size_t find_due(struct device *device, struct operation **due, uint64_t n
     size_t count = 0;
     for (size_t place = 0; place < device->operation_count; place++) {
         struct operation *it = device->operations[place];
-        if (it->is_with_real_provider || (device->polls < it->due_poll && now < it->due_microseconds))
+        bool is_early = device->polls < it->due_poll && now < it->due_microseconds;
+        if (it->is_with_real_provider || is_early)
             continue;
         size_t other = random_below(device, count + 1);
         due[count] = it;

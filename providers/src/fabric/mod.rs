@@ -57,7 +57,7 @@ impl Fabric {
     pub fn open(provider: &str, config: &Config) -> Result<Self> {
         let entries = (OPERATIONS + SENDS + RECEIVES).into();
         // A descriptor slows every round trip over tcp. Whoever wants one gives the full name.
-        // EFA's, where there is one, does not announce that the time has come to send a packet again.
+        // EFA's, where there is one, does not announce that it is time to send a packet again.
         let sleeps = !["tcp", efa::NAME].contains(&provider);
         let mut endpoint = Endpoint::open(provider, config, QueueShape { entries, sleeps })?;
         let (terms, offload) = (endpoint.terms, endpoint.offload);

@@ -120,7 +120,10 @@ impl Offers {
         chosen.ok_or_else(|| {
             let names: Vec<_> = offers.iter().map(|offer| offer.device()).collect();
             let cure = format!("set FARSIDE_DEVICE to one of: {}", names.join(", "));
-            Error::new(Fault::NoDevice, format!("provider `{provider}` has no {wanted} (one that is down does not count); {cure}"))
+            let message = format!(
+                "provider `{provider}` has no {wanted} (one that is down does not count); {cure}"
+            );
+            Error::new(Fault::NoDevice, message)
         })
     }
 
