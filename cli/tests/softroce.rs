@@ -4,12 +4,16 @@
 
 mod support;
 
+use std::fs::DirEntry;
 use std::process::Command;
 use std::sync::Mutex;
+use std::sync::atomic::{AtomicU64, Ordering::SeqCst};
 use std::time::Duration;
 
 use farside::raw::{Assert, Window};
 use farside::{ErrorKind, Hints, World};
+use nix::sys::signal::{Signal, kill};
+use nix::unistd::Pid;
 use support::{COUNT_INSTRUCTIONS, FARSIDE, Outcome, Run, command, is_rank};
 
 const SCRIPTS: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/../ci/softroce");
@@ -89,15 +93,18 @@ fn conformance_on_libfabrics_verbs() {
     assert_eq!(outcome.stdout.matches(" right, 0 wrong").count(), 2, "{outcome}");
 }
 
-/// Defines `packets COMMAND…`, which prints what a thousand more iterations send.
+/// Defines `packets COMMAND…`, which prints what a thousand more iterations send. Handshakes take
+/// a varying number of datagrams, which are left out; a frame in each iteration would be refused.
 const COUNT_PACKETS: &str = r#"
     counter() { cat /sys/class/infiniband/rxe0/ports/1/hw_counters/$1; }
     echo 0 >/sys/class/infiniband/rxe0/ports/1/hw_counters/lifespan
     packets() {
-        local a=$(counter sent_pkts); "$@" -i 100 >&2
-        local b=$(counter sent_pkts); "$@" -i 1100 >&2
+        local a=$(counter sent_pkts) x=$(counter rdma_sends); "$@" -i 100 >&2
+        local b=$(counter sent_pkts) y=$(counter rdma_sends); "$@" -i 1100 >&2
+        local datagrams=$(($(counter rdma_sends) - y - (y - x)))
         [ $(counter completer_retry_err) = 0 ]
-        echo $(($(counter sent_pkts) - b - (b - a)))
+        [ ${datagrams#-} -lt 200 ]
+        echo $(($(counter sent_pkts) - b - (b - a) - datagrams))
     }
 "#;
 
@@ -174,4 +181,79 @@ fn a_low_locked_memory_limit_refuses_a_window_but_no_transfer() {
     window.fence(Assert::NO_SUCCEED).unwrap();
     // SAFETY: this is the window's memory, outside any epoch.
     assert!(unsafe { std::slice::from_raw_parts(window.base(), BYTES) } == source);
+}
+
+/// Barriers and all-gathers among eight ranks leave those that are three apart unconnected.
+#[test]
+fn a_first_access_connects_to_a_target_that_computes_and_gives_up_on_a_stopped_one() {
+    const LOST: i32 = 7;
+    if !is_rank() {
+        let script = format!(r#"$F run -n 8 "$0" --exact "$1" --nocapture || [ $? = {LOST} ]"#);
+        let test = std::thread::current().name().unwrap().to_owned();
+        boot(guest(&script).arg(std::env::current_exe().unwrap()).arg(test))
+            .says("cannot connect to rank 5: it has not answered in 25 s");
+        return;
+    }
+    let world = World::init().unwrap();
+    let window = Window::allocate(&world, 8, 1, &Hints::default()).unwrap();
+    // SAFETY: the window's memory is an aligned word, and lives to the end.
+    let word = unsafe { AtomicU64::from_ptr(window.base().cast()) };
+    word.store(0, SeqCst);
+    let pids = world.all_gather(&std::process::id()).unwrap();
+    window.lock_all(Assert::NO_CHECK).unwrap();
+    let put = |target| {
+        // SAFETY: the source is static.
+        unsafe { window.put([1; 8].as_ptr(), 8, target, 0) }.and_then(|()| window.flush(target))
+    };
+    world.barrier().unwrap();
+    if world.rank() == 3 {
+        while word.load(SeqCst) == 0 {
+            std::hint::spin_loop();
+        }
+        put(0).unwrap();
+    }
+    while world.rank() != 0 {
+        std::thread::park();
+    }
+
+    let threads_of = |rank: usize| {
+        std::fs::read_dir(format!("/proc/{}/task", pids[rank])).unwrap().map(Result::unwrap)
+    };
+    let pairs_of = |rank: usize| {
+        let listing = Command::new("rdma").args(["resource", "show", "qp"]).output().unwrap();
+        let listing = String::from_utf8(listing.stdout).unwrap();
+        // The kernel names the thread that made a pair.
+        let made_by = |thread: DirEntry| {
+            let maker = format!(" pid {} ", thread.file_name().display());
+            listing.lines().filter(|line| line.contains("type RC") && line.contains(&maker)).count()
+        };
+        threads_of(rank).map(made_by).sum::<usize>()
+    };
+    assert_eq!([0, 3].map(pairs_of), [5, 5]);
+    put(3).unwrap();
+    while word.load(SeqCst) == 0 {
+        std::thread::yield_now();
+    }
+    assert_eq!([0, 3, 5].map(pairs_of), [6, 6, 5]);
+
+    kill(Pid::from_raw(pids[5] as i32), Signal::SIGSTOP).unwrap();
+    let status = |thread: DirEntry| std::fs::read_to_string(thread.path().join("status")).unwrap();
+    while !threads_of(5).all(|thread| status(thread).contains("(stopped)")) {
+        std::thread::yield_now();
+    }
+    let error = put(5).unwrap_err();
+    assert_eq!(error.kind(), ErrorKind::PeerLost { rank: 5 }, "{error}");
+    eprintln!("{error}");
+    std::process::exit(LOST);
+}
+
+#[test]
+fn a_port_that_is_down_and_a_missing_device_end_the_job_with_cause_and_cure() {
+    boot(&mut guest(
+        "refused() { if $F run -n 2 $F check; then false; fi; }
+        ip link set dummy0 down; refused
+        rdma link delete rxe0; refused",
+    ))
+    .says("rxe0: port 1 is down; check its cable")
+    .says("this machine has no RDMA device; if it has an adapter, load its kernel module");
 }

@@ -7,6 +7,8 @@ pub struct Config {
     pub rank: usize,
     /// The number of ranks in the job.
     pub ranks: usize,
+    /// How many lower ranks run on this machine. It spreads them over its adapters.
+    pub local_rank: usize,
     /// The RDMA device or network interface (`FARSIDE_DEVICE`).
     pub device: Option<String>,
     /// The RDMA device's port (`FARSIDE_PORT`).

@@ -56,6 +56,10 @@ macro_rules! forward_transport {
                 $each!(self, inner => inner.connect(addresses))
             }
 
+            fn connector(&self) -> Option<std::sync::Arc<dyn $crate::Connector>> {
+                $each!(self, inner => inner.connector())
+            }
+
             unsafe fn register(&mut self, start: *mut u8, bytes: usize, access: Access) -> Result<Region> {
                 // SAFETY: the same contract.
                 unsafe { $each!(self, inner => inner.register(start, bytes, access)) }

@@ -15,6 +15,6 @@ pub use config::{Config, Device};
 pub use endpoint::Endpoint;
 pub use error::{Error, Fault, Result};
 pub use transport::{
-    Access, Atomic, Capabilities, Events, Local, Post, Region, Remote, Sleep, Ticket, Transport,
-    Wake,
+    Access, Atomic, Capabilities, Connector, Events, Local, Post, Region, Remote, Sleep, Ticket,
+    Transport, Wake,
 };

@@ -1,6 +1,7 @@
 //! The contract between the engine and whatever moves its bytes.
 
 use std::os::fd::RawFd;
+use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
@@ -143,10 +144,26 @@ pub trait Events {
     fn frame(&mut self, frame: &[u8]);
 }
 
+/// The part of an endpoint that connects peers on first use. Any thread can serve it while another
+/// uses the endpoint, and a peer's first operation waits until one does.
+///
+/// An error is final, as one from polling is. Once the endpoint is aborted, serving does nothing.
+pub trait Connector: Send + Sync {
+    /// Turns readable when there is work, and stays so until [`Self::serve_announced`].
+    fn descriptor(&self) -> RawFd;
+
+    /// Answers peers, and repeats what they have not answered. Cheap when there is nothing to do.
+    fn serve(&self) -> Result<()>;
+
+    /// Like [`Self::serve`], for the thread that sleeps on the descriptor.
+    fn serve_announced(&self) -> Result<()>;
+}
+
 /// One endpoint of a provider. Peers are named by their rank in the job, and a rank is its own
 /// peer too.
 ///
-/// Once connected, no method but `register` and `deregister` allocates or blocks. An error from
+/// Posting may answer busy while it connects to a peer for the first time. Apart from that, no
+/// method but `connect`, `register` and `deregister` allocates or blocks. An error from
 /// posting or polling is final: the caller must [`abort`](Self::abort).
 ///
 /// For safety, every `unsafe` method that names a peer also needs that to be a rank of the job,
@@ -160,6 +177,11 @@ pub trait Transport: Send {
 
     /// Learns the address of every rank, in rank order. No rank posts before all have done so.
     fn connect(&mut self, addresses: &[Vec<u8>]) -> Result<()>;
+
+    /// What must be served for peers to connect, unless polling does that.
+    fn connector(&self) -> Option<Arc<dyn Connector>> {
+        None
+    }
 
     /// Registers `bytes` bytes, at least one, from `start`. An error changes nothing.
     ///

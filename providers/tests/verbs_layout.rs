@@ -13,7 +13,7 @@ fn structs_match_the_headers() {
     check_struct!(layout, sys::ibv_device, "struct ibv_device": transport_type, name);
     check_struct!(layout, sys::ibv_context, "struct ibv_context": ops);
     check_struct!(layout, sys::ibv_context_ops, "struct ibv_context_ops":
-        poll_cq, req_notify_cq, post_srq_recv, post_send);
+        poll_cq, req_notify_cq, post_srq_recv, post_send, post_recv);
     check_struct!(layout, sys::ibv_device_attr, "struct ibv_device_attr":
         max_qp, max_qp_wr, max_cqe, max_qp_rd_atom, max_qp_init_rd_atom, atomic_cap, phys_port_cnt);
     check_struct!(layout, sys::ibv_gid, "union ibv_gid": raw);
@@ -32,7 +32,7 @@ fn structs_match_the_headers() {
         dgid, sgid_index, hop_limit);
     check_struct!(layout, sys::ibv_ah_attr, "struct ibv_ah_attr": grh, dlid, is_global, port_num);
     check_struct!(layout, sys::ibv_qp_attr, "struct ibv_qp_attr":
-        qp_state, path_mtu, rq_psn, sq_psn, dest_qp_num, qp_access_flags, ah_attr, pkey_index,
+        qp_state, path_mtu, qkey, rq_psn, sq_psn, dest_qp_num, qp_access_flags, ah_attr, pkey_index,
         max_rd_atomic, max_dest_rd_atomic, min_rnr_timer, port_num, timeout, retry_cnt, rnr_retry);
     check_struct!(layout, sys::ibv_sge, "struct ibv_sge": addr, length, lkey);
     check_struct!(layout, sys::ibv_recv_wr, "struct ibv_recv_wr": wr_id, next, sg_list, num_sge);
@@ -47,6 +47,7 @@ fn structs_match_the_headers() {
         );)+};
     }
     check_nested!(ibv_send_wr: wr.rdma.remote_addr, wr.rdma.rkey,
+        wr.ud.ah, wr.ud.remote_qpn, wr.ud.remote_qkey,
         wr.atomic.remote_addr, wr.atomic.compare_add, wr.atomic.swap, wr.atomic.rkey);
     // Later headers lengthen this one, but the verb that we call fills only its old fields.
     check_nested!(ibv_port_attr: state, active_mtu, gid_tbl_len, max_msg_sz, lid, link_layer, flags);
@@ -62,7 +63,7 @@ fn constants_match_the_headers() {
         IBV_LINK_LAYER_ETHERNET, IBV_GID_TYPE_ROCE_V1, IBV_GID_TYPE_ROCE_V2,
         IBV_ACCESS_LOCAL_WRITE, IBV_ACCESS_REMOTE_WRITE, IBV_ACCESS_REMOTE_READ,
         IBV_ACCESS_REMOTE_ATOMIC,
-        IBV_QPT_RC, IBV_QPS_INIT, IBV_QPS_RTR, IBV_QPS_RTS,
+        IBV_QPT_RC, IBV_QPT_UD, IBV_QP_QKEY, IBV_QPS_INIT, IBV_QPS_RTR, IBV_QPS_RTS,
         IBV_QP_STATE, IBV_QP_PKEY_INDEX, IBV_QP_PORT, IBV_QP_ACCESS_FLAGS, IBV_QP_AV,
         IBV_QP_PATH_MTU, IBV_QP_DEST_QPN, IBV_QP_RQ_PSN, IBV_QP_MAX_DEST_RD_ATOMIC,
         IBV_QP_MIN_RNR_TIMER, IBV_QP_SQ_PSN, IBV_QP_MAX_QP_RD_ATOMIC, IBV_QP_TIMEOUT,

@@ -49,6 +49,10 @@ impl Placement {
         (&self.boot, self.net_namespace) == (&other.boot, other.net_namespace)
     }
 
+    pub(crate) fn count_on_machine(&self, others: &[Self]) -> usize {
+        others.iter().filter(|other| other.boot == self.boot).count()
+    }
+
     /// Whether more of `all` ranks run on this one's cores than there are cores.
     pub(crate) fn is_crowded(&self, all: &[Self]) -> bool {
         let is_here =

@@ -16,6 +16,7 @@ use std::sync::atomic::AtomicU64;
 use std::sync::{Arc, OnceLock};
 use std::time::Instant;
 
+use farside_providers::Connector;
 use farside_providers::shm::Segments;
 
 use self::arena::Arena;
@@ -84,6 +85,8 @@ pub(crate) struct Engine {
     arena: Arena,
     heap: Heap,
     pub(crate) agent: Arc<Agent>,
+    /// The network's. It is apart from the link, which serving it therefore leaves with its owner.
+    connector: Option<Arc<dyn Connector>>,
     revocations: revocation::Revocations,
     progress: Progress,
     /// Whether ranks share cores, so that spinning would keep another from running.

@@ -10,7 +10,7 @@ use std::time::{Duration, Instant};
 use parking_lot::Mutex;
 
 use super::Engine;
-use super::wait::{Alarms, sleep_on};
+use super::wait::{Alarms, readable, sleep_on};
 use crate::{Error, Result};
 
 /// Operations come in bursts, and waking up costs more than this.
@@ -86,20 +86,21 @@ impl Engine {
             if let Some(Alarms { descriptors: [node, network], are_incomplete }) = alarms {
                 // Where work is not announced, look the more often the more recent the last was.
                 let limit = (last_work.elapsed() / 32).clamp(LOOK_MIN, LOOK_MAX);
-                if sleep_on([node, network, alarm, halt], are_incomplete.then_some(limit)) {
+                if self.doze([node, network, alarm, halt], are_incomplete.then_some(limit))? {
                     last_work = Instant::now();
                 }
             }
             // Two threads that poll on one core only hold each other up.
             let mut nap = NAP_MIN;
             while !is_halted.load(Ordering::Relaxed) && has_waiter.swap(false, Ordering::Relaxed) {
-                sleep_on([halt], Some(nap));
+                self.doze([halt, -1, -1, -1], Some(nap))?;
                 (nap, last_work) = (NAP_MAX.min(2 * nap), Instant::now());
             }
             if is_halted.load(Ordering::Relaxed) {
                 return Ok(());
             }
             while is_needed() {
+                self.serve_connector()?;
                 if self.poll()? {
                     last_work = Instant::now();
                 } else if last_work.elapsed() >= spin {
@@ -109,6 +110,28 @@ impl Engine {
             self.agent.reset_alarm();
             alarms = self.arm()?;
         }
+    }
+
+    /// Sleeps until a descriptor is readable, and says whether one is. Connecting a peer touches no
+    /// link, so it does not end a sleep that has no limit.
+    fn doze(&self, descriptors: [RawFd; 4], limit: Option<Duration>) -> Result<bool> {
+        let Some(connector) = &self.connector else { return Ok(sleep_on(descriptors, limit)) };
+        let [a, b, c, d] = descriptors;
+        loop {
+            let [others @ .., is_asked] = readable([a, b, c, d, connector.descriptor()], limit);
+            if is_asked {
+                connector.serve_announced().map_err(|error| self.fail(error.into()))?;
+            }
+            if others.contains(&true) || limit.is_some() {
+                return Ok(others.contains(&true));
+            }
+        }
+    }
+
+    /// Answers peers that are connecting.
+    pub(super) fn serve_connector(&self) -> Result<()> {
+        let served = self.connector.as_ref().map_or(Ok(()), |connector| connector.serve());
+        served.map_err(|error| self.fail(error.into()))
     }
 }
 

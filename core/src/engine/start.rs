@@ -149,6 +149,7 @@ impl Engine {
             let config = Config {
                 rank,
                 ranks: size,
+                local_rank: own.placement.count_on_machine(&placements[..rank]),
                 device: settings.device.clone(),
                 port: settings.port,
                 gid_index: settings.gid_index,
@@ -180,6 +181,7 @@ impl Engine {
         let cards = cards.unwrap_or_default();
         let links: Vec<_> = std::iter::once(node_link).chain(network_link).collect();
         let needs_progress = links.iter().any(|link| link.capabilities().needs_target_progress);
+        let connector = links.iter().find_map(Link::connector);
         let engine = Arc::new(Self {
             rank,
             nodes,
@@ -191,6 +193,7 @@ impl Engine {
             arena: Arena::new(arenas, cards.iter().map(|card| card.arena).collect()),
             heap: Default::default(),
             agent,
+            connector,
             revocations: Default::default(),
             progress: Default::default(),
             is_crowded,
@@ -200,7 +203,7 @@ impl Engine {
             bootstrap,
         });
         tracing::info!(provider = engine.provider, is_crowded, "connected");
-        if needs_progress {
+        if needs_progress || engine.connector.is_some() {
             engine.serve_in_background()?;
         }
         Ok(engine)

@@ -32,12 +32,21 @@ pub(super) struct Alarms {
 
 /// Sleeps until a descriptor is readable, and says whether one is.
 pub(super) fn sleep_on<const N: usize>(descriptors: [RawFd; N], limit: Option<Duration>) -> bool {
+    readable(descriptors, limit).contains(&true)
+}
+
+/// Sleeps until a descriptor is readable, and says which are.
+pub(super) fn readable<const N: usize>(
+    descriptors: [RawFd; N],
+    limit: Option<Duration>,
+) -> [bool; N] {
     let mut watched = descriptors.map(|fd| libc::pollfd { fd, events: libc::POLLIN, revents: 0 });
     let limit = limit
         .map(|t| libc::timespec { tv_sec: t.as_secs() as _, tv_nsec: t.subsec_nanos().into() });
     let limit = limit.as_ref().map_or(std::ptr::null(), std::ptr::from_ref);
     // SAFETY: the pointers are to live values, or null where that is allowed.
-    unsafe { libc::ppoll(watched.as_mut_ptr(), N as _, limit, std::ptr::null()) > 0 }
+    unsafe { libc::ppoll(watched.as_mut_ptr(), N as _, limit, std::ptr::null()) };
+    watched.map(|watched| watched.revents != 0)
 }
 
 /// How long a wait has gone without any work.
@@ -89,6 +98,7 @@ impl Engine {
             turns = turns.wrapping_add(1);
             if turns.is_multiple_of(TURNS_PER_ROLL_CALL) {
                 self.call_the_roll()?;
+                self.serve_connector()?;
                 self.bootstrap.idle();
             }
             self.progress.note_waiter();
@@ -159,8 +169,11 @@ impl Engine {
         }
         let limit = SLEEP_MAX.min((elapsed - awake).max(SELFISH));
         let Some(alarms) = self.arm()? else {
-            // We may leave before that work is done, and have taken its announcement.
-            self.agent.ring();
+            // We may leave before that work is done, and have taken its announcement. But the
+            // background thread would take the links from their owner, so first see if any is left.
+            if self.arm()?.is_none() {
+                self.agent.ring();
+            }
             return Ok(true);
         };
         Ok(sleep_on(alarms.descriptors, Some(limit)))

@@ -18,7 +18,7 @@ use std::time::Instant;
 use farside_providers::Endpoint;
 #[cfg(test)]
 use farside_providers::sim::Endpoint;
-use farside_providers::{Capabilities, Events, Remote, Sleep, Ticket, Transport};
+use farside_providers::{Capabilities, Connector, Events, Remote, Sleep, Ticket, Transport};
 
 pub(crate) use self::channel::Sink;
 use self::channel::{Channel, Spares};
@@ -155,6 +155,10 @@ impl Link {
         self.endpoint.connect(addresses)?;
         self.capabilities = self.endpoint.capabilities().clone();
         Ok(())
+    }
+
+    pub(crate) fn connector(&self) -> Option<Arc<dyn Connector>> {
+        self.endpoint.connector()
     }
 
     /// Makes every flush to `peer` end with a read of `probe`.

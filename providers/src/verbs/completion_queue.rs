@@ -1,4 +1,4 @@
-//! The one completion queue, and the descriptor that a thread sleeps on.
+//! A completion queue, and the descriptor that a thread sleeps on.
 
 use std::ffi::{CStr, c_int};
 use std::mem::MaybeUninit;
@@ -22,6 +22,8 @@ pub struct CompletionQueue {
     poll_cq: unsafe extern "C" fn(*mut sys::ibv_cq, c_int, *mut sys::ibv_wc) -> c_int,
     req_notify_cq: unsafe extern "C" fn(*mut sys::ibv_cq, c_int) -> c_int,
     library: &'static Ibverbs,
+    entries: usize,
+    entries_max: usize,
 }
 
 impl CompletionQueue {
@@ -45,15 +47,56 @@ impl CompletionQueue {
                 library.ibv_create_cq(context, entries as _, ptr::null_mut(), channel.as_ptr(), 0);
             Owned::new(queue, library.ibv_destroy_cq)
         }
-        .map_err(|cause| {
-            let bytes = (entries + 1).next_power_of_two() * ENTRY_BYTES;
-            pinning_error("create a completion queue", bytes, cause)
-        })?;
+        .map_err(|cause| pinning_error("create a completion queue", bytes_of(entries), cause))?;
 
         let operations = adapter.operations();
         let poll_cq = operations.poll_cq.expect("libibverbs fills every operation");
         let req_notify_cq = operations.req_notify_cq.expect("libibverbs fills every operation");
-        Ok(Self { handle, channel, descriptor, poll_cq, req_notify_cq, library })
+        let entries_max = adapter.limits.max_cqe as usize;
+        Ok(Self {
+            handle,
+            channel,
+            descriptor,
+            poll_cq,
+            req_notify_cq,
+            library,
+            entries,
+            entries_max,
+        })
+    }
+
+    /// A queue of `first` entries that [`Self::reserve`] can take to `last`. Some drivers cannot
+    /// enlarge a queue, and get it whole at once.
+    pub fn growing(adapter: &Adapter, first: usize, last: usize) -> Result<Self> {
+        let mut queue = Self::new(adapter, 1)?;
+        match queue.reserve(first) {
+            Ok(()) => Ok(queue),
+            Err(error) if error.fault() == Fault::LockedMemory => Err(error),
+            Err(_) => Self::new(adapter, last.min(queue.entries_max)),
+        }
+    }
+
+    /// Makes room for `entries` in all, and keeps those that the queue holds.
+    pub fn reserve(&mut self, entries: usize) -> Result<()> {
+        if entries <= self.entries {
+            return Ok(());
+        }
+        if entries > self.entries_max {
+            let message = format!(
+                "the RDMA device's completion queue ends at {} entries, too few for another peer; \
+                 let each rank talk to fewer others",
+                self.entries_max
+            );
+            return Err(Error::new(Fault::Exhausted, message));
+        }
+        // Drivers add one entry and round up to a power of two.
+        let entries = ((entries + 1).next_power_of_two() - 1).min(self.entries_max);
+        // SAFETY: the queue is live.
+        check(unsafe { self.library.ibv_resize_cq(self.handle.as_ptr(), entries as _) }).map_err(
+            |cause| pinning_error("enlarge the completion queue", bytes_of(entries), cause),
+        )?;
+        self.entries = entries;
+        Ok(())
     }
 
     /// Takes one completion. Asking for more would delay a flush while the driver looks for a
@@ -95,13 +138,17 @@ impl CompletionQueue {
         if cause.kind() == io::ErrorKind::WouldBlock { Ok(()) } else { Err(cause) }
     }
 
-    /// Explains a failed completion.
     #[cold]
-    pub fn failure(&self, completion: &sys::ibv_wc) -> Error {
+    pub fn status_of(&self, completion: &sys::ibv_wc) -> String {
         // SAFETY: the library has a static string for every value.
         let status = unsafe { CStr::from_ptr(self.library.ibv_wc_status_str(completion.status)) };
-        let cause =
-            format!("{} (vendor code {:#x})", status.to_string_lossy(), completion.vendor_err);
+        format!("{} (vendor code {:#x})", status.to_string_lossy(), completion.vendor_err)
+    }
+
+    /// Explains a failed completion of a connection's.
+    #[cold]
+    pub fn failure(&self, completion: &sys::ibv_wc) -> Error {
+        let cause = self.status_of(completion);
         let tag = Tag(completion.wr_id);
         if tag.is_receive() {
             return Error::new(Fault::System, format!("cannot receive a frame: {cause}"));
@@ -124,4 +171,8 @@ impl CompletionQueue {
         };
         Error::new(fault, format!("an operation on rank {peer} failed: {cause}; {advice}"))
     }
+}
+
+fn bytes_of(entries: usize) -> usize {
+    (entries + 1).next_power_of_two() * ENTRY_BYTES
 }

@@ -1,13 +1,15 @@
 //! Finds the machine's RDMA devices, and chooses one.
 
 use std::ffi::CStr;
+use std::path::Path;
 
 use super::library::{self, Owned, check};
+use super::locality::{self, Candidate, Network};
 use super::port::Port;
 use super::sys::{self, Ibverbs};
 use crate::{Config, Device, Error, Fault, Result};
 
-/// The devices that could serve, best first. Where none could, the error says why.
+/// The devices that could serve, InfiniBand first. Where none could, the error says why.
 pub fn devices() -> Result<Vec<Device>> {
     let adapters = DeviceList::new()?.open_usable(&Config::default())?;
     Ok(adapters.iter().map(Adapter::describe).collect())
@@ -25,11 +27,15 @@ pub struct Adapter {
 }
 
 impl Adapter {
-    /// Opens the device that `config` names, or else the best.
+    /// Opens the device that `config` names, or else the nearest of the best.
     pub fn choose(config: &Config) -> Result<Self> {
         let list = DeviceList::new()?;
         let Some(wanted) = &config.device else {
-            return Ok(list.open_usable(config)?.remove(0));
+            let mut adapters = list.open_usable(config)?;
+            let candidates: Vec<_> = adapters.iter().map(Self::as_candidate).collect();
+            let cpus = locality::allowed_cpus();
+            let place = locality::choose(Path::new("/sys"), &candidates, &cpus, config.local_rank);
+            return Ok(adapters.swap_remove(place));
         };
         let Some(device) = list.devices().find(|device| name_of(device) == *wanted) else {
             let names = list.devices().map(name_of).collect::<Vec<_>>().join(", ");
@@ -40,7 +46,7 @@ impl Adapter {
         list.open(device, config)
     }
 
-    /// Adapters that answer atomics in the wrong byte order report neither of these levels.
+    /// What the adapter claims.
     pub fn has_atomics(&self) -> bool {
         matches!(self.limits.atomic_cap, sys::IBV_ATOMIC_HCA | sys::IBV_ATOMIC_GLOB)
     }
@@ -55,6 +61,13 @@ impl Adapter {
     pub fn operations(&self) -> sys::ibv_context_ops {
         // SAFETY: the context is open, and its table never changes.
         unsafe { (*self.context.as_ptr()).ops }
+    }
+
+    fn as_candidate(&self) -> Candidate<'_> {
+        let subnet = (self.port.gid.address.to_bits() >> 64) as u64;
+        let network =
+            if self.port.is_ethernet { Network::Ethernet } else { Network::InfiniBand { subnet } };
+        Candidate { device: &self.name, port: self.port.number, network }
     }
 
     fn describe(&self) -> Device {

@@ -1,38 +1,42 @@
 //! The endpoint, which joins the parts behind [`Transport`].
 
 use std::mem::MaybeUninit;
+use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use super::completion_queue::CompletionQueue;
+use super::datagrams::Datagrams;
 use super::device::Adapter;
 use super::frames::{FRAME_BYTES_MAX, Frames, RECEIVE_BUFFERS};
+use super::handshake::Handshakes;
 use super::memory::{Domain, Registration};
 use super::queue_pair::{self, Blueprint, End};
 use super::request::Operation;
+use super::self_test;
 use super::send_queues::{SendQueue, SendQueues};
+use super::switchboard::Switchboard;
 use super::sys::{self, IBV_SEND_INLINE, IBV_SEND_SIGNALED, IBV_SEND_SOLICITED};
 use super::tag::Tag;
 use crate::{
-    Access, Atomic, Capabilities, Config, Error, Events, Fault, Local, Post, Region, Remote,
-    Result, Sleep, Ticket, Transport, Wake,
+    Access, Atomic, Capabilities, Config, Connector, Error, Events, Fault, Local, Post, Region,
+    Remote, Result, Sleep, Ticket, Transport, Wake,
 };
 
 /// How long a dropped endpoint waits for its last frames to be acknowledged: enough for one
 /// retransmission.
 const LINGER: Duration = Duration::from_secs(5);
 
-/// An endpoint's own end, and the number of its queue pair for each rank.
-type Address = (End, Vec<u32>);
-
 /// An endpoint on one port of an InfiniBand or RoCE adapter.
 pub struct Verbs {
-    // Fields drop in order, and each of these four depends on those below it.
     queues: SendQueues,
+    /// Owns the queue pairs, so it is closed before the three below drop, in their order.
+    switchboard: Arc<Switchboard>,
     frames: Frames,
     completions: CompletionQueue,
-    domain: Domain,
+    domain: Arc<Domain>,
 
-    rank: usize,
+    /// How many send queues are open.
+    peers_reached: usize,
     depth: u32,
     end: End,
     capabilities: Capabilities,
@@ -46,24 +50,40 @@ impl Verbs {
     pub fn open(config: &Config) -> Result<Self> {
         assert!(config.rank < config.ranks, "a rank lies inside its job");
         let _span = tracing::debug_span!("verbs_open").entered();
-        let domain = Domain::new(Adapter::choose(config)?)?;
+        let domain = Arc::new(Domain::new(Adapter::choose(config)?)?);
         let adapter = &domain.adapter;
-        let end = End::new(adapter)?;
-        let depth = queue_pair::depth(&adapter.limits, config.ranks)?;
-        let entries = config.ranks * depth as usize + usize::from(RECEIVE_BUFFERS);
-        let completions = CompletionQueue::new(adapter, entries)?;
+        let mut end = End::new(adapter)?;
+        let depth = queue_pair::depth(&adapter.limits, config.ranks);
+        let completions =
+            CompletionQueue::growing(adapter, entries(1, depth), entries(config.ranks, depth))?;
         let frames = Frames::new(&domain)?;
-        let blueprint =
-            Blueprint { domain: &domain, completions: &completions, frames: &frames, depth };
-        let (pairs, inline_bytes) = blueprint.create_all(config.ranks)?;
-        let queues = SendQueues::new(pairs, &adapter.operations());
-        tracing::debug!(device = adapter.name, depth, inline_bytes, "opened {}", adapter.port);
+        let mut blueprint = Blueprint {
+            domain: domain.clone(),
+            completions: completions.handle.as_ptr(),
+            receive_queue: frames.receive_queue.as_ptr(),
+            depth,
+            inline_bytes: 0,
+        };
+        blueprint.negotiate()?;
+        let inline_bytes = blueprint.inline_bytes;
+        let atomics = adapter.has_atomics() && self_test::atomics_are_right(&blueprint, &end)?;
+        let datagrams = Datagrams::new(&domain, end.datagram_key())?;
+        end.datagram_number = datagrams.number();
+        let switchboard = Switchboard::new(Handshakes::new(config.rank, datagrams, blueprint))?;
+        tracing::debug!(
+            device = adapter.name,
+            depth,
+            inline_bytes,
+            atomics,
+            "opened {}",
+            adapter.port
+        );
 
         let capabilities = Capabilities {
             inline_bytes_max: inline_bytes as usize,
             transfer_bytes_max: end.transfer_bytes_max as usize,
             frame_bytes_max: FRAME_BYTES_MAX,
-            atomics: adapter.has_atomics(),
+            atomics,
             // Verbs promises that only to a request that is fenced.
             orders_atomics: false,
             needs_target_progress: false,
@@ -73,26 +93,55 @@ impl Verbs {
             completes_before_visible: adapter.has_siblings,
         };
         Ok(Self {
-            queues,
+            queues: SendQueues::new(config.ranks, &adapter.operations()),
+            switchboard: Arc::new(switchboard),
             frames,
             completions,
             domain,
-            rank: config.rank,
+            peers_reached: 0,
             depth,
             end,
             capabilities,
         })
     }
 
-    fn connect_to(&mut self, peer: usize, address: &[u8]) -> Result<()> {
-        let malformed = || Error::new(Fault::System, "its address is not one of this job's");
-        let (far, numbers): Address = postcard::from_bytes(address).map_err(|_| malformed())?;
-        let &far_number = numbers.get(self.rank).ok_or_else(malformed)?;
-        let queue = &mut self.queues.by_peer[peer];
-        queue.pair.connect(&self.domain.adapter, &self.end, &far, far_number)?;
-        queue.depth = self.depth.into();
+    fn read_address(&mut self, address: &[u8]) -> Result<End> {
+        let far: End = postcard::from_bytes(address)
+            .map_err(|_| Error::new(Fault::System, "its address is not one of this job's"))?;
+        self.end.check_same_network(&far)?;
         let transfer_bytes_max = &mut self.capabilities.transfer_bytes_max;
         *transfer_bytes_max = (far.transfer_bytes_max as usize).min(*transfer_bytes_max);
+        Ok(far)
+    }
+
+    /// # Safety
+    /// As for [`SendQueues::post`].
+    #[inline(always)]
+    unsafe fn post(
+        &mut self,
+        peer: usize,
+        operation: Operation,
+        flags: sys::ibv_send_flags,
+    ) -> Result<Post> {
+        // SAFETY: the same contract.
+        match unsafe { self.queues.post(peer, operation, flags) } {
+            Ok(Post::Busy) => self.open_queue(peer).map(|()| Post::Busy),
+            outcome => outcome,
+        }
+    }
+
+    /// Works towards a connection, if the lack of one is why the queue to `peer` is full.
+    #[cold]
+    #[inline(never)]
+    fn open_queue(&mut self, peer: usize) -> Result<()> {
+        let queue = &mut self.queues.by_peer[peer];
+        if !queue.is_open()
+            && let Some(pair) = self.switchboard.reach(peer)?
+        {
+            self.completions.reserve(entries(self.peers_reached + 1, self.depth))?;
+            self.peers_reached += 1;
+            queue.open(pair, self.depth);
+        }
         Ok(())
     }
 
@@ -121,6 +170,11 @@ impl Verbs {
     }
 }
 
+/// What the completion queue must hold once this rank posts to so many peers.
+fn entries(peers: usize, depth: u32) -> usize {
+    peers * depth as usize + usize::from(RECEIVE_BUFFERS)
+}
+
 impl Transport for Verbs {
     #[inline]
     fn capabilities(&self) -> &Capabilities {
@@ -128,20 +182,25 @@ impl Transport for Verbs {
     }
 
     fn address(&self) -> Vec<u8> {
-        let numbers: Vec<_> = self.queues.by_peer.iter().map(|queue| queue.pair.number()).collect();
-        postcard::to_stdvec(&(&self.end, numbers)).expect("integers serialise")
+        postcard::to_stdvec(&self.end).expect("integers serialise")
     }
 
     fn connect(&mut self, addresses: &[Vec<u8>]) -> Result<()> {
         assert_eq!(addresses.len(), self.queues.by_peer.len(), "each rank has one address");
-        let _span = tracing::debug_span!("verbs_connect").entered();
-        addresses.iter().enumerate().try_for_each(|(peer, address)| {
-            self.connect_to(peer, address).map_err(|error| {
+        let ends = addresses.iter().enumerate().map(|(peer, address)| {
+            self.read_address(address).map_err(|error| {
                 let cure = "check that both ranks use verbs, and that FARSIDE_DEVICE, \
                             FARSIDE_PORT and FARSIDE_GID_INDEX put them on one network";
                 Error::new(error.fault(), format!("cannot connect to rank {peer}: {error}; {cure}"))
             })
-        })
+        });
+        let ends = ends.collect::<Result<_>>()?;
+        self.switchboard.learn(ends);
+        Ok(())
+    }
+
+    fn connector(&self) -> Option<Arc<dyn Connector>> {
+        Some(self.switchboard.clone())
     }
 
     unsafe fn register(&mut self, start: *mut u8, bytes: usize, access: Access) -> Result<Region> {
@@ -162,21 +221,19 @@ impl Transport for Verbs {
         target: Remote,
     ) -> Result<Post> {
         // SAFETY: the source is readable during the call.
-        unsafe {
-            self.queues.post(peer, Operation::InlineWrite(source, bytes, target), IBV_SEND_INLINE)
-        }
+        unsafe { self.post(peer, Operation::InlineWrite(source, bytes, target), IBV_SEND_INLINE) }
     }
 
     #[inline]
     unsafe fn write(&mut self, peer: usize, source: Local, target: Remote) -> Result<Post> {
         // SAFETY: the caller keeps the source until completion.
-        unsafe { self.queues.post(peer, Operation::Write(source, target), 0) }
+        unsafe { self.post(peer, Operation::Write(source, target), 0) }
     }
 
     #[inline]
     unsafe fn read(&mut self, peer: usize, sink: Local, target: Remote) -> Result<Post> {
         // SAFETY: the caller keeps the sink until completion.
-        unsafe { self.queues.post(peer, Operation::Read(sink, target), IBV_SEND_SIGNALED) }
+        unsafe { self.post(peer, Operation::Read(sink, target), IBV_SEND_SIGNALED) }
     }
 
     #[inline]
@@ -189,7 +246,7 @@ impl Transport for Verbs {
     ) -> Result<Post> {
         let operation = Operation::Atomic(atomic, sink, target);
         // SAFETY: the caller keeps the sink until completion.
-        unsafe { self.queues.post(peer, operation, IBV_SEND_SIGNALED) }
+        unsafe { self.post(peer, operation, IBV_SEND_SIGNALED) }
     }
 
     #[inline(always)]
@@ -199,7 +256,7 @@ impl Transport for Verbs {
 
     fn send(&mut self, peer: usize, frame: &[u8], wake: Wake) -> Result<bool> {
         if self.queues.by_peer[peer].is_full() {
-            return Ok(false);
+            return self.open_queue(peer).map(|()| false);
         }
         // Even an inline frame is signalled, or it would leave a tail for a flush to probe.
         let mut flags = match wake {
@@ -234,6 +291,7 @@ impl Transport for Verbs {
         // All access, ours or a peer's, passes through a queue pair, and destroying one waits
         // until the adapter has let go of it.
         self.queues.by_peer.clear();
+        self.switchboard.close();
     }
 }
 
@@ -247,6 +305,7 @@ impl Drop for Verbs {
         {
             std::thread::yield_now();
         }
+        self.abort();
     }
 }
 

@@ -1,17 +1,25 @@
 //! Registers memory, and explains a refusal to pin it.
 
-use std::{fs, io};
+use std::cell::UnsafeCell;
+use std::ffi::c_int;
+use std::{fs, io, ptr};
 
 use super::device::Adapter;
-use super::library::Owned;
+use super::library::{Owned, check};
 use super::sys;
-use crate::{Access, Error, Fault, Region, Remote, Result};
+use super::tag::Tag;
+use crate::{Access, Error, Fault, Local, Region, Remote, Result};
 
 /// A protection domain, and the adapter that it is on.
 pub struct Domain {
     pub handle: Owned<sys::ibv_pd>,
     pub adapter: Adapter,
 }
+
+// SAFETY: nothing in it changes, and the library lets threads share a context and a domain.
+unsafe impl Send for Domain {}
+// SAFETY: as above.
+unsafe impl Sync for Domain {}
 
 impl Domain {
     pub fn new(adapter: Adapter) -> Result<Self> {
@@ -59,10 +67,6 @@ impl Domain {
 pub struct Registration(Owned<sys::ibv_mr>);
 
 impl Registration {
-    pub fn local_key(&self) -> u32 {
-        self.record().lkey
-    }
-
     pub fn into_region(self) -> Region {
         let record = self.record();
         let region = Region {
@@ -77,6 +81,75 @@ impl Registration {
     fn record(&self) -> &sys::ibv_mr {
         // SAFETY: the record lives, unchanged, as long as the registration.
         unsafe { &*self.0.as_ptr() }
+    }
+}
+
+/// Whole pages, since on old kernels a fork's child loses every page that is registered.
+#[repr(align(4096))]
+struct Page(#[allow(dead_code, reason = "reached by pointer")] UnsafeCell<[u8; 4096]>);
+
+/// Numbered buffers of `BYTES` each, in registered memory.
+pub struct Buffers<const BYTES: usize> {
+    registration: Registration,
+    pages: Vec<Page>,
+}
+
+impl<const BYTES: usize> Buffers<BYTES> {
+    /// Drop them before `domain`.
+    pub fn new(domain: &Domain, count: u16, access: Access) -> Result<Self> {
+        let count = (usize::from(count) * BYTES).div_ceil(size_of::<Page>());
+        let pages: Vec<_> = (0..count).map(|_| Page(UnsafeCell::new([0; 4096]))).collect();
+        let (start, bytes) = (pages.as_ptr().cast_mut().cast(), size_of_val(pages.as_slice()));
+        // SAFETY: the pages never move, and are dropped after the registration.
+        Ok(Self { registration: unsafe { domain.register(start, bytes, access) }?, pages })
+    }
+
+    pub fn start_of(&self, buffer: u16) -> *mut u8 {
+        let offset = usize::from(buffer) * BYTES;
+        debug_assert!(offset + BYTES <= size_of_val(self.pages.as_slice()));
+        self.pages.as_ptr().cast::<u8>().cast_mut().wrapping_add(offset)
+    }
+
+    /// Copies `contents` to the start of a buffer.
+    ///
+    /// # Safety
+    /// The buffer must exist, and the adapter must not be using it.
+    pub unsafe fn fill(&self, buffer: u16, contents: &[u8]) {
+        assert!(contents.len() <= BYTES, "{} bytes overflow a buffer", contents.len());
+        // SAFETY: they fit, and the caller vouches for the buffer.
+        unsafe { self.start_of(buffer).copy_from_nonoverlapping(contents.as_ptr(), contents.len()) }
+    }
+
+    pub fn local(&self, buffer: u16, bytes: usize) -> Local {
+        let descriptor = self.registration.record().lkey as usize;
+        Local { start: self.start_of(buffer), bytes, descriptor }
+    }
+
+    pub fn remote(&self, buffer: u16) -> Remote {
+        let key = self.registration.record().rkey.into();
+        Remote { address: self.start_of(buffer) as u64, key }
+    }
+
+    pub fn segment(&self, buffer: u16) -> sys::ibv_sge {
+        let lkey = self.registration.record().lkey;
+        sys::ibv_sge { addr: self.start_of(buffer) as u64, length: BYTES as u32, lkey }
+    }
+
+    /// Hands `post`, a verb, the request to receive into a buffer.
+    pub fn receive_into(
+        &self,
+        buffer: u16,
+        post: impl FnOnce(*mut sys::ibv_recv_wr, *mut *mut sys::ibv_recv_wr) -> c_int,
+    ) -> Result<()> {
+        let mut segment = self.segment(buffer);
+        let mut request = sys::ibv_recv_wr {
+            wr_id: Tag::of_receive(buffer).0,
+            next: ptr::null_mut(),
+            sg_list: &mut segment,
+            num_sge: 1,
+        };
+        check(post(&mut request, &mut ptr::null_mut()))
+            .map_err(|cause| Error::system("post a receive buffer", cause))
     }
 }
 

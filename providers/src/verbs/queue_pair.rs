@@ -1,12 +1,12 @@
 //! Creates reliable-connected queue pairs, and connects them.
 
 use std::io;
+use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
-use super::completion_queue::CompletionQueue;
 use super::device::{Adapter, no_device};
-use super::frames::{Frames, RECEIVE_BUFFERS};
+use super::frames::RECEIVE_BUFFERS;
 use super::library::{Owned, check};
 use super::memory::{Domain, pinning_error};
 use super::sys;
@@ -33,25 +33,25 @@ const HOP_LIMIT: u8 = 64;
 ///
 /// A failure completes every slot, signalled or not, so the completion queue has an entry for
 /// each. It cannot overrun, and no peer's traffic can take another's credits.
-pub fn depth(limits: &sys::ibv_device_attr, ranks: usize) -> Result<u32> {
+pub fn depth(limits: &sys::ibv_device_attr, ranks: usize) -> u32 {
     let entries = (limits.max_cqe as usize).saturating_sub(RECEIVE_BUFFERS.into());
-    let ranks_max = entries.min(limits.max_qp as usize);
-    if ranks > ranks_max {
-        let message = format!(
-            "the RDMA device has queues for {ranks_max} ranks, not {ranks}; run fewer ranks"
-        );
-        return Err(Error::new(Fault::Exhausted, message));
-    }
     // Larger jobs spread their traffic, and get shallower queues so as to pin less.
     let wanted = (8192 / ranks).clamp(32, 256);
-    let depth = wanted.min(entries / ranks).min(limits.max_qp_wr as usize);
+    // Where even short queues to all would not fit, few ranks will talk to all.
+    let depth = wanted.min((entries / ranks).max(8)).min(limits.max_qp_wr as usize);
     // Drivers round up to a power of two, so a slot more could double the memory.
-    Ok(1 << depth.ilog2())
+    1 << depth.ilog2()
 }
 
-/// What one end of a connection must know about the other, besides its queue pair's number.
+/// Random, so that only the job that has an endpoint's address can connect to it.
+pub type Token = [u8; 12];
+
+/// An endpoint's address: what the other end of a connection must know before the handshake.
 #[derive(Serialize, Deserialize)]
 pub struct End {
+    pub token: Token,
+    /// The queue pair that takes handshakes.
+    pub datagram_number: u32,
     is_ethernet: bool,
     lid: u16,
     gid: [u8; 16],
@@ -66,75 +66,82 @@ pub struct End {
 
 impl End {
     pub fn new(adapter: &Adapter) -> Result<Self> {
-        let random = getrandom::u32()
+        let mut random = [0; 15];
+        getrandom::fill(&mut random)
             .map_err(|cause| Error::new(Fault::System, format!("cannot get entropy: {cause}")))?;
+        let [token @ .., low, middle, high] = random;
         let port = &adapter.port;
         Ok(Self {
+            token,
+            datagram_number: 0,
             is_ethernet: port.is_ethernet,
             lid: port.lid,
             gid: port.gid.address.octets(),
             routes_by_gid: port.routes_by_gid,
             mtu: port.mtu,
             fetches_served_max: adapter.limits.max_qp_rd_atom.try_into().unwrap_or(u8::MAX),
-            first_packet: random & 0xff_ffff,
+            first_packet: u32::from_le_bytes([low, middle, high, 0]),
             transfer_bytes_max: port.transfer_bytes_max,
         })
     }
-}
 
-/// What all the queue pairs of an endpoint have in common.
-pub struct Blueprint<'a> {
-    pub domain: &'a Domain,
-    pub completions: &'a CompletionQueue,
-    pub frames: &'a Frames,
-    pub depth: u32,
-}
+    /// The key of its datagrams. One with the top bit set would need privilege.
+    pub fn datagram_key(&self) -> u32 {
+        let [a, b, c, d, ..] = self.token;
+        u32::from_le_bytes([a, b, c, d]) >> 1
+    }
 
-impl Blueprint<'_> {
-    /// Creates a queue pair for each rank, and tells how many bytes they can all send inline.
-    /// Drop them before what the blueprint borrows.
-    pub fn create_all(&self, ranks: usize) -> Result<(Vec<QueuePair>, u32)> {
-        let failure = |missing: usize, cause| {
-            let bytes = missing * self.depth as usize * SLOT_BYTES;
-            pinning_error(&format!("create queue pairs for {ranks} ranks"), bytes, cause)
-        };
-        let (first, inline_bytes) = self.negotiate().map_err(|cause| failure(ranks, cause))?;
-        let mut pairs = vec![first];
-        for made in 1..ranks {
-            pairs.push(self.create(inline_bytes).map_err(|cause| failure(ranks - made, cause))?);
+    pub fn check_same_network(&self, far: &Self) -> Result<()> {
+        if self.is_ethernet != far.is_ethernet {
+            return Err(no_device("one end is on InfiniBand and the other on RoCE"));
         }
-        Ok((pairs, inline_bytes))
+        Ok(())
+    }
+}
+
+/// What all the connections of an endpoint have in common. Drop it, and the pairs made from it,
+/// before the two queues.
+#[derive(Clone)]
+pub struct Blueprint {
+    pub domain: Arc<Domain>,
+    pub completions: *mut sys::ibv_cq,
+    pub receive_queue: *mut sys::ibv_srq,
+    pub depth: u32,
+    pub inline_bytes: u32,
+}
+
+impl Blueprint {
+    /// Sets the inline size to the longest that the adapter grants.
+    pub fn negotiate(&mut self) -> Result<()> {
+        let mut outcome = Ok(());
+        for bytes in INLINE_BYTES {
+            self.inline_bytes = bytes;
+            outcome = self.create().map(drop);
+            if outcome.is_ok() {
+                break;
+            }
+        }
+        outcome
     }
 
-    fn negotiate(&self) -> io::Result<(QueuePair, u32)> {
-        let attempt = |bytes| self.create(bytes).map(|pair| (pair, bytes));
-        let [longer @ .., shortest] = INLINE_BYTES;
-        longer
-            .into_iter()
-            .find_map(|bytes| attempt(bytes).ok())
-            .map_or_else(|| attempt(shortest), Ok)
-    }
-
-    fn create(&self, inline_bytes: u32) -> io::Result<QueuePair> {
-        let mut request = sys::ibv_qp_init_attr {
+    pub fn create(&self) -> Result<QueuePair> {
+        let request = sys::ibv_qp_init_attr {
             qp_type: sys::IBV_QPT_RC,
-            send_cq: self.completions.handle.as_ptr(),
-            recv_cq: self.completions.handle.as_ptr(),
-            srq: self.frames.receive_queue.as_ptr(),
+            send_cq: self.completions,
+            recv_cq: self.completions,
+            srq: self.receive_queue,
             cap: sys::ibv_qp_cap {
                 max_send_wr: self.depth,
                 max_send_sge: 1,
-                max_inline_data: inline_bytes,
+                max_inline_data: self.inline_bytes,
                 ..Default::default()
             },
             ..Default::default()
         };
-        let library = self.domain.adapter.library;
-        // SAFETY: the domain and both queues are live.
-        unsafe {
-            let pair = library.ibv_create_qp(self.domain.handle.as_ptr(), &mut request);
-            Owned::new(pair, library.ibv_destroy_qp).map(QueuePair)
-        }
+        // SAFETY: both queues outlive the blueprint and its pairs.
+        unsafe { QueuePair::new(&self.domain, request) }.map_err(|cause| {
+            pinning_error("create a queue pair", self.depth as usize * SLOT_BYTES, cause)
+        })
     }
 }
 
@@ -142,6 +149,17 @@ impl Blueprint<'_> {
 pub struct QueuePair(Owned<sys::ibv_qp>);
 
 impl QueuePair {
+    /// # Safety
+    /// The domain, and the queues that `request` names, must outlive the pair.
+    pub unsafe fn new(domain: &Domain, mut request: sys::ibv_qp_init_attr) -> io::Result<Self> {
+        let library = domain.adapter.library;
+        // SAFETY: the same contract.
+        unsafe {
+            let pair = library.ibv_create_qp(domain.handle.as_ptr(), &mut request);
+            Owned::new(pair, library.ibv_destroy_qp).map(Self)
+        }
+    }
+
     #[inline]
     pub fn as_ptr(&self) -> *mut sys::ibv_qp {
         self.0.as_ptr()
@@ -154,14 +172,11 @@ impl QueuePair {
 
     /// Makes this queue pair ready to exchange packets with the one numbered `far_number`.
     pub fn connect(&self, adapter: &Adapter, near: &End, far: &End, far_number: u32) -> Result<()> {
-        if near.is_ethernet != far.is_ethernet {
-            return Err(no_device("one end is on InfiniBand and the other on RoCE"));
-        }
         let fetches_max = adapter.limits.max_qp_init_rd_atom.min(far.fetches_served_max.into());
-        let mut attributes = sys::ibv_qp_attr {
+        let attributes = sys::ibv_qp_attr {
             port_num: adapter.port.number,
             qp_access_flags: adapter.remote_access(),
-            ah_attr: route(adapter, far),
+            ah_attr: path(adapter, far),
             path_mtu: near.mtu.min(far.mtu),
             dest_qp_num: far_number,
             rq_psn: far.first_packet,
@@ -174,7 +189,17 @@ impl QueuePair {
             retry_cnt: RETRIES,
             ..Default::default()
         };
-        for (state, name, fields) in STEPS {
+        self.pass(adapter, &STEPS, attributes)
+    }
+
+    /// Takes this queue pair through `steps`.
+    pub fn pass(
+        &self,
+        adapter: &Adapter,
+        steps: &[Step],
+        mut attributes: sys::ibv_qp_attr,
+    ) -> Result<()> {
+        for &(state, name, fields) in steps {
             attributes.qp_state = state;
             let mask = (sys::IBV_QP_STATE | fields) as _;
             // SAFETY: the queue pair is live, and the mask names only fields that are set.
@@ -185,8 +210,10 @@ impl QueuePair {
     }
 }
 
-/// The states that a queue pair passes through, and the attributes that each one takes.
-const STEPS: [(sys::ibv_qp_state, &str, sys::ibv_qp_attr_mask); 3] = [
+/// A state that a queue pair passes through, its description, and the attributes that it takes.
+pub type Step = (sys::ibv_qp_state, &'static str, sys::ibv_qp_attr_mask);
+
+const STEPS: [Step; 3] = [
     (
         sys::IBV_QPS_INIT,
         "join its port",
@@ -213,7 +240,7 @@ const STEPS: [(sys::ibv_qp_state, &str, sys::ibv_qp_attr_mask); 3] = [
     ),
 ];
 
-fn route(adapter: &Adapter, far: &End) -> sys::ibv_ah_attr {
+pub fn path(adapter: &Adapter, far: &End) -> sys::ibv_ah_attr {
     let port = &adapter.port;
     sys::ibv_ah_attr {
         port_num: port.number,
@@ -234,18 +261,13 @@ mod tests {
     use super::*;
 
     #[test]
-    fn the_completion_queue_holds_every_slot_at_any_rank_count() {
-        let limits = sys::ibv_device_attr {
-            max_cqe: 32_767,
-            max_qp: 1 << 20,
-            max_qp_wr: 200,
-            ..Default::default()
-        };
+    fn the_completion_queue_can_hold_all_peers_unless_queues_would_be_too_short() {
+        let limits = sys::ibv_device_attr { max_cqe: 32_767, max_qp_wr: 200, ..Default::default() };
         let entries = 32_767 - usize::from(RECEIVE_BUFFERS);
-        for ranks in 1..=entries {
-            let depth = depth(&limits, ranks).unwrap() as usize;
-            assert!((1..=200).contains(&depth) && depth * ranks <= entries, "{ranks} ranks");
+        for ranks in 1..=entries / 8 {
+            let depth = depth(&limits, ranks) as usize;
+            assert!((8..=200).contains(&depth) && depth * ranks <= entries, "{ranks} ranks");
         }
-        assert_eq!(depth(&limits, entries + 1).unwrap_err().fault(), Fault::Exhausted);
+        assert_eq!(depth(&limits, 100_000), 8);
     }
 }

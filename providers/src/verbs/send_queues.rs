@@ -7,7 +7,6 @@ use std::ffi::c_int;
 use std::mem::MaybeUninit;
 
 use super::library::check;
-use super::queue_pair::QueuePair;
 use super::request::{Operation, Requests};
 use super::sys;
 use super::tag::Tag;
@@ -19,16 +18,25 @@ const SIGNAL_INTERVAL: Ticket = 16;
 /// The way to one peer. Its tickets count the requests posted.
 #[repr(align(64))]
 pub struct SendQueue {
-    pub pair: QueuePair,
+    pair: *mut sys::ibv_qp,
     tag: Tag,
     /// Zero until the pair is connected, so that posting answers busy.
-    pub depth: u64,
+    depth: u64,
     posted: Ticket,
     signalled: Ticket,
     completed: Ticket,
 }
 
 impl SendQueue {
+    pub fn is_open(&self) -> bool {
+        self.depth > 0
+    }
+
+    /// Starts to use a connected pair, which must live for as long as anything is posted.
+    pub fn open(&mut self, pair: *mut sys::ibv_qp, depth: u32) {
+        (self.pair, self.depth) = (pair, depth.into());
+    }
+
     /// Frees the slots up to the request that carried `tag`, and returns its ticket.
     #[inline]
     pub fn complete(&mut self, tag: Tag) -> Ticket {
@@ -65,13 +73,13 @@ pub struct SendQueues {
 }
 
 impl SendQueues {
-    pub fn new(pairs: Vec<QueuePair>, operations: &sys::ibv_context_ops) -> Self {
-        let queue = |(peer, pair)| {
-            let tag = Tag::of_peer(peer);
+    pub fn new(ranks: usize, operations: &sys::ibv_context_ops) -> Self {
+        let queue = |peer| {
+            let (pair, tag) = (std::ptr::null_mut(), Tag::of_peer(peer));
             SendQueue { pair, tag, depth: 0, posted: 0, signalled: 0, completed: 0 }
         };
         Self {
-            by_peer: pairs.into_iter().enumerate().map(queue).collect(),
+            by_peer: (0..ranks).map(queue).collect(),
             post_send: operations.post_send.expect("libibverbs fills every operation"),
             requests: Requests::new(),
         }
@@ -105,7 +113,7 @@ impl SendQueues {
         let request = self.requests.describe(operation, queue.tag.with_ticket(ticket), flags);
         let mut refused = MaybeUninit::uninit();
         // SAFETY: the pair is live and has a free slot, and the caller vouches for the buffer.
-        match unsafe { (self.post_send)(queue.pair.as_ptr(), request, refused.as_mut_ptr()) } {
+        match unsafe { (self.post_send)(queue.pair, request, refused.as_mut_ptr()) } {
             0 => Ok(Post::InFlight(ticket)),
             status => Err(refusal(status)),
         }

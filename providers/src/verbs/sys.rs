@@ -739,6 +739,7 @@ pub struct Ibverbs {
         channel: *mut ibv_comp_channel,
         comp_vector: libc::c_int,
     ) -> *mut ibv_cq,
+    pub ibv_resize_cq: unsafe extern "C" fn(cq: *mut ibv_cq, cqe: libc::c_int) -> libc::c_int,
     pub ibv_destroy_cq: unsafe extern "C" fn(cq: *mut ibv_cq) -> libc::c_int,
     pub ibv_get_cq_event: unsafe extern "C" fn(
         channel: *mut ibv_comp_channel,
@@ -759,6 +760,8 @@ pub struct Ibverbs {
         attr_mask: libc::c_int,
     ) -> libc::c_int,
     pub ibv_destroy_qp: unsafe extern "C" fn(qp: *mut ibv_qp) -> libc::c_int,
+    pub ibv_create_ah: unsafe extern "C" fn(pd: *mut ibv_pd, attr: *mut ibv_ah_attr) -> *mut ibv_ah,
+    pub ibv_destroy_ah: unsafe extern "C" fn(ah: *mut ibv_ah) -> libc::c_int,
     pub ibv_fork_init: unsafe extern "C" fn() -> libc::c_int,
 }
 impl Ibverbs {
@@ -792,6 +795,7 @@ impl Ibverbs {
         let ibv_destroy_comp_channel =
             __library.get(b"ibv_destroy_comp_channel\0").map(|sym| *sym)?;
         let ibv_create_cq = __library.get(b"ibv_create_cq\0").map(|sym| *sym)?;
+        let ibv_resize_cq = __library.get(b"ibv_resize_cq\0").map(|sym| *sym)?;
         let ibv_destroy_cq = __library.get(b"ibv_destroy_cq\0").map(|sym| *sym)?;
         let ibv_get_cq_event = __library.get(b"ibv_get_cq_event\0").map(|sym| *sym)?;
         let ibv_ack_cq_events = __library.get(b"ibv_ack_cq_events\0").map(|sym| *sym)?;
@@ -800,6 +804,8 @@ impl Ibverbs {
         let ibv_create_qp = __library.get(b"ibv_create_qp\0").map(|sym| *sym)?;
         let ibv_modify_qp = __library.get(b"ibv_modify_qp\0").map(|sym| *sym)?;
         let ibv_destroy_qp = __library.get(b"ibv_destroy_qp\0").map(|sym| *sym)?;
+        let ibv_create_ah = __library.get(b"ibv_create_ah\0").map(|sym| *sym)?;
+        let ibv_destroy_ah = __library.get(b"ibv_destroy_ah\0").map(|sym| *sym)?;
         let ibv_fork_init = __library.get(b"ibv_fork_init\0").map(|sym| *sym)?;
         Ok(Ibverbs {
             __library,
@@ -818,6 +824,7 @@ impl Ibverbs {
             ibv_create_comp_channel,
             ibv_destroy_comp_channel,
             ibv_create_cq,
+            ibv_resize_cq,
             ibv_destroy_cq,
             ibv_get_cq_event,
             ibv_ack_cq_events,
@@ -826,6 +833,8 @@ impl Ibverbs {
             ibv_create_qp,
             ibv_modify_qp,
             ibv_destroy_qp,
+            ibv_create_ah,
+            ibv_destroy_ah,
             ibv_fork_init,
         })
     }
@@ -909,6 +918,9 @@ impl Ibverbs {
     ) -> *mut ibv_cq {
         (self.ibv_create_cq)(context, cqe, cq_context, channel, comp_vector)
     }
+    pub unsafe fn ibv_resize_cq(&self, cq: *mut ibv_cq, cqe: libc::c_int) -> libc::c_int {
+        (self.ibv_resize_cq)(cq, cqe)
+    }
     pub unsafe fn ibv_destroy_cq(&self, cq: *mut ibv_cq) -> libc::c_int {
         (self.ibv_destroy_cq)(cq)
     }
@@ -950,6 +962,12 @@ impl Ibverbs {
     }
     pub unsafe fn ibv_destroy_qp(&self, qp: *mut ibv_qp) -> libc::c_int {
         (self.ibv_destroy_qp)(qp)
+    }
+    pub unsafe fn ibv_create_ah(&self, pd: *mut ibv_pd, attr: *mut ibv_ah_attr) -> *mut ibv_ah {
+        (self.ibv_create_ah)(pd, attr)
+    }
+    pub unsafe fn ibv_destroy_ah(&self, ah: *mut ibv_ah) -> libc::c_int {
+        (self.ibv_destroy_ah)(ah)
     }
     pub unsafe fn ibv_fork_init(&self) -> libc::c_int {
         (self.ibv_fork_init)()

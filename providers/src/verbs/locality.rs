@@ -1,0 +1,177 @@
+//! Chooses among several adapters: the nearest to this rank's processors, by what sysfs tells.
+
+use std::fs;
+use std::path::Path;
+
+/// A port that would serve.
+pub struct Candidate<'a> {
+    pub device: &'a str,
+    pub port: u8,
+    /// Ports that differ in this may well not reach each other.
+    pub network: Network,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+pub enum Network {
+    InfiniBand { subnet: u64 },
+    Ethernet,
+}
+
+/// The processors that this thread may run on.
+pub fn allowed_cpus() -> Vec<usize> {
+    // SAFETY: a CPU set is plain data, and the size is its own. A failure leaves it empty.
+    unsafe {
+        let mut set = std::mem::zeroed();
+        libc::sched_getaffinity(0, size_of::<libc::cpu_set_t>(), &mut set);
+        (0..libc::CPU_SETSIZE as usize).filter(|&cpu| libc::CPU_ISSET(cpu, &set)).collect()
+    }
+}
+
+/// The place of the candidate for the rank that runs on `cpus`, and is number `local_rank` on its
+/// machine. Only the fastest compete, and of those only the ones on the first's network.
+pub fn choose(sysfs: &Path, candidates: &[Candidate], cpus: &[usize], local_rank: usize) -> usize {
+    let read = |place: usize, file: &str| {
+        let device = sysfs.join("class/infiniband").join(candidates[place].device);
+        fs::read_to_string(device.join(file)).unwrap_or_default()
+    };
+    let mut places: Vec<_> = (0..candidates.len()).collect();
+    keep_least(&mut places, |place| candidates[place].network == Network::Ethernet);
+    keep_least(&mut places, |place| {
+        // As in "2.5 Gb/sec (1X SDR)".
+        let rate = read(place, &format!("ports/{}/rate", candidates[place].port));
+        std::cmp::Reverse(rate.split([' ', '.']).next().and_then(|r| r.parse::<u32>().ok()))
+    });
+    let network = candidates[places[0]].network;
+    places.retain(|&place| candidates[place].network == network);
+
+    let rivals = places.len();
+    keep_least(&mut places, |place| {
+        let node = read(place, "device/numa_node").trim().parse().ok();
+        node.and_then(|node| distance(sysfs, node, cpus)).unwrap_or(usize::MAX)
+    });
+    // Launchers may deal ranks to the sockets in turn, so that those on one have numbers that are
+    // as far apart as there are groups of adapters.
+    let groups = rivals / places.len();
+    places[local_rank / groups % places.len()]
+}
+
+fn keep_least<K: Ord>(places: &mut Vec<usize>, key: impl Fn(usize) -> K) {
+    let keys: Vec<_> = places.iter().map(|&place| key(place)).collect();
+    let (least, mut keys) = (keys.iter().min(), keys.iter());
+    places.retain(|_| keys.next() == least);
+}
+
+/// The sum of the distances between NUMA node `from` and each of `cpus`.
+fn distance(sysfs: &Path, from: usize, cpus: &[usize]) -> Option<usize> {
+    let read = |file: &str| fs::read_to_string(sysfs.join("devices/system/node").join(file)).ok();
+    let (nodes, distances) = (read("online")?, read(&format!("node{from}/distance"))?);
+    let to_node = |(node, distance): (usize, &str)| {
+        let theirs = parse_list(&read(&format!("node{node}/cpulist"))?)?;
+        let shared = cpus.iter().filter(|cpu| theirs.contains(cpu)).count();
+        Some(shared * distance.parse::<usize>().ok()?)
+    };
+    parse_list(&nodes)?.into_iter().zip(distances.split_whitespace()).map(to_node).sum()
+}
+
+/// Reads a list such as "0-3,8".
+fn parse_list(list: &str) -> Option<Vec<usize>> {
+    let mut members = Vec::new();
+    for range in list.trim().split_terminator(',') {
+        let (first, last) = range.split_once('-').unwrap_or((range, range));
+        members.extend(first.parse::<usize>().ok()?..=last.parse().ok()?);
+    }
+    Some(members)
+}
+
+#[cfg(test)]
+mod tests {
+    use std::path::PathBuf;
+
+    use super::*;
+
+    const FABRIC: Network = Network::InfiniBand { subnet: 1 };
+
+    /// A made-up sysfs: two sockets of two NUMA nodes with two cores each, and a node of memory.
+    struct Machine(PathBuf, Vec<Candidate<'static>>);
+
+    impl Machine {
+        /// Each adapter has a name, a NUMA node, a rate and a network.
+        fn with(adapters: &[(&'static str, i32, &str, Network)]) -> Self {
+            let name = format!("farside-sysfs-{:x}", getrandom::u64().unwrap());
+            let root = std::env::temp_dir().join(name);
+            let write = |file: String, text: &str| {
+                fs::create_dir_all(root.join(&file).parent().unwrap()).unwrap();
+                fs::write(root.join(file), format!("{text}\n")).unwrap();
+            };
+            write("devices/system/node/online".into(), "0-1,4-5,8");
+            for (node, cpus, distances) in [
+                (0, "0-1", "10 12 32 32 40"),
+                (1, "2,3", "12 10 32 32 40"),
+                (4, "4-5", "32 32 10 12 40"),
+                (5, "6-7", "32 32 12 10 40"),
+                (8, "", "40 40 40 40 10"),
+            ] {
+                write(format!("devices/system/node/node{node}/cpulist"), cpus);
+                write(format!("devices/system/node/node{node}/distance"), distances);
+            }
+            let add = |&(device, node, rate, network): &(&'static str, i32, &str, Network)| {
+                write(format!("class/infiniband/{device}/device/numa_node"), &node.to_string());
+                write(format!("class/infiniband/{device}/ports/1/rate"), &format!("{rate} Gb/sec"));
+                Candidate { device, port: 1, network }
+            };
+            let candidates = adapters.iter().map(add).collect();
+            Self(root, candidates)
+        }
+
+        fn on_nodes<const N: usize>(nodes: [i32; N]) -> Self {
+            let adapter = |(name, node)| (name, node, "100", FABRIC);
+            Self::with(&Vec::from_iter(["a", "b", "c", "d"].into_iter().zip(nodes).map(adapter)))
+        }
+
+        /// The adapters of ranks that are bound to these sets of processors.
+        fn choices<const N: usize>(&self, ranks: &[[usize; N]]) -> String {
+            let choice = |rank: usize| self.1[choose(&self.0, &self.1, &ranks[rank], rank)].device;
+            (0..ranks.len()).map(choice).collect()
+        }
+    }
+
+    impl Drop for Machine {
+        fn drop(&mut self) {
+            fs::remove_dir_all(&self.0).unwrap();
+        }
+    }
+
+    const IN_BLOCKS: [[usize; 1]; 8] = [[0], [1], [2], [3], [4], [5], [6], [7]];
+    const IN_TURN: [[usize; 1]; 8] = [[0], [4], [1], [5], [2], [6], [3], [7]];
+
+    #[test]
+    fn a_rank_takes_the_adapter_of_its_numa_node_or_else_of_its_socket() {
+        assert_eq!(Machine::on_nodes([5, 4, 1, 0]).choices(&IN_BLOCKS), "ddccbbaa");
+        assert_eq!(Machine::on_nodes([4, 1]).choices(&IN_BLOCKS), "bbbbaaaa");
+    }
+
+    #[test]
+    fn ranks_spread_over_equally_near_adapters() {
+        let machine = Machine::on_nodes([0, 0, 4, 4]);
+        assert_eq!(machine.choices(&IN_BLOCKS), "aabbccdd");
+        assert_eq!(machine.choices(&IN_TURN), "acbdacbd");
+        assert_eq!(machine.choices(&[[0, 1, 2, 3, 4, 5, 6, 7]; 5]), "abcda");
+    }
+
+    #[test]
+    fn an_adapter_of_unknown_place_comes_last() {
+        assert_eq!(Machine::on_nodes([-1, 4]).choices(&[[0], [1]]), "bb");
+        assert_eq!(Machine::on_nodes([-1, -1]).choices(&[[0], [1]]), "ab");
+    }
+
+    #[test]
+    fn nearness_never_leads_to_a_slower_port_or_another_network() {
+        let machine = Machine::with(&[
+            ("a", 0, "2.5", FABRIC),
+            ("b", 4, "100", FABRIC),
+            ("c", 0, "100", Network::InfiniBand { subnet: 2 }),
+            ("d", 0, "400", Network::Ethernet),
+        ]);
+        assert_eq!(machine.choices(&IN_BLOCKS), "bbbbbbbb");
+    }
+}
