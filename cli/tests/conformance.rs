@@ -27,6 +27,22 @@ fn shm() {
 }
 
 #[test]
+fn a_large_job_runs_in_teams_and_describes_its_nodes() {
+    let mut job = farside("run -n 9 --provider tcp --ranks-per-node 4".split(' '));
+    let outcome = job.args([support::FARSIDE, "check", "groups/", "shared/"]).run().succeeds();
+    for part in [
+        "; teams of ranks: 2\n",
+        "# nodes: 2 (",
+        "#   ranks: 4; Linux ",
+        "#   ranks: 1; Linux ",
+        " FARSIDE_RANKS_PER_NODE=4",
+        " on lo, libfabric ",
+    ] {
+        assert!(outcome.stdout.contains(part), "no {part:?}\n{outcome}");
+    }
+}
+
+#[test]
 fn tcp_with_batching() {
     conforms("tcp", "-n 3 --provider tcp --ranks-per-node 1", &[BATCHING]);
 }

@@ -194,7 +194,9 @@ fn part_from(launcher: &dyn Launcher, failure: Option<u8>) {
         return;
     }
     flush_c_streams();
-    if let (false, Some(status)) = (launcher.finalize_within(GRACE), failure) {
+    // Ranks that carry on without a world may finish hours apart.
+    let limit = if failure.is_some() { GRACE } else { Duration::from_secs(u32::MAX.into()) };
+    if let (false, Some(status)) = (launcher.finalize_within(limit), failure) {
         tell(&format!("farside: rank {} has failed, and aborts the job\n", launcher.rank()));
         std::thread::sleep(LAST_WORDS);
         launcher.abort(status);

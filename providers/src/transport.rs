@@ -10,6 +10,8 @@ use crate::Result;
 /// What a provider can do. The engine chooses its routes from this alone.
 #[derive(Clone, Debug)]
 pub struct Capabilities {
+    /// Which device this is, for a person to read.
+    pub device: String,
     /// The longest [`Transport::write_inline`]. At least 8.
     pub inline_bytes_max: usize,
     /// The longest single write or read. Zero if the endpoint carries only frames.

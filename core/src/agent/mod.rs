@@ -55,22 +55,30 @@ pub(crate) struct Agent {
     alarm: File,
 }
 
+/// The one part of an agent that can fail to be made, and so is made before the ranks first agree.
+pub(crate) struct Alarm(File);
+
+impl Alarm {
+    pub(crate) fn new() -> Result<Self> {
+        // SAFETY: `eventfd` takes no pointer.
+        match unsafe { libc::eventfd(0, libc::EFD_CLOEXEC | libc::EFD_NONBLOCK) } {
+            -1 => Err(Error::system("create an eventfd", std::io::Error::last_os_error())),
+            // SAFETY: nothing else owns the descriptor.
+            descriptor => Ok(Self(unsafe { File::from_raw_fd(descriptor) })),
+        }
+    }
+}
+
 #[cold]
 pub(crate) fn malformed(source: usize) -> Error {
     error!(System, "rank {source} sent a request that makes no sense; run one version of Farside")
 }
 
 impl Agent {
-    pub(crate) fn new(secret: u64, rank: usize, arena: Arc<Segment>) -> Result<Self> {
-        // SAFETY: `eventfd` takes no pointer, and nothing else owns its descriptor.
-        let alarm = match unsafe { libc::eventfd(0, libc::EFD_CLOEXEC | libc::EFD_NONBLOCK) } {
-            -1 => return Err(Error::system("create an eventfd", std::io::Error::last_os_error())),
-            // SAFETY: as above.
-            descriptor => unsafe { File::from_raw_fd(descriptor) },
-        };
+    pub(crate) fn new(secret: u64, rank: usize, arena: Arc<Segment>, Alarm(alarm): Alarm) -> Self {
         let (inbox, windows, revocations, has_revocations) = Default::default();
         let badge = ElementLock::badge(rank);
-        Ok(Self { secret, rank, badge, inbox, arena, windows, revocations, has_revocations, alarm })
+        Self { secret, rank, badge, inbox, arena, windows, revocations, has_revocations, alarm }
     }
 
     /// Opens memory to peers' records.

@@ -9,7 +9,7 @@ use serde::{Deserialize, Serialize};
 
 use super::arena::Arena;
 use super::{Engine, Traits};
-use crate::agent::Agent;
+use crate::agent::{Agent, Alarm};
 use crate::agreement::{agree, exchange};
 use crate::bootstrap::{self, Bootstrap, Placement, nodes};
 use crate::error::error;
@@ -48,7 +48,7 @@ struct Own {
 }
 
 impl Own {
-    fn new(rank: usize, size: usize, settings: &Settings) -> Result<(Self, Greeting)> {
+    fn new(rank: usize, size: usize, settings: &Settings) -> Result<((Self, Alarm), Greeting)> {
         let segments = Segments::new(rank)?;
         let own = Self {
             placement: Placement::here(rank, settings.ranks_per_node)?,
@@ -64,7 +64,7 @@ impl Own {
             mailbox: own.shm.address(),
             arena: own.arena.extent(),
         };
-        Ok((own, greeting))
+        Ok(((own, Alarm::new()?), greeting))
     }
 }
 
@@ -137,12 +137,12 @@ impl Engine {
         let all_gather = |bytes: &[u8]| bootstrap::all_gather(&*bootstrap, bytes);
         let _span = tracing::info_span!("init", rank, size).entered();
         let greet = |bytes: &[u8]| bootstrap::first_all_gather(&*bootstrap, bytes);
-        let (own, greetings) = exchange(Own::new(rank, size, settings), greet)?;
+        let ((own, alarm), greetings) = exchange(Own::new(rank, size, settings), greet)?;
 
         let placements: Vec<_> = greetings.iter().map(|g| g.placement.clone()).collect();
         let nodes = find_nodes(rank, &greetings, all_gather)?;
         let is_crowded = own.placement.is_crowded(&placements);
-        let agent = Arc::new(Agent::new(greetings[0].secret, rank, own.arena.clone())?);
+        let agent = Arc::new(Agent::new(greetings[0].secret, rank, own.arena.clone(), alarm));
 
         let mut network = None;
         if nodes.iter().any(|&node| node != 0) {
@@ -171,11 +171,14 @@ impl Engine {
                 (None, None) => {}
             }
             let is_neighbour = |peer: usize| nodes[peer] == nodes[rank];
-            Ok((connect_node(own, &greetings, is_neighbour, &agent)?, ()))
+            connect_node(own, &greetings, is_neighbour, &agent)
         })();
         // Most of what a rank holds at this point, in a large job.
         drop((greetings, placements));
-        let ((segments, node_link, arenas), _) = exchange(connected, all_gather)?;
+        let (segments, node_link, arenas) = match connected {
+            Ok(connected) => connected,
+            Err(error) => return Err(agree::<()>(Err(error), all_gather).expect_err("it is ours")),
+        };
 
         let (network_link, cards) = network.unzip();
         let cards = cards.unwrap_or_default();
@@ -200,12 +203,12 @@ impl Engine {
             started: Instant::now(),
             roll_call: Default::default(),
             failure: OnceLock::new(),
-            bootstrap,
+            bootstrap: bootstrap.clone(),
         });
         tracing::info!(provider = engine.provider, is_crowded, "connected");
-        if needs_progress || engine.connector.is_some() {
-            engine.serve_in_background()?;
-        }
+        let needs_thread = needs_progress || engine.connector.is_some();
+        let served = if needs_thread { engine.serve_in_background() } else { Ok(()) };
+        agree(served, all_gather).inspect_err(|_| engine.stop())?;
         Ok(engine)
     }
 }

@@ -44,6 +44,7 @@ pub struct Endpoint {
     fabric: Object<fid_fabric>,
     descriptor: Option<RawFd>,
     address: Vec<u8>,
+    pub(super) device: String,
     pub(super) terms: Terms,
     pub(super) offload: Offload,
 }
@@ -84,6 +85,7 @@ impl Endpoint {
                 Object::open(|out| call!(domain.as_ptr(), ops.endpoint(info, out, null_mut())))
                     .map_err(failed("open the endpoint"))?;
             Self {
+                device: format!("{place}, {}", library.release()),
                 offload: if terms.is_efa { Offload::of(&endpoint) } else { Offload::default() },
                 endpoint: Some(endpoint),
                 regions: HashMap::new(),

@@ -62,6 +62,7 @@ impl Fabric {
         let mut endpoint = Endpoint::open(provider, config, QueueShape { entries, sleeps })?;
         let (terms, offload) = (endpoint.terms, endpoint.offload);
         let capabilities = Capabilities {
+            device: endpoint.device.clone(),
             inline_bytes_max: INLINE_BYTES_MAX,
             transfer_bytes_max: terms.message_bytes_max.min(TRANSFER_BYTES_MAX),
             frame_bytes_max: terms.message_bytes_max.min(FRAME_BYTES_MAX),

@@ -83,6 +83,7 @@ impl Shm {
         // SAFETY: neither call takes a pointer.
         unsafe { libc::prctl(libc::PR_SET_PTRACER, libc::getppid() as libc::c_ulong) };
         let capabilities = Capabilities {
+            device: "memory".into(),
             inline_bytes_max: TRANSFER_BYTES_MAX,
             transfer_bytes_max: TRANSFER_BYTES_MAX,
             frame_bytes_max: FRAME_BYTES_MAX,

@@ -25,6 +25,7 @@ impl Conditions {
     /// An RDMA device, whose operations need nothing of their target.
     pub fn adapter(seed: u64) -> Self {
         let capabilities = Capabilities {
+            device: "simulation".into(),
             inline_bytes_max: 64,
             transfer_bytes_max: 1 << 30,
             frame_bytes_max: 8 << 10,

@@ -14,6 +14,8 @@ use crate::{Error, Fault, Result};
 
 /// What an entry pins on common adapters. Only error messages rely on it.
 const ENTRY_BYTES: usize = 64;
+/// Mellanox, and SoftRoCE.
+const VENDORS_THAT_RESIZE: [u32; 2] = [0x02c9, 0xff_ffff];
 
 pub struct CompletionQueue {
     pub handle: Owned<sys::ibv_cq>,
@@ -65,15 +67,12 @@ impl CompletionQueue {
         })
     }
 
-    /// A queue of `first` entries that [`Self::reserve`] can take to `last`. Some drivers cannot
-    /// enlarge a queue, and get it whole at once.
+    /// A queue of `first` entries that [`Self::reserve`] can take to `last`. Most drivers get it
+    /// whole at once: some cannot enlarge one, and Broadcom's frees the live queue if that fails.
     pub fn growing(adapter: &Adapter, first: usize, last: usize) -> Result<Self> {
-        let mut queue = Self::new(adapter, 1)?;
-        match queue.reserve(first) {
-            Ok(()) => Ok(queue),
-            Err(error) if error.fault() == Fault::LockedMemory => Err(error),
-            Err(_) => Self::new(adapter, last.min(queue.entries_max)),
-        }
+        let can_grow = VENDORS_THAT_RESIZE.contains(&adapter.limits.vendor_id);
+        let entries = if can_grow { first } else { last };
+        Self::new(adapter, entries.min(adapter.limits.max_cqe as usize))
     }
 
     /// Makes room for `entries` in all, and keeps those that the queue holds.

@@ -140,6 +140,11 @@ impl DeviceList {
         // SAFETY: the context is open, and `limits` is writable.
         check(unsafe { library.ibv_query_device(context.as_ptr(), &mut limits) })
             .map_err(|cause| Error::system(&format!("query {name}"), cause))?;
+        if limits.max_srq == 0 {
+            return Err(no_device(format!(
+                "{name} has no shared receive queues; choose another FARSIDE_PROVIDER"
+            )));
+        }
         let port = Port::choose(library, &context, limits.phys_port_cnt, config)
             .map_err(|error| Error::new(error.fault(), format!("{name}: {error}")))?;
         Ok(Adapter { library, name, context, limits, port, has_siblings: self.count > 1 })

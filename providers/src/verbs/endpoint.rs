@@ -80,6 +80,7 @@ impl Verbs {
         );
 
         let capabilities = Capabilities {
+            device: format!("{}, {}", domain.adapter.name, domain.adapter.port),
             inline_bytes_max: inline_bytes as usize,
             transfer_bytes_max: end.transfer_bytes_max as usize,
             frame_bytes_max: FRAME_BYTES_MAX,
