@@ -387,3 +387,14 @@ fn an_unknown_host_is_refused() {
     let outcome = farside(["mpi"]).arg(program).run().says("farside: ").says("Stranger MPI 1.0");
     assert!(outcome.status != Some(0) && outcome.stdout.is_empty(), "{outcome}");
 }
+
+#[test]
+fn a_program_that_cannot_be_taken_over_is_refused() {
+    let directory = scratch("self-contained");
+    let source = "int PMPI_Init(void) { return 0; } int main(void) { return PMPI_Init(); }";
+    fs::write(directory.join("program.c"), source).unwrap();
+    command("gcc").current_dir(&directory).args(["program.c", "-o", "program"]).run().succeeds();
+    let run = |name| farside(["mpi"]).arg(directory.join(name)).run().exits_with(1);
+    run("program").says("link it to MPI dynamically");
+    run("missing").says("cannot find a program");
+}
