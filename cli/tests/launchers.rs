@@ -19,7 +19,7 @@ use std::{env, thread};
 use Launcher::{Hydra, OpenMpi4, OpenMpi5, Srun};
 use farside::{Hints, Window, World};
 use layout::{Layout, check_constants, check_struct};
-use support::{FARSIDE, Outcome, Run, command};
+use support::{FARSIDE, Outcome, Run, command, newer_mpi};
 
 const WITH_SLURM: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/../ci/slurm/with-slurm");
 const RING: &str = "rank 0: 3 1\nrank 1: 0 2\nrank 2: 1 3\nrank 3: 2 0";
@@ -45,7 +45,7 @@ impl Launcher {
             Srun(plug_in) => (in_slurm(), "srun".into(), format!("--overcommit --mpi={plug_in}")),
             Hydra => (isolated(), "mpiexec.mpich".into(), "-launcher fork -iface lo".into()),
             OpenMpi4 => (isolated(), "mpiexec.openmpi".into(), open_mpi.into()),
-            OpenMpi5 => (isolated(), open_mpi_5().join("bin/mpiexec"), open_mpi.into()),
+            OpenMpi5 => (isolated(), newer_mpi("openmpi").join("bin/mpiexec"), open_mpi.into()),
         };
         println!("{self:?}");
         // Ranks leave the launcher's process group, so it must be asked to end them.
@@ -64,13 +64,6 @@ impl Launcher {
         job.args(["sh", "-ec", &wrapper, "sh"]);
         job
     }
-}
-
-/// Where `ci/common.sh` installs it.
-fn open_mpi_5() -> PathBuf {
-    let cache = env::var_os("XDG_CACHE_HOME").filter(|cache| !cache.is_empty());
-    let cache = cache.map_or_else(|| env::home_dir().unwrap().join(".cache"), PathBuf::from);
-    cache.join("farside-peers/openmpi5")
 }
 
 /// Runs the arguments that are added to it where no other machine can be reached.
@@ -153,7 +146,7 @@ fn ring_under_every_launcher() {
 
 #[test]
 fn ring_on_the_libpmix_of_open_mpi_5() {
-    let library = open_mpi_5().join("lib/libpmix.so.2");
+    let library = newer_mpi("openmpi").join("lib/libpmix.so.2");
     prints_the_ring(OpenMpi5.job().arg("env").arg(format!("LD_PRELOAD={}", library.display())));
 }
 

@@ -13,7 +13,7 @@ use std::{env, fs};
 
 use Host::{Mpich4, Mpich5, Mpich5Abi, OpenMpi4, OpenMpi5};
 use Network::{Shm, SoftRoce, Tcp};
-use support::{FARSIDE, Outcome, Run, command, farside};
+use support::{FARSIDE, Outcome, Run, command, farside, newer_mpi};
 
 const PROGRAMS: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/../mpi/tests/programs");
 const WITH_SOFTROCE: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/../ci/softroce/with-softroce");
@@ -60,10 +60,7 @@ impl Host {
 
     /// Where `ci/common.sh` installs a host that is not Debian's.
     fn prefix(self) -> Option<PathBuf> {
-        let cache = env::var_os("XDG_CACHE_HOME").filter(|cache| !cache.is_empty());
-        let cache = cache.map_or_else(|| env::home_dir().unwrap().join(".cache"), PathBuf::from);
-        let prefix = cache.join(format!("farside-peers/{}5", self.family()));
-        (!matches!(self, Mpich4 | OpenMpi4)).then_some(prefix)
+        (!matches!(self, Mpich4 | OpenMpi4)).then(|| newer_mpi(self.family()))
     }
 
     fn tool(self, name: &str) -> PathBuf {

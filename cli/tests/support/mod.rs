@@ -5,6 +5,7 @@
 use std::ffi::OsStr;
 use std::fmt;
 use std::os::unix::process::CommandExt;
+use std::path::PathBuf;
 use std::process::{Child, Command, Stdio};
 use std::sync::mpsc;
 use std::time::Duration;
@@ -38,6 +39,13 @@ pub fn farside(arguments: impl IntoIterator<Item: AsRef<OsStr>>) -> Command {
     let mut farside = command(FARSIDE);
     farside.args(arguments);
     farside
+}
+
+/// Where `ci/common.sh` installs version 5 of `mpich` or `openmpi`.
+pub fn newer_mpi(family: &str) -> PathBuf {
+    let cache = env::var_os("XDG_CACHE_HOME").filter(|cache| !cache.is_empty());
+    let cache = cache.map_or_else(|| env::home_dir().unwrap().join(".cache"), PathBuf::from);
+    cache.join(format!("farside-peers/{family}5"))
 }
 
 /// Whether this test process is a rank that [`this_test_on_ranks`] started.
