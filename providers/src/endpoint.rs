@@ -25,8 +25,15 @@ impl Endpoint {
     }
 }
 
-/// Evaluates the same call on whichever provider this is.
+/// Evaluates the same call on whichever provider this is. With `wrap`, it gives another endpoint.
 macro_rules! each {
+    (wrap $endpoint:expr, $inner:ident => $call:expr) => {
+        match $endpoint {
+            Endpoint::Verbs($inner) => $call.map(Endpoint::Verbs),
+            Endpoint::Fabric($inner) => $call.map(Endpoint::Fabric),
+            Endpoint::Shm($inner) => $call.map(Endpoint::Shm),
+        }
+    };
     ($endpoint:expr, $inner:ident => $call:expr) => {
         match $endpoint {
             Endpoint::Verbs($inner) => $call,
@@ -54,6 +61,14 @@ macro_rules! forward_transport {
 
             fn connect(&mut self, addresses: &[Vec<u8>]) -> Result<()> {
                 $each!(self, inner => inner.connect(addresses))
+            }
+
+            fn open_context(&self) -> Result<Self> {
+                $each!(wrap self, inner => inner.open_context())
+            }
+
+            fn admit(&mut self, rank: usize, address: &[u8]) -> Result<usize> {
+                $each!(self, inner => inner.admit(rank, address))
             }
 
             fn connector(&self) -> Option<std::sync::Arc<dyn $crate::Connector>> {
@@ -103,6 +118,10 @@ macro_rules! forward_transport {
             ) -> Result<Post> {
                 // SAFETY: the same contract.
                 unsafe { $each!(self, inner => inner.atomic(peer, atomic, sink, target)) }
+            }
+
+            fn fence(&mut self, peer: usize) -> Result<Post> {
+                $each!(self, inner => inner.fence(peer))
             }
 
             #[inline]

@@ -22,6 +22,9 @@ pub struct Capabilities {
     pub atomics: bool,
     /// Whether atomics to one peer apply in the order of posting.
     pub orders_atomics: bool,
+    /// Whether a write is in its target's memory before any later write, atomic or frame from this
+    /// endpoint to that peer takes effect, and an aligned write of 8 bytes lands whole.
+    pub orders_writes: bool,
     /// Whether writes, reads and atomics may wait until their target polls.
     pub needs_target_progress: bool,
     /// Whether, despite that, writes and reads wait for the target only on first contact.
@@ -30,6 +33,8 @@ pub struct Capabilities {
     pub repeats_writes: bool,
     /// Whether every [`Local`] must lie in a registered region.
     pub needs_local_registration: bool,
+    /// Whether a context accepts the descriptors of its first endpoint's regions.
+    pub shares_regions: bool,
     /// Whether a write *to this endpoint* can complete while a signal on another adapter could
     /// still overtake its data. A read posted behind the write closes the gap.
     pub completes_before_visible: bool,
@@ -164,9 +169,12 @@ pub trait Connector: Send + Sync {
 /// One endpoint of a provider. Peers are named by their rank in the job, and a rank is its own
 /// peer too.
 ///
-/// Posting may answer busy while it connects to a peer for the first time. Apart from that, no
-/// method but `connect`, `register` and `deregister` allocates or blocks. An error from
-/// posting or polling is final: the caller must [`abort`](Self::abort).
+/// A rank's *first endpoint* is the one whose address the job exchanges. It can open *contexts*:
+/// further endpoints with queues of their own, whose peers are all ranks' first endpoints.
+///
+/// Posting may answer busy while it connects to a peer for the first time. Apart from that, only
+/// the methods that connect, open, admit or register allocate or block. An error from posting or
+/// polling is final: the caller must [`abort`](Self::abort).
 ///
 /// For safety, every `unsafe` method that names a peer also needs that to be a rank of the job,
 /// and the endpoint not to have been aborted.
@@ -179,6 +187,24 @@ pub trait Transport: Send {
 
     /// Learns the address of every rank, in rank order. No rank posts before all have done so.
     fn connect(&mut self, addresses: &[Vec<u8>]) -> Result<()>;
+
+    /// Opens a context of this first endpoint, which has connected. No other rank takes part, and
+    /// an error changes nothing.
+    ///
+    /// The context is connected too. It uses the same [`Remote`]s and receives frames, but is the
+    /// target of no operation. Its data path shares no lock and no written cache line with another
+    /// endpoint's. This endpoint's [`Connector`] serves it. The two may be aborted or dropped in
+    /// either order, but the context can make no new connection without this endpoint.
+    fn open_context(&self) -> Result<Self>
+    where
+        Self: Sized;
+
+    /// Tells this first endpoint of the context of `rank` that has `address`, of at most 256 bytes,
+    /// and from which a frame has come. An error changes nothing.
+    ///
+    /// Returns a peer number that only [`send`](Self::send) takes. These count on from the number
+    /// of ranks. [`Events::completed`] may report them, but errors name `rank`.
+    fn admit(&mut self, rank: usize, address: &[u8]) -> Result<usize>;
 
     /// What must be served for peers to connect, unless polling does that.
     fn connector(&self) -> Option<Arc<dyn Connector>> {
@@ -231,12 +257,17 @@ pub trait Transport: Send {
         target: Remote,
     ) -> Result<Post>;
 
+    /// Holds back whatever is posted or sent to `peer` afterwards, until the reads and atomics
+    /// before it have completed. The caller does not wait. Only where
+    /// [`Capabilities::orders_writes`].
+    fn fence(&mut self, peer: usize) -> Result<Post>;
+
     /// Makes sure that every ticket issued for `peer` will be reported. A provider that signals
     /// selectively may otherwise leave the last ones unreported. False means busy.
     fn request_completion(&mut self, peer: usize) -> Result<bool>;
 
     /// Sends a copy of `frame`, which is not empty. Frames to one peer arrive in order, and in no
-    /// order with other operations. False means busy.
+    /// order with other operations but what [`Capabilities::orders_writes`] gives. False means busy.
     fn send(&mut self, peer: usize, frame: &[u8], wake: Wake) -> Result<bool>;
 
     /// Makes progress, and reports a bounded amount of news. True means that there was some.

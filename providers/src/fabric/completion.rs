@@ -66,7 +66,9 @@ impl Fabric {
             Some(Purpose::Operation(slot)) => {
                 failure::towards(self.operations.peer(slot), entry.err)
             }
-            Some(Purpose::Send(slot)) => failure::towards(self.sends.peer(slot), entry.err),
+            Some(Purpose::Send(slot)) => {
+                failure::towards(self.peers[self.sends.peer(slot)].rank, entry.err)
+            }
             Some(Purpose::Receive(_)) | None => {
                 failure::local("receive from a rank, which may have died", entry.err)
             }

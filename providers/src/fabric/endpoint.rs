@@ -45,6 +45,7 @@ pub struct Endpoint {
     descriptor: Option<RawFd>,
     address: Vec<u8>,
     pub(super) device: String,
+    pub(super) device_name: String,
     pub(super) terms: Terms,
     pub(super) offload: Offload,
 }
@@ -86,6 +87,7 @@ impl Endpoint {
                     .map_err(failed("open the endpoint"))?;
             Self {
                 device: format!("{place}, {}", library.release()),
+                device_name: offer.device(),
                 offload: if terms.is_efa { Offload::of(&endpoint) } else { Offload::default() },
                 endpoint: Some(endpoint),
                 regions: HashMap::new(),

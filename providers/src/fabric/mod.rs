@@ -25,6 +25,8 @@ pub mod sys;
 pub use endpoint::{Endpoint, QueueShape};
 pub use offer::devices;
 
+use std::sync::Arc;
+
 use crate::{
     Access, Atomic, Capabilities, Config, Events, Local, Post, Region, Remote, Result, Sleep,
     Transport, Wake,
@@ -41,6 +43,7 @@ const TRANSFER_BYTES_MAX: usize = 1 << 30;
 ///
 /// Dropping it gives frames that [`send`](Transport::send) accepted up to a second to leave, and
 /// then [aborts](Transport::abort) it.
+#[repr(align(128))] // It shares no cache line with another thread's.
 pub struct Fabric {
     // Closes before `staging` is freed.
     endpoint: Endpoint,
@@ -48,8 +51,14 @@ pub struct Fabric {
     operations: Slots,
     sends: Slots,
     inbox: Inbox,
+    /// The ranks, then the contexts that were admitted.
     peers: Vec<Peer>,
+    /// By rank.
+    addresses: Arc<[Vec<u8>]>,
     capabilities: Capabilities,
+    provider: String,
+    /// Names the device that was chosen, so that contexts open the same.
+    config: Config,
 }
 
 impl Fabric {
@@ -68,12 +77,15 @@ impl Fabric {
             frame_bytes_max: terms.message_bytes_max.min(FRAME_BYTES_MAX),
             atomics: endpoint.has_atomics(),
             orders_atomics: terms.orders_atomics,
+            orders_writes: false,
             // We asked for manual progress, and some providers that claim otherwise need it too.
             needs_target_progress: true,
             offloads_transfers: offload.reads && offload.writes,
             // EFA promises to write only once under an option that few devices have.
             repeats_writes: offload.writes,
             needs_local_registration: terms.local_registration,
+            // A context has its own domain, as threads in one domain would need a lock.
+            shares_regions: false,
             // Delivery-complete promises visibility.
             completes_before_visible: false,
         };
@@ -86,11 +98,18 @@ impl Fabric {
             sends: Slots::new(SENDS, config.ranks),
             inbox: Inbox::new(&endpoint),
             peers: Vec::new(),
+            addresses: Arc::default(),
             capabilities,
+            provider: provider.into(),
+            config: Config { device: Some(endpoint.device_name.clone()), ..config.clone() },
             endpoint,
         };
         this.inbox.replenish(&this.endpoint, &this.staging)?;
         Ok(this)
+    }
+
+    fn resolve(&mut self, rank: usize, address: &[u8]) -> Result<Peer> {
+        Ok(Peer::new(rank, self.endpoint.resolve(address)?, self.endpoint.listener(address)))
     }
 }
 
@@ -105,11 +124,25 @@ impl Transport for Fabric {
     }
 
     fn connect(&mut self, addresses: &[Vec<u8>]) -> Result<()> {
-        let resolve = |address: &Vec<u8>| {
-            Ok(Peer::new(self.endpoint.resolve(address)?, self.endpoint.listener(address)))
-        };
-        self.peers = addresses.iter().map(resolve).collect::<Result<_>>()?;
+        let resolve = |(rank, address): (_, &Vec<u8>)| self.resolve(rank, address);
+        self.peers = addresses.iter().enumerate().map(resolve).collect::<Result<_>>()?;
+        self.addresses = addresses.into();
         Ok(())
+    }
+
+    fn open_context(&self) -> Result<Self> {
+        let mut context = Self::open(&self.provider, &self.config)?;
+        context.peers = (0..self.addresses.len()).map(Peer::unresolved).collect();
+        context.addresses = self.addresses.clone();
+        Ok(context)
+    }
+
+    fn admit(&mut self, rank: usize, address: &[u8]) -> Result<usize> {
+        let peer = self.resolve(rank, address)?;
+        self.peers.push(peer);
+        self.operations.add_peer();
+        self.sends.add_peer();
+        Ok(self.peers.len() - 1)
     }
 
     unsafe fn register(&mut self, start: *mut u8, bytes: usize, access: Access) -> Result<Region> {
@@ -158,6 +191,10 @@ impl Transport for Fabric {
     ) -> Result<Post> {
         // SAFETY: the route is fresh, and the caller's promises are the same.
         self.post_operation(peer, |route| unsafe { route.atomic(atomic, sink, target) })
+    }
+
+    fn fence(&mut self, _peer: usize) -> Result<Post> {
+        unreachable!("a fence is only for endpoints that order writes")
     }
 
     #[inline]

@@ -29,7 +29,7 @@ impl Fabric {
         post: impl FnOnce(Route) -> isize,
     ) -> Result<Post> {
         let Some(slot) = self.operations.vacancy(peer) else { return Ok(Post::Busy) };
-        let status = post(self.route(peer, Purpose::Operation(slot)));
+        let status = post(self.route(peer, Purpose::Operation(slot))?);
         Ok(match self.was_taken(peer, status)? {
             true => Post::InFlight(self.operations.occupy(peer)),
             false => Post::Busy,
@@ -40,7 +40,7 @@ impl Fabric {
         assert!(frame.len() <= FRAME_BYTES_MAX, "the frame is too long");
         let Some(slot) = self.sends.vacancy(peer) else { return Ok(false) };
         // SAFETY: the slot is vacant, and the frame fits its buffer.
-        let status = unsafe { self.route(peer, Purpose::Send(slot)).send(frame) };
+        let status = unsafe { self.route(peer, Purpose::Send(slot))?.send(frame) };
         let taken = self.was_taken(peer, status)?;
         if taken {
             self.sends.occupy(peer);
@@ -49,9 +49,18 @@ impl Fabric {
     }
 
     #[inline]
-    fn route(&self, peer: usize, purpose: Purpose) -> Route {
+    fn route(&mut self, peer: usize, purpose: Purpose) -> Result<Route> {
+        if !self.peers[peer].is_resolved() {
+            self.resolve_late(peer)?;
+        }
         let loan = self.staging.loan(purpose);
-        Route { endpoint: self.endpoint.as_ptr(), peer: self.peers[peer].name, loan }
+        Ok(Route { endpoint: self.endpoint.as_ptr(), peer: self.peers[peer].name, loan })
+    }
+
+    #[cold]
+    fn resolve_late(&mut self, rank: usize) -> Result<()> {
+        self.peers[rank] = self.resolve(rank, &self.addresses.clone()[rank])?;
+        Ok(())
     }
 
     #[inline]
@@ -67,8 +76,8 @@ impl Fabric {
     fn refused(&mut self, peer: usize, code: i32) -> Result<()> {
         match code {
             FI_EAGAIN if self.operations.holds_any(peer) || self.sends.holds_any(peer) => Ok(()),
-            FI_EAGAIN => self.peers[peer].not_reached(peer, Instant::now()),
-            _ => Err(failure::towards(peer, code)),
+            FI_EAGAIN => self.peers[peer].not_reached(Instant::now()),
+            _ => Err(failure::towards(self.peers[peer].rank, code)),
         }
     }
 }

@@ -6,7 +6,7 @@ use crate::Ticket;
 pub(super) struct Slots {
     slots: Box<[Slot]>,
     vacant: Vec<u16>,
-    queues: Box<[Queue]>,
+    queues: Vec<Queue>,
 }
 
 #[derive(Clone, Copy, Default)]
@@ -30,8 +30,12 @@ impl Slots {
         Self {
             slots: vec![Slot::default(); count.into()].into(),
             vacant: (0..count).rev().collect(),
-            queues: vec![Queue::default(); peers].into(),
+            queues: vec![Queue::default(); peers],
         }
+    }
+
+    pub fn add_peer(&mut self) {
+        self.queues.push(Queue::default());
     }
 
     /// The slot that `peer` would occupy next. A peer never holds more slots than it leaves, but

@@ -1,13 +1,15 @@
 //! The node's [`Transport`]: frames through mailboxes, and copies by the kernel.
 
 use std::fs::File;
-use std::io::{self, ErrorKind, Read, Write};
+use std::io::{self, ErrorKind, Read};
 use std::os::fd::{AsRawFd, OwnedFd};
+use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
 use super::mailbox::{FRAME_BYTES_MAX, Mailbox};
-use super::mapping::{Descriptor, Mapping, anonymous_file};
+use super::mapping::{Descriptor, anonymous_file};
+use super::peer::{Doorbell, Peer};
 use crate::{
     Access, Atomic, Capabilities, Error, Events, Fault, Local, Post, Region, Remote, Result, Sleep,
     Transport, Wake,
@@ -27,37 +29,24 @@ struct Address {
     probe: u64,
 }
 
-struct Peer {
-    pid: libc::pid_t,
-    mailbox: Mapping,
-    /// A pipe, as an eventfd cannot be opened through `/proc`. Every holder has it open for
-    /// reading too, so ringing for a dead rank raises no SIGPIPE.
-    doorbell: File,
-}
-
-impl Peer {
-    fn open(mailbox: &File, doorbell: Descriptor) -> Result<Self> {
-        let mailbox = Mapping::new(mailbox, 0, size_of::<Mailbox>(), align_of::<Mailbox>())?;
-        Ok(Self { pid: doorbell.pid as _, mailbox, doorbell: doorbell.open()? })
-    }
-
-    #[inline]
-    fn mailbox(&self) -> &Mailbox {
-        // SAFETY: the mapping is a mailbox, which began as zeroes.
-        unsafe { &*self.mailbox.start().cast() }
+impl Address {
+    fn read(address: &[u8]) -> Result<Self> {
+        postcard::from_bytes(address)
+            .map_err(|_| Error::new(Fault::System, "a peer's address is not of shared memory"))
     }
 }
 
 /// An endpoint for the ranks of one node.
+#[repr(align(128))] // It shares no cache line with another thread's.
 pub struct Shm {
     capabilities: Capabilities,
     file: File,
-    own: Peer,
+    doorbell: Arc<File>,
+    own: Arc<Peer>,
     head: u64,
-    /// By rank, for the others of this node.
-    peers: Vec<Option<Box<Peer>>>,
-    /// Known once connected.
-    rank: usize,
+    /// By rank, the first endpoints of this node.
+    peers: Arc<[Option<Arc<Peer>>]>,
+    admitted: Vec<Peer>,
 }
 
 type KernelCopy = unsafe extern "C" fn(
@@ -72,12 +61,6 @@ type KernelCopy = unsafe extern "C" fn(
 impl Shm {
     /// Creates this rank's mailbox.
     pub fn open() -> Result<Self> {
-        let file = anonymous_file(c"farside-mailbox")?;
-        let sized = file.set_len(size_of::<Mailbox>() as u64);
-        sized.map_err(|cause| Error::system("size a mailbox", cause))?;
-        let (pipe, _) = io::pipe().map_err(|cause| Error::system("create a doorbell", cause))?;
-        let pipe = File::from(OwnedFd::from(pipe));
-        let own = Peer::open(&file, Descriptor::of(&pipe))?;
         // Under Yama, this lets the launcher's other descendants copy from and to us. Without
         // Yama it fails and is not needed.
         // SAFETY: neither call takes a pointer.
@@ -89,19 +72,31 @@ impl Shm {
             frame_bytes_max: FRAME_BYTES_MAX,
             atomics: false,
             orders_atomics: false,
+            orders_writes: false,
             needs_target_progress: false,
             offloads_transfers: false,
             repeats_writes: false,
             needs_local_registration: false,
+            shares_regions: true,
             completes_before_visible: false,
         };
-        Ok(Self { capabilities, file, own, head: 0, peers: Vec::new(), rank: 0 })
+        Self::with_mailbox(capabilities, Arc::default())
+    }
+
+    fn with_mailbox(capabilities: Capabilities, peers: Arc<[Option<Arc<Peer>>]>) -> Result<Self> {
+        let file = anonymous_file(c"farside-mailbox")?;
+        let sized = file.set_len(size_of::<Mailbox>() as u64);
+        sized.map_err(|cause| Error::system("size a mailbox", cause))?;
+        let (pipe, _) = io::pipe().map_err(|cause| Error::system("create a doorbell", cause))?;
+        let pipe = File::from(OwnedFd::from(pipe));
+        let doorbell = Arc::new(Descriptor::of(&pipe).open()?);
+        let own = Arc::new(Peer::new(std::process::id(), &file, Doorbell::Open(doorbell.clone()))?);
+        Ok(Self { capabilities, file, doorbell, own, head: 0, peers, admitted: Vec::new() })
     }
 
     /// What keeps this process from the memory of the one at `address`, if anything does.
     pub fn obstacle(address: &[u8]) -> Result<Option<io::Error>> {
-        let Address { mailbox, doorbell, .. } = postcard::from_bytes(address)
-            .map_err(|_| Error::new(Fault::System, "a peer's address is not of shared memory"))?;
+        let Address { mailbox, doorbell, .. } = Address::read(address)?;
         let is_refusal = |kind| matches!(kind, ErrorKind::PermissionDenied | ErrorKind::NotFound);
         match mailbox.try_open().and_then(|_| doorbell.try_open()) {
             Ok(_) => Ok(None),
@@ -111,8 +106,10 @@ impl Shm {
     }
 
     fn peer(&self, peer: usize) -> &Peer {
-        let own = || (peer == self.rank).then_some(&self.own);
-        self.peers[peer].as_deref().or_else(own).expect("the peer is on this node")
+        match self.peers.get(peer) {
+            Some(first) => first.as_ref().expect("the peer is on this node"),
+            None => &self.admitted[peer - self.peers.len()],
+        }
     }
 
     /// # Safety
@@ -127,10 +124,14 @@ impl Shm {
             _ => io::Error::from_raw_os_error(libc::EFAULT),
         };
         Err(match cause.raw_os_error() {
-            Some(libc::ESRCH) => Error::new(Fault::PeerLost(peer), format!("rank {peer} has died")),
+            Some(libc::ESRCH) => death(peer),
             _ => Error::system(&format!("copy to or from the memory of rank {peer}"), cause),
         })
     }
+}
+
+fn death(rank: usize) -> Error {
+    Error::new(Fault::PeerLost(rank), format!("rank {rank} has died"))
 }
 
 impl Transport for Shm {
@@ -141,7 +142,7 @@ impl Transport for Shm {
     fn address(&self) -> Vec<u8> {
         let address = Address {
             mailbox: Descriptor::of(&self.file),
-            doorbell: Descriptor::of(&self.own.doorbell),
+            doorbell: Descriptor::of(&self.doorbell),
             probe: (&raw const PROBE) as u64,
         };
         postcard::to_stdvec(&address).expect("integers serialise")
@@ -150,14 +151,17 @@ impl Transport for Shm {
     /// The address of a rank on another node is empty.
     fn connect(&mut self, addresses: &[Vec<u8>]) -> Result<()> {
         let ours = self.address();
-        self.rank = addresses.iter().position(|address| *address == ours).expect("ours is there");
-        self.peers = addresses.iter().map(|_| None).collect();
+        let open = |address: &Vec<u8>| match postcard::from_bytes(address) {
+            _ if *address == ours => Ok(Some(self.own.clone())),
+            Ok(Address { mailbox, doorbell, .. }) => {
+                let doorbell = Doorbell::Open(Arc::new(doorbell.open()?));
+                Ok(Some(Arc::new(Peer::new(mailbox.pid, &mailbox.open()?, doorbell)?)))
+            }
+            Err(_) => Ok(None),
+        };
+        self.peers = addresses.iter().map(open).collect::<Result<_>>()?;
         for (rank, address) in addresses.iter().enumerate() {
             let Ok(address) = postcard::from_bytes::<Address>(address) else { continue };
-            if rank != self.rank {
-                let peer = Peer::open(&address.mailbox.open()?, address.doorbell)?;
-                self.peers[rank] = Some(Box::new(peer));
-            }
             let mut byte = 0;
             let sink = Local { start: &raw mut byte, bytes: 1, descriptor: 0 };
             // SAFETY: the sink is a live byte. Writing nothing tests the second call harmlessly.
@@ -176,6 +180,20 @@ impl Transport for Shm {
             }
         }
         Ok(())
+    }
+
+    fn open_context(&self) -> Result<Self> {
+        Self::with_mailbox(self.capabilities.clone(), self.peers.clone())
+    }
+
+    fn admit(&mut self, rank: usize, address: &[u8]) -> Result<usize> {
+        let Address { mailbox, doorbell, .. } = Address::read(address)?;
+        let file = mailbox.try_open().map_err(|cause| match cause.kind() {
+            ErrorKind::NotFound => death(rank),
+            _ => Error::system(&format!("open a mailbox of rank {rank}"), cause),
+        })?;
+        self.admitted.push(Peer::new(mailbox.pid, &file, Doorbell::Closed(doorbell))?);
+        Ok(self.peers.len() + self.admitted.len() - 1)
     }
 
     unsafe fn register(&mut self, start: *mut u8, _: usize, _: Access) -> Result<Region> {
@@ -211,6 +229,10 @@ impl Transport for Shm {
         Err(Error::new(Fault::System, "the kernel offers no atomics on another process's memory"))
     }
 
+    fn fence(&mut self, _: usize) -> Result<Post> {
+        Ok(Post::Done)
+    }
+
     fn request_completion(&mut self, _: usize) -> Result<bool> {
         Ok(true)
     }
@@ -220,8 +242,7 @@ impl Transport for Shm {
         let is_sent = peer.mailbox().push(frame);
         // Also for an expected frame, which may have been holding up others behind it.
         if peer.mailbox().needs_waking() {
-            // A full pipe is already ringing.
-            let _ = (&peer.doorbell).write(&[0]);
+            peer.ring()?;
         }
         Ok(is_sent)
     }
@@ -240,9 +261,9 @@ impl Transport for Shm {
 
     fn prepare_sleep(&mut self) -> Result<Sleep> {
         // An empty pipe answers "would block", which is as good.
-        let _ = self.own.doorbell.read(&mut [0; 64]);
+        let _ = (&*self.doorbell).read(&mut [0; 64]);
         self.own.mailbox().fall_asleep();
-        Ok(Sleep::Until(self.own.doorbell.as_raw_fd()))
+        Ok(Sleep::Until(self.doorbell.as_raw_fd()))
     }
 
     /// Nothing posted here outlives its call. The kernel offers no way to refuse a peer's copy.

@@ -7,6 +7,7 @@
 mod endpoint;
 mod mailbox;
 mod mapping;
+mod peer;
 mod segments;
 
 pub use endpoint::Shm;

@@ -32,6 +32,12 @@ impl From<crate::Endpoint> for Endpoint {
 }
 
 macro_rules! either {
+    (wrap $endpoint:expr, $inner:ident => $call:expr) => {
+        match $endpoint {
+            Endpoint::Sim($inner) => $call.map(Endpoint::Sim),
+            Endpoint::Real($inner) => $call.map(Endpoint::from),
+        }
+    };
     ($endpoint:expr, $inner:ident => $call:expr) => {
         match $endpoint {
             Endpoint::Sim($inner) => $call,

@@ -14,19 +14,33 @@ const ARRIVALS_PER_POLL: usize = 16;
 /// An endpoint of a simulated network. It panics when its caller breaks the contract.
 pub struct Sim {
     network: Network,
-    rank: usize,
+    /// The rank, for a first endpoint.
+    port: usize,
+    ranks: usize,
+    /// The ports of the contexts that it may send to.
+    admitted: Vec<usize>,
     capabilities: Capabilities,
 }
 
 impl Sim {
     /// The endpoint of `rank`.
     pub fn open(network: &Network, rank: usize) -> Self {
-        Self { network: network.clone(), rank, capabilities: network.conditions().capabilities }
+        Self::at(network, rank)
+    }
+
+    fn at(network: &Network, port: usize) -> Self {
+        let (ranks, capabilities) = (network.ranks(), network.conditions().capabilities);
+        Self { network: network.clone(), port, ranks, admitted: Vec::new(), capabilities }
     }
 
     fn post(&self, peer: usize, target: Remote, action: Action, bytes_max: usize) -> Result<Post> {
         assert!((1..=bytes_max).contains(&action.bytes()), "an operation is empty or too long");
-        let operation = Operation { origin: self.rank, ticket: 0, target, action };
+        self.post_unchecked(peer, target, action)
+    }
+
+    fn post_unchecked(&self, peer: usize, target: Remote, action: Action) -> Result<Post> {
+        assert!(peer < self.ranks, "only a first endpoint is the target of operations");
+        let operation = Operation { origin: self.port, ticket: 0, target, action };
         Ok(self.network.with(|state| state.post(peer, operation)))
     }
 }
@@ -37,7 +51,7 @@ impl Transport for Sim {
     }
 
     fn address(&self) -> Vec<u8> {
-        self.rank.to_le_bytes().into()
+        self.port.to_le_bytes().into()
     }
 
     fn connect(&mut self, addresses: &[Vec<u8>]) -> Result<()> {
@@ -46,12 +60,26 @@ impl Transport for Sim {
         Ok(())
     }
 
+    fn open_context(&self) -> Result<Self> {
+        assert!(self.port < self.ranks, "only a first endpoint opens contexts");
+        Ok(Self::at(&self.network, self.network.with(|state| state.open_port(self.port))))
+    }
+
+    fn admit(&mut self, rank: usize, address: &[u8]) -> Result<usize> {
+        assert!(self.port < self.ranks, "only a first endpoint admits contexts");
+        let port = usize::from_le_bytes(address.try_into().expect("the address is a port"));
+        let owner = self.network.with(|state| state.ports[port].rank);
+        assert!(port >= self.ranks && owner == rank, "that is no context of rank {rank}");
+        self.admitted.push(port);
+        Ok(self.ranks + self.admitted.len() - 1)
+    }
+
     unsafe fn register(&mut self, start: *mut u8, bytes: usize, access: Access) -> Result<Region> {
         let address = start.expose_provenance();
         let key = self.network.with(|state| {
             state.last_key += 1;
             let region = (address..address + bytes, access);
-            state.ports[self.rank].regions.insert(state.last_key, region);
+            state.ports[self.port].regions.insert(state.last_key, region);
             state.last_key
         });
         let remote = Remote { address: address as u64, key: key as u64 };
@@ -59,7 +87,7 @@ impl Transport for Sim {
     }
 
     fn deregister(&mut self, region: Region) {
-        self.network.with(|state| state.ports[self.rank].regions.remove(&region.handle));
+        self.network.with(|state| state.ports[self.port].regions.remove(&region.handle));
     }
 
     unsafe fn write_inline(
@@ -93,6 +121,11 @@ impl Transport for Sim {
         self.post(peer, target, Action::Atomic(atomic, Local { bytes: 8, ..sink }), 8)
     }
 
+    fn fence(&mut self, peer: usize) -> Result<Post> {
+        assert!(self.capabilities.orders_writes, "this endpoint has no fence");
+        self.post_unchecked(peer, Remote::default(), Action::Fence)
+    }
+
     fn request_completion(&mut self, _: usize) -> Result<bool> {
         Ok(true)
     }
@@ -100,25 +133,26 @@ impl Transport for Sim {
     fn send(&mut self, peer: usize, frame: &[u8], _: Wake) -> Result<bool> {
         let lengths = 1..=self.capabilities.frame_bytes_max;
         assert!(lengths.contains(&frame.len()), "a frame is empty or too long");
-        Ok(self.network.with(|state| state.send(self.rank, peer, frame)))
+        let peer = peer.checked_sub(self.ranks).map_or(peer, |place| self.admitted[place]);
+        Ok(self.network.with(|state| state.send(self.port, peer, frame)))
     }
 
     fn poll(&mut self, events: &mut impl Events) -> Result<bool> {
-        let Self { network, rank, .. } = &*self;
+        let Self { network, port, .. } = &*self;
         for taken in 0..ARRIVALS_PER_POLL {
-            let next = network.with(|state| match state.ports[*rank].lost {
+            let next = network.with(|state| match state.ports[*port].lost {
                 Some(peer) => Err(peer),
-                None => Ok(state.ports[*rank].arrivals.pop_front()),
+                None => Ok(state.ports[*port].arrivals.pop_front()),
             });
             let lost = |peer| Error::new(Fault::PeerLost(peer), format!("rank {peer} has died"));
             let Some(message) = next.map_err(lost)? else { return Ok(taken > 0) };
             match message {
                 Message::Operation(ref operation) => {
-                    network.with(|state| state.carry_out(*rank, operation));
+                    network.with(|state| state.carry_out(*port, operation));
                 }
                 Message::Frame(ref frame) => events.frame(frame),
                 Message::Acknowledgement(peer, ticket) => {
-                    let through = network.with(|s| s.ports[*rank].acknowledge(peer, ticket));
+                    let through = network.with(|s| s.ports[*port].acknowledge(peer, ticket));
                     through.into_iter().for_each(|through| events.completed(peer, through));
                 }
             }
@@ -133,10 +167,10 @@ impl Transport for Sim {
 
     fn abort(&mut self) {
         self.network.with(|state| {
-            state.ports[self.rank].is_aborted = true;
-            for message in std::mem::take(&mut state.ports[self.rank].arrivals) {
+            state.ports[self.port].is_aborted = true;
+            for message in std::mem::take(&mut state.ports[self.port].arrivals) {
                 if let Message::Operation(operation) = message {
-                    state.carry_out(self.rank, &operation);
+                    state.carry_out(self.port, &operation);
                 }
             }
         });

@@ -10,6 +10,7 @@ mod either;
 mod endpoint;
 mod network;
 mod operation;
+mod order;
 mod scheduler;
 
 pub use either::Endpoint;

@@ -5,6 +5,7 @@ use std::ops::{Range, Sub};
 use std::sync::{Arc, Mutex, PoisonError};
 
 use super::operation::{Action, Operation};
+use super::order::{Kind, Order};
 use super::scheduler::as_simulator;
 use crate::{Access, Capabilities, Post, Ticket};
 
@@ -22,7 +23,8 @@ pub struct Conditions {
 }
 
 impl Conditions {
-    /// An RDMA device, whose operations need nothing of their target.
+    /// An RDMA device, whose operations need nothing of their target. Under an even seed it orders
+    /// writes.
     pub fn adapter(seed: u64) -> Self {
         let capabilities = Capabilities {
             device: "simulation".into(),
@@ -31,10 +33,12 @@ impl Conditions {
             frame_bytes_max: 8 << 10,
             atomics: true,
             orders_atomics: true,
+            orders_writes: seed.is_multiple_of(2),
             needs_target_progress: false,
             offloads_transfers: false,
             repeats_writes: false,
             needs_local_registration: true,
+            shares_regions: true,
             completes_before_visible: false,
         };
         Self { capabilities, seed, delay_ticks_max: 4, busy_percent: 10 }
@@ -45,11 +49,13 @@ impl Conditions {
         let mut conditions = Self::adapter(seed);
         conditions.capabilities.needs_target_progress = true;
         conditions.capabilities.orders_atomics = false;
+        conditions.capabilities.orders_writes = false;
+        conditions.capabilities.shares_regions = false;
         conditions
     }
 }
 
-/// What one rank has done on the network.
+/// What one rank has done on the network, through all its endpoints.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Traffic {
     /// Writes, reads, atomics and frames to other ranks.
@@ -58,7 +64,7 @@ pub struct Traffic {
     pub bytes: usize,
     /// Writes, reads, atomics and frames to itself.
     pub loopbacks: usize,
-    /// Ranks that it has addressed or been addressed by, itself included.
+    /// Endpoints that each of its own has addressed or been addressed by, itself included.
     pub connections: usize,
 }
 
@@ -88,13 +94,13 @@ struct Connection {
     last_ticket: Ticket,
     /// In rising order.
     unacknowledged: VecDeque<Ticket>,
-    last_frame_tick: u64,
-    last_atomic_tick: u64,
+    order: Order,
 }
 
-/// All that the network knows of one rank.
+/// All that the network knows of one endpoint.
 #[derive(Default)]
 pub(super) struct Port {
+    pub(super) rank: usize,
     connections: BTreeMap<usize, Connection>,
     /// By key, which is also the descriptor.
     pub(super) regions: BTreeMap<usize, (Range<usize>, Access)>,
@@ -125,6 +131,8 @@ impl Port {
 pub(super) struct State {
     conditions: Conditions,
     pub(super) random: fastrand::Rng,
+    pub(super) ranks: usize,
+    /// The first endpoints by rank, then the contexts.
     pub(super) ports: Vec<Port>,
     pub(super) last_key: usize,
     tick: u64,
@@ -133,6 +141,12 @@ pub(super) struct State {
 }
 
 impl State {
+    /// Adds the port of a context.
+    pub(super) fn open_port(&mut self, rank: usize) -> usize {
+        self.ports.push(Port { rank, ..Port::default() });
+        self.ports.len() - 1
+    }
+
     /// Moves time on, and delivers what is due.
     pub(super) fn tick(&mut self) {
         self.tick += 1;
@@ -160,7 +174,8 @@ impl State {
         self.check_local(origin, action);
         let (key, address) = (target.key as usize, target.address as usize);
         let access = self.ports[rank].access(key, address, action.bytes());
-        assert_eq!(access, Some(Access::Remote), "rank {origin} missed the regions of rank {rank}");
+        let is_allowed = access == Some(Access::Remote) || matches!(action, Action::Fence);
+        assert!(is_allowed, "rank {} missed the regions of rank {rank}", self.ports[origin].rank);
         // SAFETY: the bytes are registered, and the origin has neither aborted nor seen completion.
         unsafe { action.apply(std::ptr::with_exposed_provenance_mut(address)) };
         let tick = self.draw_arrival();
@@ -170,21 +185,21 @@ impl State {
     fn check_local(&self, origin: usize, action: &Action) {
         let needs_region = self.conditions.capabilities.needs_local_registration;
         let Some(local) = action.local().filter(|_| needs_region) else { return };
-        let access = self.ports[origin].access(local.descriptor, local.start.addr(), local.bytes);
+        let rank = self.ports[origin].rank;
+        let at = |port: usize| {
+            self.ports[port].access(local.descriptor, local.start.addr(), local.bytes)
+        };
+        let access =
+            at(origin).or(at(rank).filter(|_| self.conditions.capabilities.shares_regions));
         let is_source = matches!(action, Action::Write(_));
         let is_fit = access.is_some_and(|access| is_source || access != Access::Source);
-        assert!(is_fit, "rank {origin} used a buffer that is not registered for it");
+        assert!(is_fit, "rank {rank} used a buffer that is not registered for it");
     }
 
     pub(super) fn post(&mut self, peer: usize, mut operation: Operation) -> Post {
-        let is_ordered = self.conditions.capabilities.orders_atomics
-            && matches!(operation.action, Action::Atomic(..));
-        let admitted = self.admit(operation.origin, peer, operation.action.bytes());
-        let Some((connection, mut tick)) = admitted else { return Post::Busy };
-        if is_ordered {
-            tick = tick.max(connection.last_atomic_tick);
-            connection.last_atomic_tick = tick;
-        }
+        let Operation { origin, ref action, .. } = operation;
+        let accepted = self.accept(origin, peer, Kind::of(action), action.bytes());
+        let Some((connection, tick)) = accepted else { return Post::Busy };
         let ticket = connection.last_ticket + 1;
         (connection.last_ticket, operation.ticket) = (ticket, ticket);
         connection.unacknowledged.push_back(ticket);
@@ -192,30 +207,39 @@ impl State {
         Post::InFlight(ticket)
     }
 
-    pub(super) fn send(&mut self, rank: usize, peer: usize, frame: &[u8]) -> bool {
-        let Some((connection, tick)) = self.admit(rank, peer, frame.len()) else { return false };
-        let tick = tick.max(connection.last_frame_tick);
-        connection.last_frame_tick = tick;
+    pub(super) fn send(&mut self, port: usize, peer: usize, frame: &[u8]) -> bool {
+        let Some((_, tick)) = self.accept(port, peer, Kind::Frame, frame.len()) else {
+            return false;
+        };
         self.dispatch(tick, peer, Message::Frame(frame.to_vec()));
         true
     }
 
-    /// Counts a message, and gives its connection and earliest arrival. None means busy.
-    fn admit(&mut self, rank: usize, peer: usize, bytes: usize) -> Option<(&mut Connection, u64)> {
-        assert!(!self.ports[rank].is_aborted, "rank {rank} posted after it had aborted");
+    /// Counts a message, and gives its connection and arrival. None means busy.
+    fn accept(
+        &mut self,
+        port: usize,
+        peer: usize,
+        kind: Kind,
+        bytes: usize,
+    ) -> Option<(&mut Connection, u64)> {
+        let (rank, far_rank) = (self.ports[port].rank, self.ports[peer].rank);
+        assert!(!self.ports[port].is_aborted, "rank {rank} posted after it had aborted");
         if self.random.u8(..100) < self.conditions.busy_percent {
             return None;
         }
         let tick = self.draw_arrival();
-        self.ports[peer].connections.entry(rank).or_default();
-        let Port { connections, traffic, .. } = &mut self.ports[rank];
-        if peer == rank {
+        self.ports[peer].connections.entry(port).or_default();
+        let traffic = &mut self.ports[rank].traffic;
+        if far_rank == rank {
             traffic.loopbacks += 1;
         } else {
             traffic.messages += 1;
             traffic.bytes += bytes;
         }
-        Some((connections.entry(peer).or_default(), tick))
+        let connection = self.ports[port].connections.entry(peer).or_default();
+        let tick = connection.order.place(kind, tick, &self.conditions.capabilities);
+        Some((connection, tick))
     }
 
     fn draw_arrival(&mut self) -> u64 {
@@ -239,7 +263,8 @@ impl Network {
         Self(Arc::new(Mutex::new(State {
             random: fastrand::Rng::with_seed(conditions.seed),
             conditions,
-            ports: (0..ranks).map(|_| Port::default()).collect(),
+            ranks,
+            ports: (0..ranks).map(|rank| Port { rank, ..Port::default() }).collect(),
             last_key: 0,
             tick: 0,
             under_way: BTreeMap::new(),
@@ -248,14 +273,16 @@ impl Network {
 
     /// How many ranks it has.
     pub fn ranks(&self) -> usize {
-        self.with(|state| state.ports.len())
+        self.with(|state| state.ranks)
     }
 
     /// What `rank` has done so far.
     pub fn traffic(&self, rank: usize) -> Traffic {
         self.with(|state| {
-            let port = &state.ports[rank];
-            Traffic { connections: port.connections.len(), ..port.traffic }
+            let first = &state.ports[rank];
+            let contexts = state.ports[state.ranks..].iter().filter(|port| port.rank == rank);
+            let connections = contexts.chain([first]).map(|port| port.connections.len()).sum();
+            Traffic { connections, ..first.traffic }
         })
     }
 

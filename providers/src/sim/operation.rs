@@ -10,9 +10,11 @@ pub(super) enum Action {
     Write(Local),
     Read(Local),
     Atomic(Atomic, Local),
+    Fence,
 }
 
 pub(super) struct Operation {
+    /// The port that it comes from.
     pub(super) origin: usize,
     pub(super) ticket: Ticket,
     pub(super) target: Remote,
@@ -25,13 +27,14 @@ unsafe impl Send for Operation {}
 impl Action {
     pub(super) fn local(&self) -> Option<Local> {
         match *self {
-            Self::WriteInline(_) => None,
+            Self::WriteInline(_) | Self::Fence => None,
             Self::Write(local) | Self::Read(local) | Self::Atomic(_, local) => Some(local),
         }
     }
 
     pub(super) fn bytes(&self) -> usize {
         match self {
+            Self::Fence => 0,
             Self::WriteInline(data) => data.len(),
             Self::Write(local) | Self::Read(local) | Self::Atomic(_, local) => local.bytes,
         }
@@ -44,6 +47,7 @@ impl Action {
         unsafe {
             match *self {
                 Self::WriteInline(ref data) => ptr::copy(data.as_ptr(), there, data.len()),
+                Self::Fence => {}
                 Self::Write(source) => ptr::copy(source.start, there, source.bytes),
                 Self::Read(sink) => ptr::copy(there, sink.start, sink.bytes),
                 Self::Atomic(atomic, sink) => {

@@ -87,10 +87,12 @@ impl Verbs {
             atomics,
             // Verbs promises that only to a request that is fenced.
             orders_atomics: false,
+            orders_writes: true,
             needs_target_progress: false,
             offloads_transfers: false,
             repeats_writes: false,
             needs_local_registration: true,
+            shares_regions: true,
             completes_before_visible: adapter.has_siblings,
         };
         Ok(Self {
@@ -200,6 +202,14 @@ impl Transport for Verbs {
         Ok(())
     }
 
+    fn open_context(&self) -> Result<Self> {
+        Err(Error::new(Fault::System, "verbs has no contexts"))
+    }
+
+    fn admit(&mut self, _: usize, _: &[u8]) -> Result<usize> {
+        Err(Error::new(Fault::System, "verbs has no contexts"))
+    }
+
     fn connector(&self) -> Option<Arc<dyn Connector>> {
         Some(self.switchboard.clone())
     }
@@ -248,6 +258,12 @@ impl Transport for Verbs {
         let operation = Operation::Atomic(atomic, sink, target);
         // SAFETY: the caller keeps the sink until completion.
         unsafe { self.post(peer, operation, IBV_SEND_SIGNALED) }
+    }
+
+    fn fence(&mut self, peer: usize) -> Result<Post> {
+        assert!(peer < self.queues.by_peer.len(), "a fence names a peer of a live endpoint");
+        // SAFETY: the peer has a queue, and a probe has no buffer.
+        unsafe { self.post(peer, Operation::Probe, sys::IBV_SEND_FENCE) }
     }
 
     #[inline(always)]

@@ -1,0 +1,45 @@
+//! Keeps the order that the capabilities promise on one connection, and no more.
+
+use super::operation::Action;
+use crate::Capabilities;
+
+#[derive(Clone, Copy)]
+pub(super) enum Kind {
+    Write,
+    Read,
+    Atomic,
+    Frame,
+    Fence,
+}
+
+impl Kind {
+    pub(super) fn of(action: &Action) -> Self {
+        match action {
+            Action::WriteInline(_) | Action::Write(_) => Self::Write,
+            Action::Read(_) => Self::Read,
+            Action::Atomic(..) => Self::Atomic,
+            Action::Fence => Self::Fence,
+        }
+    }
+}
+
+/// For each kind of message, the tick at which its latest arrives.
+#[derive(Default)]
+pub(super) struct Order([u64; 5]);
+
+impl Order {
+    /// Delays an arrival at `tick` until all that it must follow have arrived.
+    pub(super) fn place(&mut self, kind: Kind, tick: u64, promises: &Capabilities) -> u64 {
+        use Kind::*;
+        let follows = |earlier: &Kind| match (*earlier, kind) {
+            (Frame, Frame) | (Read | Atomic, Fence) | (Fence, _) => true,
+            (Write, Write | Atomic | Frame) => promises.orders_writes,
+            (Atomic, Atomic) => promises.orders_atomics,
+            _ => false,
+        };
+        let earlier = [Write, Read, Atomic, Frame, Fence].into_iter().filter(follows);
+        let tick = earlier.map(|earlier| self.0[earlier as usize]).fold(tick, u64::max);
+        self.0[kind as usize] = self.0[kind as usize].max(tick);
+        tick
+    }
+}
