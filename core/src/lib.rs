@@ -24,6 +24,9 @@
 //! | open an epoch together with its targets | [`Window::fence`], [`Window::post`], [`Window::start`] |
 //! | open one alone | [`Window::into_passive`], [`Window::lock`], [`Window::lock_all`] |
 //! | put, get, accumulate and flush | [`Access`], [`Layout`], [`Request`] |
+//! | tell a target that its data has arrived | [`Access::put_notify`], [`Counter`], [`Access::put_signal`], [`Access::order`] |
+//! | work from several threads | [`Access::context`] |
+//! | avoid copies and look-ups | [`Buffer`], [`Handle`] |
 //! | load and store | [`Window::local`], [`Window::lock_local`], [`Access::shared_query`] |
 //! | build a runtime on bytes and pointers | [`raw`] |
 //!
@@ -60,11 +63,14 @@ pub use group::Group;
 pub use hints::{AccumulateOps, AccumulateOrdering, Hints, MemoryModel};
 pub use num_complex::Complex;
 pub use provider::{Device, Provider, survey};
+pub use raw::counter::Counter;
 pub use raw::passive::LockKind;
+pub use raw::signal::Signal;
 pub use raw::window::Flavour;
 pub use reduce::Op;
 pub use typed::{
-    Access, Active, Element, Exposure, Fence, Integer, Layout, LocalGuard, Location, LockGuard,
-    Mapped, Pair, Passive, Promise, Remote, Request, Sink, Source, Target, Window,
+    Access, Active, Buffer, Context, Element, Exposure, Fence, Handle, Integer, Layout, LocalGuard,
+    Location, LockGuard, Mapped, Pair, Passive, Promise, Remote, Request, Sink, Source, Target,
+    Window,
 };
 pub use world::World;

@@ -130,7 +130,7 @@ impl World {
     /// Whatever needs another rank fails afterwards. Collective; later calls do nothing.
     pub fn leave(&self) -> Result<()> {
         self.leave_after(|| {
-            self.engine().flush_all(Scope::Remote)?;
+            self.engine().flush_every_context(Scope::Remote)?;
             self.synchronise(Call::Exit)?;
             self.engine().take_leave().inspect(|()| HAVE_ALL_LEFT.store(true, Ordering::Relaxed))
         })

@@ -8,6 +8,7 @@
 pub mod barrier;
 pub mod fence;
 pub mod lock;
+pub mod notify;
 pub mod pscw;
 mod stamp;
 mod words;

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 /// Words with different writers sit on different cache lines.
-const LINE_WORDS: usize = 8;
+pub(crate) const LINE_WORDS: usize = 8;
 
 /// A word's index in a member's block.
 ///
@@ -52,6 +52,8 @@ pub enum Awaited {
     Post(usize),
     /// The origins' completes.
     Completes,
+    /// Notifications on the counter with this index, from any member.
+    Counter(usize),
 }
 
 /// One member's view of everyone's control blocks.

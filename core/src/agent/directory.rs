@@ -1,13 +1,16 @@
 //! The regions of a dynamic window: this rank's own, and its copies of what others have attached.
 //!
 //! An origin asks for a region on its first access and keeps the answer. The owner notes who has
-//! asked, and before a detach returns, each of them has dropped its copy and flushed.
+//! asked, and before a detach returns, each of them has dropped its copy and flushed. Once a region
+//! has a handle, any rank may have a copy: all are told, and note that the handle is stale.
 
 use std::collections::BTreeMap;
-use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering};
+use std::sync::{Arc, Weak};
 
 use farside_providers::shm::Segment;
 use parking_lot::Mutex;
+use rangemap::RangeSet;
 
 use crate::site::{Card, Site};
 
@@ -25,32 +28,69 @@ struct Attachment {
     askers: Vec<Asker>,
     /// While it is being detached: how many askers have yet to let go.
     holders: Option<usize>,
+    /// The number of its handle, or zero.
+    handle: u64,
 }
 
 /// An origin's copy of a region. An operation holds a reference for as long as it is being issued.
 pub(crate) struct Region {
     pub(crate) address: usize,
     pub(crate) site: Site,
+    /// The number of the handle that is known to name it, or zero.
+    pub(crate) handle: AtomicU64,
     pub(crate) _mapping: Option<Arc<Segment>>,
 }
 
+/// The regions that a window knows, or one context of it.
 #[derive(Default)]
-struct Copies {
+#[repr(align(128))]
+pub(crate) struct Copies(Mutex<Table>);
+
+#[derive(Default)]
+struct Table {
     by_peer_and_address: BTreeMap<(usize, usize), Arc<Region>>,
     revocations: u64,
 }
 
-#[derive(Default)]
 pub(crate) struct Directory {
+    /// What seals the handles of this window. All its ranks have the same.
+    pub(crate) key: [u8; 16],
+    handles_given: AtomicU64,
+    /// Handles by owner and number. An owner's numbers have no gaps, so there are at most as many
+    /// ranges as it has live handles, and one.
+    stale_handles: Mutex<RangeSet<u128>>,
     own: Mutex<BTreeMap<usize, Attachment>>,
-    copies: Mutex<Copies>,
+    copies: Mutex<Vec<Weak<Copies>>>,
 }
 
 fn holds(start: usize, bytes: usize, address: usize, length: usize) -> bool {
     (address - start).checked_add(length).is_some_and(|end| end <= bytes)
 }
 
+fn handle_name(owner: usize, number: u64) -> u128 {
+    ((owner as u128) << 64) | u128::from(number)
+}
+
 impl Directory {
+    pub(crate) fn new(key: [u8; 16]) -> Self {
+        let (handles_given, stale_handles, own, copies) = Default::default();
+        Self { key, handles_given, stale_handles, own, copies }
+    }
+
+    /// The card of the region that starts at `address`, and the number of its handle.
+    pub(crate) fn give_handle(&self, address: usize) -> Option<(Card, u64)> {
+        let mut own = self.own.lock();
+        let attachment = own.get_mut(&address).filter(|found| found.holders.is_none())?;
+        if attachment.handle == 0 {
+            attachment.handle = self.handles_given.fetch_add(1, Ordering::Relaxed) + 1;
+        }
+        Some((attachment.card, attachment.handle))
+    }
+
+    pub(crate) fn is_stale(&self, owner: usize, handle: u64) -> bool {
+        self.stale_handles.lock().contains(&handle_name(owner, handle))
+    }
+
     /// Lists a region of this rank's, unless it overlaps one that is listed.
     pub(crate) fn attach(&self, address: usize, card: Card) -> bool {
         let mut own = self.own.lock();
@@ -58,16 +98,24 @@ impl Directory {
         if below.is_some_and(|(start, other)| start + other.card.bytes.max(1) > address) {
             return false;
         }
-        own.insert(address, Attachment { card, askers: Vec::new(), holders: None });
+        own.insert(address, Attachment { card, askers: Vec::new(), holders: None, handle: 0 });
         true
     }
 
-    /// Answers no more look-ups for a region, and returns who must let go of it.
-    pub(crate) fn begin_detach(&self, address: usize) -> Option<Vec<Asker>> {
+    /// Answers no more look-ups for a region. Returns who must let go of it, and its handle.
+    pub(crate) fn begin_detach(
+        &self,
+        address: usize,
+        everyone: impl Iterator<Item = Asker>,
+    ) -> Option<(Vec<Asker>, u64)> {
         let mut own = self.own.lock();
         let attachment = own.get_mut(&address).filter(|found| found.holders.is_none())?;
-        attachment.holders = Some(attachment.askers.len());
-        Some(std::mem::take(&mut attachment.askers))
+        let askers = match attachment.handle {
+            0 => std::mem::take(&mut attachment.askers),
+            _ => everyone.collect(),
+        };
+        attachment.holders = Some(askers.len());
+        Some((askers, attachment.handle))
     }
 
     pub(super) fn note_revoked(&self, address: usize) -> Option<()> {
@@ -103,27 +151,48 @@ impl Directory {
         holds(start, card.bytes, address, bytes).then(|| card.address + (address - start))
     }
 
-    /// Our copy of `peer`'s region around `address`, or else what `remember` needs.
-    pub(crate) fn copy(&self, peer: usize, address: usize) -> Result<Arc<Region>, u64> {
-        let copies = self.copies.lock();
-        let below = copies.by_peer_and_address.range((peer, 0)..=(peer, address)).next_back();
-        let found = below.map(|(_, r)| r).filter(|r| holds(r.address, r.site.bytes, address, 1));
-        found.cloned().ok_or(copies.revocations)
+    /// An empty table, which revocations reach for as long as it lives.
+    pub(crate) fn new_copies(&self) -> Arc<Copies> {
+        let (copies, mut all) = (Arc::default(), self.copies.lock());
+        all.retain(|table| table.strong_count() > 0);
+        all.push(Arc::downgrade(&copies));
+        copies
     }
 
-    /// Keeps an answer, unless a revocation since the question may have been about it.
-    pub(crate) fn remember(&self, region: Region, revocations: u64) {
-        let mut copies = self.copies.lock();
-        if copies.revocations == revocations {
-            // Another thread's copy stays, since a revocation must find all who use the region.
-            let key = (region.site.peer(), region.address);
-            copies.by_peer_and_address.entry(key).or_insert_with(|| Arc::new(region));
+    /// Takes every copy of a region out of its table.
+    pub(super) fn forget(&self, peer: usize, address: usize, handle: u64) -> Vec<Arc<Region>> {
+        // First, so that whoever finds the handle live also finds its table's count changed.
+        if handle != 0 {
+            let name = handle_name(peer, handle);
+            self.stale_handles.lock().insert(name..name + 1);
         }
+        let forget = |copies: Arc<Copies>| {
+            let mut table = copies.0.lock();
+            table.revocations += 1;
+            table.by_peer_and_address.remove(&(peer, address))
+        };
+        self.copies.lock().iter().flat_map(Weak::upgrade).flat_map(forget).collect()
+    }
+}
+
+impl Copies {
+    /// The copy of `peer`'s region around `address`, if there is one, and what `remember` needs.
+    pub(crate) fn find(&self, peer: usize, address: usize) -> (Option<Arc<Region>>, u64) {
+        let table = self.0.lock();
+        let below = table.by_peer_and_address.range((peer, 0)..=(peer, address)).next_back();
+        let found = below.map(|(_, r)| r).filter(|r| holds(r.address, r.site.bytes, address, 1));
+        (found.cloned(), table.revocations)
     }
 
-    pub(super) fn forget(&self, peer: usize, address: usize) -> Option<Arc<Region>> {
-        let mut copies = self.copies.lock();
-        copies.revocations += 1;
-        copies.by_peer_and_address.remove(&(peer, address))
+    /// Keeps what was learnt of a region, unless a revocation since `find` may have been about it.
+    pub(crate) fn remember(&self, region: Region, revocations: u64) {
+        let mut table = self.0.lock();
+        if table.revocations == revocations {
+            let (key, handle) =
+                ((region.site.peer(), region.address), region.handle.load(Ordering::Relaxed));
+            // Another thread's copy stays, since a revocation must find all who use the region.
+            let kept = table.by_peer_and_address.entry(key).or_insert_with(|| Arc::new(region));
+            kept.handle.fetch_max(handle, Ordering::Relaxed);
+        }
     }
 }

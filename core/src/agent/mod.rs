@@ -17,7 +17,7 @@ use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
 use farside_providers::shm::Segment;
 use parking_lot::{Mutex, RwLock};
 
-pub(crate) use self::directory::{ANSWER_BYTES, Answer, Asker, Directory, Region};
+pub(crate) use self::directory::{ANSWER_BYTES, Answer, Asker, Copies, Directory, Region};
 use self::inbox::Inbox;
 use self::wire::{Record, kind};
 use crate::error::error;
@@ -37,8 +37,8 @@ pub(crate) enum Exposure {
 pub(crate) struct Revocation {
     pub(crate) owner: Asker,
     pub(crate) address: usize,
-    /// Our copy, which operations may still be using.
-    pub(crate) region: Option<Arc<Region>>,
+    /// Our copies, which operations may still be using.
+    pub(crate) copies: Vec<Arc<Region>>,
 }
 
 pub(crate) struct Agent {
@@ -106,9 +106,10 @@ impl Agent {
     }
 
     /// Stops new operations on a region at once, and leaves the rest to the engine.
-    pub(crate) fn revoke(&self, window: u32, owner: Asker, address: usize) {
-        let region = self.with_directory(window, |directory| directory.forget(owner.0, address));
-        self.revocations.lock().push(Revocation { owner, address, region });
+    pub(crate) fn revoke(&self, window: u32, owner: Asker, address: usize, handle: u64) {
+        let forget = |directory: &Directory| Some(directory.forget(owner.0, address, handle));
+        let copies = self.with_directory(window, forget).unwrap_or_default();
+        self.revocations.lock().push(Revocation { owner, address, copies });
         // Release pairs with the swap in `take_revocations`.
         self.has_revocations.store(true, Ordering::Release);
         self.ring();
@@ -157,10 +158,9 @@ impl Agent {
                 postcard::to_slice(&found, &mut encoded).expect("any answer fits");
                 reply(&encoded, answer(ANSWER_BYTES))
             }
-            kind::REVOKE => {
-                self.revoke(window, asker, offset);
-                Some(())
-            }
+            kind::REVOKE => bytemuck::try_pod_read_unaligned(payload)
+                .map(|handle| self.revoke(window, asker, offset, handle))
+                .ok(),
             kind::REVOKED => {
                 self.with_directory(window, |directory| directory.note_revoked(offset))
             }

@@ -11,8 +11,12 @@ pub(crate) struct Header {
     /// The job's. A frame without it is dropped unread.
     pub(crate) secret: u64,
     pub(crate) source: u32,
-    /// Non-zero if the frame holds requests, and so must be confirmed.
-    pub(crate) is_request: u32,
+    /// Which of the source's contexts sent it, counting from one. Zero if none did.
+    pub(crate) context: u16,
+    /// Non-zero if the frame holds requests, and so counts towards `confirmed`.
+    pub(crate) is_request: u8,
+    /// Non-zero if the sender waits for that count. Otherwise it rides on the next frame back.
+    pub(crate) wants_answer: u8,
     /// How many request frames from this frame's receiver have been carried out and answered.
     pub(crate) confirmed: u64,
 }
@@ -31,6 +35,7 @@ pub(crate) mod kind {
     /// Which region of `window` lies around `offset`? The asker calls the window `value`.
     pub(crate) const LOOK_UP: u8 = 7;
     /// The sender is detaching its region at `offset` from `window`, which it calls `value`.
+    /// The payload is the number of the region's handle, or zero.
     pub(crate) const REVOKE: u8 = 8;
     /// The sender is done with the region at `offset` of `window`.
     pub(crate) const REVOKED: u8 = 9;
@@ -38,6 +43,8 @@ pub(crate) mod kind {
     pub(crate) const MESSAGE: u8 = 10;
     /// The answer to the oldest record that has `fetches` set and no answer yet.
     pub(crate) const ANSWER: u8 = 11;
+    /// A context's address, as the first thing that it says.
+    pub(crate) const HELLO: u8 = 12;
 }
 
 #[repr(C)]

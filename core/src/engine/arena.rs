@@ -8,7 +8,7 @@ use farside_providers::shm::Segment;
 use parking_lot::Mutex;
 use range_alloc::RangeAllocator;
 
-use super::Engine;
+use super::{Common, Engine};
 use crate::Result;
 use crate::error::error;
 
@@ -69,9 +69,13 @@ pub(crate) struct Block {
 impl Block {
     /// Zeroed words for a group of `members`.
     pub(crate) fn allocate(engine: &Arc<Engine>, members: usize) -> Result<Self> {
-        let (arena, words) = (&engine.arena, farside_sync::block_words(members));
-        let full = |_| error!(Exhausted, "too many windows and groups; free some");
-        let offset = arena.space.lock().allocate_range(words).map_err(full)?.start as u32;
+        Self::of_words(engine, farside_sync::block_words(members))
+    }
+
+    /// So many zeroed words: whole cache lines, and at least one.
+    pub(crate) fn of_words(engine: &Arc<Engine>, words: usize) -> Result<Self> {
+        let full = |_| error!(Exhausted, "too many windows, groups and counters; free some");
+        let offset = engine.arena.space.lock().allocate_range(words).map_err(full)?.start as u32;
         Ok(Self { engine: engine.clone(), offset, words })
     }
 
@@ -83,7 +87,7 @@ impl Block {
 
 impl Drop for Block {
     fn drop(&mut self) {
-        let Engine { arena, rank, .. } = &*self.engine;
+        let Common { arena, rank, .. } = &**self.engine;
         // Not when it is allocated: a peer may signal the world's block before we get that far.
         for word in (0..self.words).flat_map(|at| arena.mapped(*rank, self.offset as usize + at)) {
             // The collective call that tells peers of the block's next use publishes this.

@@ -153,7 +153,7 @@ impl Control {
 
     /// The member's rank in the world, and the word's place in its arena.
     #[inline]
-    fn place(&self, member: usize, word: Word) -> (usize, usize) {
+    pub(crate) fn place(&self, member: usize, word: Word) -> (usize, usize) {
         (self.peer(member), self.offsets[member] as usize + word.0)
     }
 
@@ -305,7 +305,9 @@ impl Words for Control {
         let is_remote = match awaited {
             Awaited::Lock(member) => self.countable(member, Word(0)).is_none(),
             Awaited::Fence(member) => self.mapped(member, Word(0)).is_none(),
-            Awaited::Barrier(_) | Awaited::Post(_) | Awaited::Completes => false,
+            Awaited::Barrier(_) | Awaited::Post(_) | Awaited::Completes | Awaited::Counter(_) => {
+                false
+            }
         };
         if is_remote { self.wait_remotely(attempt) } else { self.engine().wait(attempt) }
     }

@@ -2,13 +2,24 @@
 
 use super::{Engine, Lane};
 use crate::Result;
-use crate::link::{Mark, Scope};
+use crate::link::{Link, Mark, Scope};
 
 impl Engine {
     /// Completes what was issued to `peer` before the call. Other threads cannot prolong it.
     #[inline(never)]
     pub(crate) fn flush(&self, lane: Lane, peer: usize, scope: Scope) -> Result<()> {
-        let mark = self.drive(lane, |link| link.mark(peer, scope))?;
+        self.reach(lane, peer, |link| link.mark(peer, scope))
+    }
+
+    /// Waits until the traffic to `peer` has passed the point that `mark` gives.
+    #[inline(always)]
+    pub(super) fn reach(
+        &self,
+        lane: Lane,
+        peer: usize,
+        mark: impl Fn(&mut Link) -> Result<Option<Mark>>,
+    ) -> Result<()> {
+        let mark = self.drive(lane, mark)?;
         self.drive(lane, |link| Ok(link.has_reached(peer, mark).then_some(())))
     }
 
@@ -32,8 +43,17 @@ impl Engine {
     /// Completes all that was issued before the call, at a cost that follows the number of peers
     /// with something in flight.
     pub(crate) fn flush_all(&self, scope: Scope) -> Result<()> {
+        self.reach_all(|link, peer| link.mark(peer, scope))
+    }
+
+    /// Like [`reach`](Self::reach), for every peer with something in flight.
+    #[inline]
+    pub(super) fn reach_all(
+        &self,
+        mark: impl Fn(&mut Link, usize) -> Result<Option<Mark>>,
+    ) -> Result<()> {
         for lane in self.lanes() {
-            let round = self.drive(lane, |link| link.mark_all(scope))?;
+            let round = self.drive(lane, |link| link.mark_all(&mark))?;
             self.drive(lane, |link| Ok(link.has_reached_all(round).then_some(())))?;
         }
         Ok(())

@@ -3,6 +3,7 @@
 use std::ops::Range;
 use std::sync::Arc;
 
+use farside_providers::Access;
 use farside_providers::shm::Segment;
 use parking_lot::Mutex;
 use range_alloc::RangeAllocator;
@@ -32,7 +33,9 @@ impl Chunk {
     fn new(engine: &Arc<Engine>, bytes: usize, alignment: usize) -> Result<Self> {
         let segment = engine.segments.create(bytes.max(CHUNK_BYTES_MIN), alignment)?;
         // SAFETY: the segment outlives the registration.
-        let register = || unsafe { Registration::new(engine, segment.start(), segment.bytes()) };
+        let register = || unsafe {
+            Registration::new(engine, segment.start(), segment.bytes(), Access::Local)
+        };
         let _registration = engine.has_network().then(register).transpose()?;
         let start = segment.start().expose_provenance();
         let addresses = RangeAllocator::new(start..start + segment.bytes());

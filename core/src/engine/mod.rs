@@ -1,9 +1,11 @@
 //! What a process holds once for the whole job: its links, its shared memory and its control words.
 
 mod arena;
+mod contexts;
 mod control;
 mod flush;
 mod heap;
+mod order;
 mod progress;
 mod registration;
 mod requests;
@@ -12,7 +14,8 @@ mod start;
 mod statistics;
 mod wait;
 
-use std::sync::atomic::AtomicU64;
+use std::ops::Deref;
+use std::sync::atomic::{AtomicBool, AtomicU64};
 use std::sync::{Arc, OnceLock};
 use std::time::Instant;
 
@@ -21,6 +24,7 @@ use farside_providers::shm::Segments;
 
 use self::arena::Arena;
 pub(crate) use self::arena::Block;
+use self::contexts::{Context, Contexts};
 pub(crate) use self::control::{Actor, Control};
 use self::heap::Heap;
 use self::progress::Progress;
@@ -55,6 +59,10 @@ pub(crate) struct Traits {
     /// Whether to store control words by its writes. Nothing awaits those, so one that landed
     /// again could undo the word's next store.
     pub(crate) signals: bool,
+    /// Whether its writes stay in order, and an aligned word lands whole.
+    pub(crate) orders_writes: bool,
+    /// Whether what it has accepted may not leave until it is polled.
+    needs_progress: bool,
     pub(crate) payload_bytes_max: usize,
 }
 
@@ -67,12 +75,26 @@ impl Traits {
             atomics: capabilities.atomics && !prefers_frames,
             batches: prefers_frames && !capabilities.offloads_transfers,
             signals: !prefers_frames && !capabilities.repeats_writes,
+            orders_writes: capabilities.orders_writes,
+            needs_progress: capabilities.needs_target_progress,
             payload_bytes_max: link.payload_bytes_max(),
         }
     }
 }
 
+/// A set of links, with all that the process's sets have in common. A process has a *first* engine,
+/// on which peers reach it, and one more for each context.
+#[repr(align(128))]
 pub(crate) struct Engine {
+    common: Arc<Common>,
+    /// By `Lane`.
+    links: Box<[Arc<OwnerLock<Link>>]>,
+    /// Whether a waiting thread has polled the links since the background thread last looked.
+    has_waiter: AtomicBool,
+    context: Option<Context>,
+}
+
+pub(crate) struct Common {
     pub(crate) rank: usize,
     /// For each rank, the lowest rank of its node.
     nodes: Box<[u32]>,
@@ -80,13 +102,13 @@ pub(crate) struct Engine {
     pub(crate) segments: Segments,
     pub(crate) counts: Option<Arc<Counts>>,
     /// By `Lane`.
-    links: Box<[Arc<OwnerLock<Link>>]>,
     traits: Box<[Traits]>,
     arena: Arena,
     heap: Heap,
     pub(crate) agent: Arc<Agent>,
     /// The network's. It is apart from the link, which serving it therefore leaves with its owner.
     connector: Option<Arc<dyn Connector>>,
+    contexts: Contexts,
     revocations: revocation::Revocations,
     progress: Progress,
     /// Whether ranks share cores, so that spinning would keep another from running.
@@ -98,7 +120,21 @@ pub(crate) struct Engine {
     bootstrap: Arc<dyn Bootstrap>,
 }
 
+impl Deref for Engine {
+    type Target = Common;
+
+    #[inline(always)]
+    fn deref(&self) -> &Common {
+        &self.common
+    }
+}
+
 impl Engine {
+    fn new(common: Arc<Common>, links: Vec<Link>, context: Option<Context>) -> Arc<Self> {
+        let links = links.into_iter().map(OwnerLock::new).map(Arc::new).collect();
+        Arc::new(Self { common, links, has_waiter: false.into(), context })
+    }
+
     pub(crate) fn size(&self) -> usize {
         self.nodes.len()
     }
@@ -151,7 +187,12 @@ impl Engine {
         self.failure.get().map_or(Ok(()), |failure| Err(self.fail(failure.clone())))
     }
 
-    pub(crate) fn link(&self, lane: Lane) -> &Arc<OwnerLock<Link>> {
+    /// The link that reaches all ranks of a window.
+    pub(crate) fn outermost_link(&self, spans_nodes: bool) -> &Arc<OwnerLock<Link>> {
+        self.link(if spans_nodes { Lane::Network } else { Lane::Node })
+    }
+
+    fn link(&self, lane: Lane) -> &Arc<OwnerLock<Link>> {
         &self.links[lane as usize]
     }
 
@@ -164,9 +205,12 @@ impl Engine {
     /// When it returns, no link touches a lent buffer any more, so the caller may give them back.
     #[cold]
     pub(crate) fn fail(&self, error: Error) -> Error {
-        let first = self.failure.get_or_init(|| error);
-        self.links.iter().for_each(|link| link.lock().fail(first.clone()));
-        first.clone()
+        let failure = self.failure.get_or_init(|| error);
+        let abort =
+            |engine: &Self| engine.links.iter().for_each(|link| link.lock().fail(failure.clone()));
+        self.contexts.iter().for_each(|context| abort(&context));
+        abort(self.first());
+        failure.clone()
     }
 
     /// Waits for every rank to get here, and takes leave of the launcher. Peers may still need our
@@ -179,5 +223,6 @@ impl Engine {
     pub(crate) fn stop(&self) {
         self.halt();
         self.fail(crate::error::error!(Epoch, "this rank has left the job; call Farside earlier"));
+        self.contexts.close();
     }
 }

@@ -24,21 +24,17 @@ const LOOK_MAX: Duration = Duration::from_millis(1);
 
 #[derive(Default)]
 pub(super) struct Progress {
-    /// Whether a waiting thread has polled since the background thread last looked.
-    has_waiter: AtomicBool,
     is_halted: AtomicBool,
     /// The thread, and a pipe whose closing wakes it.
     thread: Mutex<Option<(JoinHandle<()>, PipeWriter)>>,
 }
 
-impl Progress {
+impl Engine {
     #[inline]
     pub(super) fn note_waiter(&self) {
         self.has_waiter.store(true, Ordering::Relaxed);
     }
-}
 
-impl Engine {
     /// Starts the thread, unless it runs already.
     pub(crate) fn serve_in_background(self: &Arc<Self>) -> Result<()> {
         // A simulated rank has no second thread, and serves only while it waits.
@@ -77,7 +73,7 @@ impl Engine {
     }
 
     fn serve(&self, mut alarms: Option<Alarms>, alarm: RawFd, halt: RawFd) -> Result<()> {
-        let Progress { has_waiter, is_halted, .. } = &self.progress;
+        let (has_waiter, is_halted) = (&self.has_waiter, &self.progress.is_halted);
         let is_needed =
             || !has_waiter.load(Ordering::Relaxed) && !is_halted.load(Ordering::Relaxed);
         let spin = if self.is_crowded { Duration::ZERO } else { SPIN_AFTER_WORK };
@@ -101,6 +97,7 @@ impl Engine {
             }
             while is_needed() {
                 self.serve_connector()?;
+                self.tend_contexts()?;
                 if self.poll()? {
                     last_work = Instant::now();
                 } else if last_work.elapsed() >= spin {
@@ -114,7 +111,10 @@ impl Engine {
 
     /// Sleeps until a descriptor is readable, and says whether one is. Connecting a peer touches no
     /// link, so it does not end a sleep that has no limit.
-    fn doze(&self, descriptors: [RawFd; 4], limit: Option<Duration>) -> Result<bool> {
+    fn doze(&self, descriptors: [RawFd; 4], mut limit: Option<Duration>) -> Result<bool> {
+        if self.tend_contexts()? {
+            limit = Some(limit.map_or(LOOK_MAX, |limit| limit.min(LOOK_MAX)));
+        }
         let Some(connector) = &self.connector else { return Ok(sleep_on(descriptors, limit)) };
         let [a, b, c, d] = descriptors;
         loop {

@@ -1,8 +1,8 @@
-//! Memory that peers may reach through the network.
+//! Memory that the network can reach as it is.
 
 use std::sync::Arc;
 
-use farside_providers::{Region, Remote};
+use farside_providers::{Access, Region, Remote};
 
 use super::{Engine, Lane};
 use crate::Result;
@@ -18,12 +18,19 @@ pub(crate) struct Registration {
 impl Registration {
     /// # Safety
     /// The memory, of at least one byte, must stay mapped and writable until this is dropped.
-    pub(crate) unsafe fn new(engine: &Arc<Engine>, start: *mut u8, bytes: usize) -> Result<Self> {
+    pub(crate) unsafe fn new(
+        engine: &Arc<Engine>,
+        start: *mut u8,
+        bytes: usize,
+        access: Access,
+    ) -> Result<Self> {
         let _span = tracing::debug_span!("register", bytes).entered();
         // The inner result, since a refusal here is no failure of the link.
         // SAFETY: the same contract.
-        let region = engine
-            .drive(Lane::Network, |link| Ok(Some(unsafe { link.register(start, bytes) })))??;
+        let region = engine.drive(Lane::Network, |link| {
+            Ok(Some(unsafe { link.register(start, bytes, access) }))
+        })??;
+        engine.contexts.iter().for_each(|context| context.copy_regions());
         Ok(Self { engine: engine.clone(), start: start.addr(), region: Some(region) })
     }
 
@@ -38,8 +45,9 @@ impl Drop for Registration {
         let (link, region) = (&self.engine.links[Lane::Network as usize], self.region.take());
         let Some(region) = region else { return };
         link.lock().retire(self.start, &region);
+        self.engine.contexts.iter().for_each(|context| context.copy_regions());
         // Operations on other windows may have their origin buffers here. A failure stops them too.
-        let _ = self.engine.flush_all(Scope::Local);
+        let _ = self.engine.flush_every_context(Scope::Local);
         link.lock().deregister(region);
     }
 }

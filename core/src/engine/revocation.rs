@@ -14,10 +14,12 @@ use crate::agent::Revocation;
 use crate::agent::wire::{Record, kind};
 use crate::link::{Mark, Scope};
 
+/// By engine, the first before the contexts', and then by lane.
+type Marks = Vec<[Option<Mark>; 2]>;
+
 #[derive(Default)]
 pub(super) struct Revocations {
-    /// Each with its marks, by lane.
-    unfinished: Mutex<Vec<(Revocation, [Option<Mark>; 2])>>,
+    unfinished: Mutex<Vec<(Revocation, Marks)>>,
     are_unfinished: AtomicBool,
 }
 
@@ -33,7 +35,7 @@ impl Engine {
         let Some(mut unfinished) = self.revocations.unfinished.try_lock() else { return Ok(()) };
         // Raised before the agent's flag falls, so that nobody goes to sleep in between.
         self.revocations.are_unfinished.store(true, Ordering::Relaxed);
-        unfinished.extend(self.agent.take_revocations().into_iter().map(|new| (new, [None; 2])));
+        unfinished.extend(self.agent.take_revocations().into_iter().map(|new| (new, Marks::new())));
         for (mut revocation, mut marks) in std::mem::take(&mut *unfinished) {
             if self.is_done_with(&mut revocation, &mut marks)? {
                 self.confirm(&revocation)?;
@@ -46,15 +48,17 @@ impl Engine {
     }
 
     /// Whether no operation on the region is being issued or is in flight.
-    fn is_done_with(
-        &self,
-        revocation: &mut Revocation,
-        marks: &mut [Option<Mark>; 2],
-    ) -> Result<bool> {
-        revocation.region = revocation.region.take().and_then(|r| Arc::try_unwrap(r).err());
-        let (peer, mut is_done) = (revocation.owner.0, revocation.region.is_none());
-        for (lane, mark) in self.lanes().zip(marks) {
-            is_done = is_done && self.is_flushed(lane, peer, Scope::Remote, mark)?;
+    fn is_done_with(&self, revocation: &mut Revocation, marks: &mut Marks) -> Result<bool> {
+        revocation.copies.retain_mut(|copy| Arc::get_mut(copy).is_none());
+        let (peer, mut is_done) = (revocation.owner.0, revocation.copies.is_empty());
+        let contexts: Vec<_> = self.contexts.iter().collect();
+        marks.resize(1 + contexts.len(), [None; 2]);
+        for (engine, marks) in [self].into_iter().chain(contexts.iter().map(|c| &**c)).zip(marks) {
+            // A context's thread may be away.
+            engine.poll_links()?;
+            for (lane, mark) in self.lanes().zip(marks) {
+                is_done = is_done && engine.is_flushed(lane, peer, Scope::Remote, mark)?;
+            }
         }
         Ok(is_done)
     }

@@ -4,17 +4,16 @@ use std::sync::{Arc, OnceLock};
 use std::time::Instant;
 
 use farside_providers::shm::{Extent, Segment, Segments, Shm};
-use farside_providers::{Config, Endpoint, Remote, Transport};
+use farside_providers::{Access, Config, Endpoint, Remote, Transport};
 use serde::{Deserialize, Serialize};
 
 use super::arena::Arena;
-use super::{Engine, Traits};
+use super::{Common, Engine, Traits};
 use crate::agent::{Agent, Alarm};
 use crate::agreement::{agree, exchange};
 use crate::bootstrap::{self, Bootstrap, Placement, nodes};
 use crate::error::error;
 use crate::link::Link;
-use crate::owner_lock::OwnerLock;
 use crate::settings::Settings;
 use crate::{Error, Provider, Result};
 
@@ -185,18 +184,18 @@ impl Engine {
         let links: Vec<_> = std::iter::once(node_link).chain(network_link).collect();
         let needs_progress = links.iter().any(|link| link.capabilities().needs_target_progress);
         let connector = links.iter().find_map(Link::connector);
-        let engine = Arc::new(Self {
+        let common = Arc::new(Common {
             rank,
             nodes,
             provider: cards.first().map_or(Provider::Shm.to_string(), |card| card.provider.clone()),
             segments,
             counts: settings.stats.then(Arc::default),
             traits: links.iter().map(|link| Traits::of(link, settings.batches)).collect(),
-            links: links.into_iter().map(OwnerLock::new).map(Arc::new).collect(),
             arena: Arena::new(arenas, cards.iter().map(|card| card.arena).collect()),
             heap: Default::default(),
             agent,
             connector,
+            contexts: Default::default(),
             revocations: Default::default(),
             progress: Default::default(),
             is_crowded,
@@ -205,6 +204,7 @@ impl Engine {
             failure: OnceLock::new(),
             bootstrap: bootstrap.clone(),
         });
+        let engine = Self::new(common, links, None);
         tracing::info!(provider = engine.provider, is_crowded, "connected");
         let needs_thread = needs_progress || engine.connector.is_some();
         let served = if needs_thread { engine.serve_in_background() } else { Ok(()) };
@@ -225,7 +225,7 @@ fn open_network(
     let _span = tracing::info_span!("open", %provider).entered();
     let mut link = Link::new(provider.open_network(config)?, config.ranks, agent.clone())?;
     // SAFETY: the arena stays mapped for as long as the link can be polled.
-    let region = unsafe { link.register(arena.start(), arena.bytes()) }?;
+    let region = unsafe { link.register(arena.start(), arena.bytes(), Access::Remote) }?;
     let card = NetworkCard {
         provider: provider.to_string(),
         batches: settings.batches,

@@ -17,7 +17,9 @@ pub(crate) enum Count {
 
 const NAMES: [&str; 6] = ["windows", "puts", "gets", "atomics", "flushes", "epochs"];
 
+/// Aligned so that contexts, which count apart, share no cache line.
 #[derive(Default)]
+#[repr(align(128))]
 pub(crate) struct Counts([AtomicU64; NAMES.len()]);
 
 impl Counts {
@@ -26,6 +28,12 @@ impl Counts {
     pub(crate) fn add(&self, count: Count) {
         let counter = &self.0[count as usize];
         counter.store(counter.load(Ordering::Relaxed) + 1, Ordering::Relaxed);
+    }
+
+    pub(crate) fn absorb(&self, other: &Self) {
+        for (total, part) in self.0.iter().zip(&other.0) {
+            total.fetch_add(part.load(Ordering::Relaxed), Ordering::Relaxed);
+        }
     }
 }
 

@@ -19,6 +19,7 @@ const AWAKE: Duration = Duration::from_millis(20);
 const AWAKE_IF_CROWDED: Duration = Duration::from_millis(8);
 /// An RDMA write or a store to shared memory wakes nobody, so this bounds how late one is seen.
 const SLEEP_MAX: Duration = Duration::from_millis(1);
+const TURNS_PER_VISIT: u32 = 8;
 const TURNS_PER_ROLL_CALL: u32 = 128;
 const BETWEEN_ROLL_CALLS: Duration = Duration::from_millis(100);
 
@@ -101,7 +102,7 @@ impl Engine {
                 self.serve_connector()?;
                 self.bootstrap.idle();
             }
-            self.progress.note_waiter();
+            self.note_waiter();
             let has_worked = self.poll()?;
             if let Some(value) = attempt()? {
                 return Ok(value);
@@ -114,9 +115,10 @@ impl Engine {
 
     /// Polls once, for a caller that is likely to be back soon.
     pub(crate) fn poll_in_passing(&self) -> Result<()> {
-        self.progress.note_waiter();
+        self.note_waiter();
         self.call_the_roll()?;
         self.bootstrap.idle();
+        self.send_off_all()?;
         if !self.poll()? && self.is_crowded {
             std::thread::yield_now();
         }
@@ -125,31 +127,42 @@ impl Engine {
 
     /// Polls once, for a thread that waits in some other library's loop.
     pub(crate) fn poll_as_guest(&self) -> Result<bool> {
-        self.progress.note_waiter();
+        self.note_waiter();
         self.poll()
     }
 
     /// Polls each link that no other thread is using, and says whether any had work.
     pub(crate) fn poll(&self) -> Result<bool> {
+        let has_worked = self.poll_links()?;
+        if self.has_revocations() {
+            self.first().advance_revocations()?;
+        }
+        self.check_health().map(|()| has_worked)
+    }
+
+    #[inline]
+    pub(super) fn poll_links(&self) -> Result<bool> {
         let mut has_worked = false;
         for link in &self.links {
             let polled =
                 link.try_lock().map(|mut link| link.check_health().and_then(|()| link.poll()));
             has_worked |= polled.unwrap_or(Ok(false)).map_err(|error| self.fail(error))?;
         }
-        if self.has_revocations() {
-            self.advance_revocations()?;
-        }
-        self.check_health().map(|()| has_worked)
+        Ok(has_worked)
     }
 
     /// Passes one idle turn. True means that there was a sign of work.
     fn idle(&self, idleness: &mut Idleness) -> Result<bool> {
+        idleness.turns = idleness.turns.wrapping_add(1);
+        // A context gets no requests itself. With time to spare, its thread serves the rank's.
+        let is_guest = self.context.is_some() && idleness.turns.is_multiple_of(TURNS_PER_VISIT);
+        if is_guest && self.first().poll()? {
+            return Ok(true);
+        }
         #[cfg(test)]
         if farside_providers::sim::pass_turn() {
             return Ok(false);
         }
-        idleness.turns = idleness.turns.wrapping_add(1);
         let may_spin = !self.is_crowded && !idleness.is_sleepy;
         if may_spin && !idleness.turns.is_multiple_of(TURNS_PER_LOOK) {
             std::hint::spin_loop();
@@ -203,9 +216,10 @@ impl Engine {
     /// Fails the engine if a rank of this node has died, unless it has looked just now.
     fn call_the_roll(&self) -> Result<()> {
         let number = (self.started.elapsed().as_millis() / BETWEEN_ROLL_CALLS.as_millis()) as u64;
-        if self.roll_call.swap(number, Ordering::Relaxed) == number {
+        if self.roll_call.load(Ordering::Relaxed) == number {
             return Ok(());
         }
+        self.roll_call.store(number, Ordering::Relaxed);
         match (0..self.size()).find(|&rank| self.segments.has_died(rank)) {
             Some(rank) => Err(self.fail(Error::new(
                 ErrorKind::PeerLost { rank },

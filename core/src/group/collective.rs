@@ -23,6 +23,7 @@ pub(crate) enum Call {
     AllocateShared,
     Create,
     Dynamic,
+    SetCounters,
     Fence,
     /// A fence that opens no epoch.
     LastFence,

@@ -1,12 +1,15 @@
 //! The frames on their way to one peer, and the answers that are due from it.
 
 use std::collections::VecDeque;
+use std::time::Instant;
 
-use crate::agent::wire::{Header, Record};
+use crate::agent::wire::{Header, Record, kind};
 use crate::piece::Side;
 
 /// Buffers that are kept for reuse. More than this are freed.
 const SPARES_MAX: usize = 64;
+/// Unconfirmed request frames to one peer. This bounds the memory of both ends.
+pub(super) const FRAMES_AHEAD_MAX: u64 = 16;
 
 /// Where an answer goes.
 #[derive(Clone, Copy)]
@@ -22,11 +25,22 @@ pub(super) struct Spares {
     pub(super) frame_bytes: usize,
     /// The part of every header that never changes.
     header: Header,
+    /// Where answers go, if this is a context's link.
+    address: Vec<u8>,
 }
 
 impl Spares {
-    pub(super) fn new(frame_bytes: usize, header: Header) -> Self {
-        Self { buffers: Vec::with_capacity(SPARES_MAX), frame_bytes, header }
+    pub(super) fn new(frame_bytes: usize, header: Header, address: Vec<u8>) -> Self {
+        Self { buffers: Vec::with_capacity(SPARES_MAX), frame_bytes, header, address }
+    }
+
+    #[cold]
+    fn hello(&mut self) -> Closed {
+        let record = Record::new(kind::HELLO, 0, 0, 0).with_payload(self.address.len());
+        let mut frame = self.take();
+        frame.extend(bytemuck::bytes_of(&record).iter().chain(&self.address));
+        frame.resize(size_of::<Header>() + record.framed_bytes(), 0);
+        Closed { frame, is_expected: false }
     }
 
     fn take(&mut self) -> Vec<u8> {
@@ -66,7 +80,13 @@ pub(super) struct Channel {
     pub(super) sinks: VecDeque<Sink>,
     /// How many of the peer's request frames we have carried out.
     pub(super) served: u64,
+    /// How many request frames have been closed since the last that is sure to be confirmed.
+    pub(super) unasked: u64,
+    pub(super) nudged: Option<Instant>,
     pub(super) is_backlogged: bool,
+    /// Whether the link's list of open frames names this peer.
+    pub(super) is_gathering: bool,
+    has_spoken: bool,
 }
 
 impl Channel {
@@ -105,6 +125,9 @@ impl Channel {
     }
 
     fn open(&mut self, spares: &mut Spares) -> &mut Open {
+        if !std::mem::replace(&mut self.has_spoken, true) && spares.header.context != 0 {
+            self.closed.push_back(spares.hello());
+        }
         self.open.get_or_insert_with(|| Open {
             frame: spares.take(),
             is_request: false,
@@ -113,15 +136,40 @@ impl Channel {
         })
     }
 
+    /// Closes the open frame. If it holds requests, the peer confirms them at once.
     pub(super) fn close(&mut self) {
+        self.close_asking(self.open.as_ref().is_some_and(|open| open.is_request));
+    }
+
+    /// The same, but spares the peer an answer for as long as nothing waits for one.
+    pub(super) fn close_quietly(&mut self) {
+        let fetches = self.open.as_ref().is_some_and(|open| open.asked_bytes > 0);
+        self.close_asking(fetches || self.unasked >= FRAMES_AHEAD_MAX / 2);
+    }
+
+    /// Sees to it that every request so far will be confirmed.
+    pub(super) fn ask_for_confirmation(&mut self, spares: &mut Spares) {
+        if self.unasked == 0 {
+            return self.close();
+        }
+        self.open(spares).is_expected = false;
+        self.close_asking(true);
+    }
+
+    fn close_asking(&mut self, wants_answer: bool) {
         let Some(Open { mut frame, is_request, is_expected, .. }) = self.open.take() else {
             return;
         };
+        self.unasked = if wants_answer { 0 } else { self.unasked + u64::from(is_request) };
         let place = &mut frame[..size_of::<Header>()];
-        let (is_request, confirmed) = (is_request.into(), self.served);
-        let header = Header { is_request, confirmed, ..bytemuck::pod_read_unaligned(place) };
+        let header = Header {
+            is_request: is_request.into(),
+            wants_answer: wants_answer.into(),
+            confirmed: self.served,
+            ..bytemuck::pod_read_unaligned(place)
+        };
         place.copy_from_slice(bytemuck::bytes_of(&header));
-        self.closed.push_back(Closed { frame, is_expected });
+        self.closed.push_back(Closed { frame, is_expected: is_expected && !wants_answer });
     }
 }
 

@@ -1,4 +1,4 @@
-//! Records for a peer's agent, and from it.
+//! Records for a peer's agent.
 //!
 //! Requests gather in a frame until it is full or a flush wants it, so a burst and its flush cost
 //! one frame and one answer.
@@ -7,16 +7,13 @@ use std::time::{Duration, Instant};
 
 use farside_providers::{Transport, Wake};
 
-use super::channel::{Channel, Role, Sink, Spares};
+use super::channel::{Channel, FRAMES_AHEAD_MAX, Role, Sink};
 use super::{Ledger, Link};
 use crate::Result;
-use crate::agent::malformed;
-use crate::agent::wire::{self, Header, Record, kind};
+use crate::agent::wire::Record;
 use crate::copy::copy_strided;
 use crate::piece::Side;
 
-/// Unconfirmed request frames to one peer. This bounds the memory of both ends.
-const FRAMES_AHEAD_MAX: u64 = 16;
 /// Well below the time for which a waiting thread stays awake.
 const BETWEEN_NUDGES: Duration = Duration::from_millis(5);
 
@@ -42,7 +39,7 @@ impl Link {
         let starts_frame = !channel.joins_request(&record, asked_bytes, spares);
         if starts_frame {
             if state.frames_issued - state.frames_confirmed >= FRAMES_AHEAD_MAX {
-                return self.dispatch(peer).map(|_| None);
+                return self.ask_for_confirmation(peer).map(|()| None);
             }
             state.frames_issued += 1;
             state.needs_care = true;
@@ -60,6 +57,9 @@ impl Link {
             state.frames_lent = state.frames_issued;
         }
         if starts_frame {
+            if !std::mem::replace(&mut channel.is_gathering, true) {
+                self.gathering.push(peer);
+            }
             let ticket = state.posted;
             self.track(peer, ticket);
             self.send_closed(peer)?;
@@ -88,6 +88,28 @@ impl Link {
     pub(crate) fn dispatch(&mut self, peer: usize) -> Result<bool> {
         self.ledger.peers[peer].channel.as_deref_mut().map(Channel::close);
         self.send_closed(peer)
+    }
+
+    /// The same, for requests that no flush is waiting for.
+    pub(crate) fn dispatch_quietly(&mut self, peer: usize) -> Result<bool> {
+        self.ledger.peers[peer].channel.as_deref_mut().map(Channel::close_quietly);
+        self.send_closed(peer)
+    }
+
+    /// Sends the requests that are gathering for any peer.
+    pub(crate) fn dispatch_all(&mut self) -> Result<()> {
+        while let Some(peer) = self.gathering.pop() {
+            self.ledger.peers[peer].channel.get_or_insert_default().is_gathering = false;
+            self.dispatch_quietly(peer)?;
+        }
+        Ok(())
+    }
+
+    /// Sees to it that polling will find every request to `peer` confirmed.
+    pub(super) fn ask_for_confirmation(&mut self, peer: usize) -> Result<()> {
+        let channel = self.ledger.peers[peer].channel.get_or_insert_default();
+        channel.ask_for_confirmation(&mut self.ledger.spares);
+        self.send_closed(peer).map(drop)
     }
 
     fn send_closed(&mut self, peer: usize) -> Result<bool> {
@@ -119,11 +141,12 @@ impl Link {
     #[inline]
     pub(super) fn nudge(&mut self, peer: usize) -> Result<()> {
         if self.capabilities.needs_target_progress {
-            let (now, state) = (Instant::now(), &mut self.ledger.peers[peer]);
-            let channel = state.channel.get_or_insert_default();
-            if channel.closed.is_empty() && state.nudged.is_none_or(|at| now - at >= BETWEEN_NUDGES)
+            let channel = self.ledger.peers[peer].channel.get_or_insert_default();
+            let now = Instant::now();
+            if channel.closed.is_empty()
+                && channel.nudged.is_none_or(|at| now - at >= BETWEEN_NUDGES)
             {
-                state.nudged = Some(now);
+                channel.nudged = Some(now);
                 channel.speak_up(&mut self.ledger.spares);
                 self.send_closed(peer)?;
             }
@@ -132,65 +155,12 @@ impl Link {
     }
 }
 
-fn note_backlog(
+pub(super) fn note_backlog(
     backlog: &mut std::collections::VecDeque<usize>,
     peer: usize,
     channel: &mut Channel,
 ) {
     if !std::mem::replace(&mut channel.is_backlogged, true) {
         backlog.push_back(peer);
-    }
-}
-
-fn answer_room(channel: &mut Channel, spares: &mut Spares, bytes: usize) -> Option<*mut u8> {
-    let record = Record::new(kind::ANSWER, 0, 0, 0).with_payload(bytes);
-    let fits = size_of::<Header>() + record.framed_bytes() <= spares.frame_bytes;
-    fits.then(|| channel.append(&record, Role::Notice, spares))
-}
-
-impl Ledger {
-    /// Serves a frame. One that is not this job's changes nothing.
-    pub(super) fn receive(&mut self, mut frame: &[u8]) -> Result<()> {
-        let is_ours = |header: &Header| header.secret == self.agent.secret;
-        let Some(header) = wire::take(&mut frame).filter(is_ours) else { return Ok(()) };
-        let source = header.source as usize;
-        let state = self.peers.get_mut(source).ok_or_else(|| malformed(source))?;
-        while !frame.is_empty() {
-            let (record, payload) =
-                wire::take_record(&mut frame).ok_or_else(|| malformed(source))?;
-            let channel = state.channel.get_or_insert_default();
-            if record.kind != kind::ANSWER {
-                let answer = |bytes| answer_room(channel, &mut self.spares, bytes);
-                self.agent.serve(source, &record, payload, answer)?;
-                continue;
-            }
-            let sink = channel.sinks.pop_front().filter(|s| s.bytes * s.count == payload.len());
-            let Sink { side, bytes, count } = sink.ok_or_else(|| malformed(source))?;
-            // SAFETY: the sink is lent to us until its frame is confirmed, which comes after this.
-            unsafe {
-                copy_strided(
-                    payload.as_ptr(),
-                    bytes as isize,
-                    side.start,
-                    side.stride,
-                    bytes,
-                    count,
-                )
-            };
-        }
-        state.frames_confirmed =
-            header.confirmed.clamp(state.frames_confirmed, state.frames_issued);
-        state.needs_care = state.always_needs_care || state.frames_confirmed < state.frames_issued;
-        if header.is_request != 0 {
-            // Confirming promises that the data is visible: this pairs with the fence that ends
-            // the flush of whoever reads it next.
-            std::sync::atomic::fence(std::sync::atomic::Ordering::SeqCst);
-            let channel = state.channel.get_or_insert_default();
-            channel.served += 1;
-            channel.speak_up(&mut self.spares);
-            note_backlog(&mut self.backlog, source, channel);
-            (self.has_errands, self.owes_answers) = (true, true);
-        }
-        Ok(())
     }
 }

@@ -49,6 +49,13 @@ impl Link {
     /// The point at which all that was issued to `peer` so far is complete. Polling will get there.
     #[inline(always)]
     pub(crate) fn mark(&mut self, peer: usize, scope: Scope) -> Result<Option<Mark>> {
+        let Some(posts) = self.mark_posts(peer, scope)? else { return Ok(None) };
+        self.mark_frames(peer, scope, posts).map(Some)
+    }
+
+    /// The same, for the provider's own operations alone.
+    #[inline(always)]
+    pub(super) fn mark_posts(&mut self, peer: usize, scope: Scope) -> Result<Option<Mark>> {
         // An express call may have left some.
         if self.ledger.has_errands {
             self.run_errands()?;
@@ -60,14 +67,20 @@ impl Link {
             return Ok(None);
         }
         let state = &self.ledger.peers[peer];
-        let mark = state.latest(scope);
-        let (awaits_ticket, awaits_frame) =
-            (state.completed < mark.ticket, state.frames_confirmed < mark.frame);
-        if awaits_frame {
-            self.dispatch(peer)?;
+        let ticket = state.latest(scope).ticket;
+        let is_due = state.completed >= ticket || self.endpoint.request_completion(peer)?;
+        Ok(is_due.then_some(Mark { ticket, frame: 0 }))
+    }
+
+    /// Moves a mark on to where the frames are complete too.
+    #[inline(always)]
+    pub(super) fn mark_frames(&mut self, peer: usize, scope: Scope, posts: Mark) -> Result<Mark> {
+        let state = &self.ledger.peers[peer];
+        let frame = state.latest(scope).frame;
+        if state.frames_confirmed < frame {
+            self.ask_for_confirmation(peer)?;
         }
-        let is_due = !awaits_ticket || self.endpoint.request_completion(peer)?;
-        Ok(is_due.then_some(mark))
+        Ok(Mark { frame, ..posts })
     }
 
     #[inline(always)]
@@ -87,10 +100,13 @@ impl Link {
     }
 
     /// Marks every peer with something in flight, so that their round trips overlap.
-    pub(crate) fn mark_all(&mut self, scope: Scope) -> Result<Option<Round>> {
+    pub(crate) fn mark_all(
+        &mut self,
+        mark: impl Fn(&mut Self, usize) -> Result<Option<Mark>>,
+    ) -> Result<Option<Round>> {
         for place in 0..self.listed.len() {
             let peer = self.listed[place];
-            let Some(mark) = self.mark(peer, scope)? else { return Ok(None) };
+            let Some(mark) = mark(self, peer)? else { return Ok(None) };
             let goal = &mut self.ledger.peers[peer].goal;
             *goal =
                 Mark { ticket: goal.ticket.max(mark.ticket), frame: goal.frame.max(mark.frame) };

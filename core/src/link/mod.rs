@@ -6,13 +6,14 @@ mod channel;
 mod express;
 mod frames;
 mod marks;
+mod order;
+mod receive;
 mod regions;
 mod staging;
 mod transfer;
 
 use std::collections::VecDeque;
 use std::sync::Arc;
-use std::time::Instant;
 
 #[cfg(not(test))]
 use farside_providers::Endpoint;
@@ -24,6 +25,8 @@ pub(crate) use self::channel::Sink;
 use self::channel::{Channel, Spares};
 use self::marks::Round;
 pub(crate) use self::marks::{Mark, Scope};
+pub(crate) use self::order::Lead;
+use self::receive::Guests;
 use self::regions::Regions;
 pub(crate) use self::staging::SMALL_BYTES;
 use self::staging::{Chores, Staging};
@@ -39,6 +42,8 @@ struct Peer {
     /// The last operation that uses a buffer of the caller's.
     lent: Ticket,
     last_atomic: Ticket,
+    /// The last read or atomic that a later post could overtake.
+    last_unfenced: Ticket,
     completed: Ticket,
     /// The last operation that is known to need no read behind it.
     visible: Ticket,
@@ -46,12 +51,13 @@ struct Peer {
     frames_issued: u64,
     frames_lent: u64,
     frames_confirmed: u64,
+    /// The last that writes and atomics must not overtake.
+    frames_ahead: u64,
     /// What the flushes of all peers are waiting for.
     goal: Mark,
     /// What a flush reads to push writes through, if this peer needs that.
     probe: Option<Box<Remote>>,
     channel: Option<Box<Channel>>,
-    nudged: Option<Instant>,
     chores: Chores,
     is_listed: bool,
     /// Whether a flush takes more than polling a live adapter until `posted` completes.
@@ -68,7 +74,9 @@ impl Peer {
 
 /// All that polling updates, apart so that the endpoint can be borrowed beside it.
 struct Ledger {
-    peers: Box<[Peer]>,
+    /// The ranks, then the guests.
+    peers: Vec<Peer>,
+    guests: Guests,
     staging: Staging,
     agent: Arc<Agent>,
     spares: Spares,
@@ -82,6 +90,8 @@ struct Ledger {
     owes_answers: bool,
 }
 
+/// Aligned so that two threads' links share no cache line.
+#[repr(align(128))]
 pub(crate) struct Link {
     endpoint: Endpoint,
     capabilities: Capabilities,
@@ -90,6 +100,8 @@ pub(crate) struct Link {
     ledger: Ledger,
     /// Every peer with something in flight, and some that had.
     listed: Vec<usize>,
+    /// Every peer with requests in an open frame, and some that had.
+    gathering: Vec<usize>,
     rounds_marked: Round,
     rounds_reached: Round,
     regions: Regions,
@@ -105,21 +117,41 @@ impl Link {
         ranks: usize,
         agent: Arc<Agent>,
     ) -> Result<Self> {
-        let mut endpoint = endpoint.into();
+        Self::of_context(endpoint.into(), ranks, agent, 0)
+    }
+
+    /// A further link to the same peers, for the context with that number.
+    pub(crate) fn open_context(&mut self, ranks: usize, context: u16) -> Result<Self> {
+        let agent = self.ledger.agent.clone();
+        let mut link = Self::of_context(self.endpoint.open_context()?, ranks, agent, context)?;
+        for (peer, state) in self.ledger.peers.iter().enumerate() {
+            state.probe.iter().for_each(|probe| link.read_behind_writes(peer, **probe));
+        }
+        Ok(link)
+    }
+
+    fn of_context(
+        mut endpoint: Endpoint,
+        ranks: usize,
+        agent: Arc<Agent>,
+        context: u16,
+    ) -> Result<Self> {
         let capabilities = endpoint.capabilities().clone();
-        let mut peers: Box<[Peer]> = (0..ranks).map(|_| Peer::default()).collect();
+        let mut peers: Vec<Peer> = (0..ranks).map(|_| Peer::default()).collect();
         let mut express_bytes_max = capabilities.inline_bytes_max;
         if endpoint.as_adapter().is_none() {
             express_bytes_max = 0;
             peers.iter_mut().for_each(Peer::always_take_care);
         }
         let (secret, source) = (agent.secret, agent.rank as u32);
-        let header = Header { secret, source, is_request: 0, confirmed: 0 };
+        let header = Header { secret, source, context, ..bytemuck::Zeroable::zeroed() };
+        let frame_bytes = capabilities.frame_bytes_max.min(wire::FRAME_BYTES_MAX);
         let ledger = Ledger {
             peers,
+            guests: Guests::default(),
             staging: Staging::new(&mut endpoint)?,
             agent,
-            spares: Spares::new(capabilities.frame_bytes_max.min(wire::FRAME_BYTES_MAX), header),
+            spares: Spares::new(frame_bytes, header, endpoint.address()),
             backlog: VecDeque::new(),
             fault: None,
             has_errands: false,
@@ -131,6 +163,7 @@ impl Link {
             express_bytes_max,
             ledger,
             listed: Vec::with_capacity(ranks),
+            gathering: Vec::new(),
             rounds_marked: Round::default(),
             rounds_reached: Round::default(),
             regions: Regions::default(),
@@ -198,6 +231,7 @@ impl Link {
         self.ledger.has_errands = false;
         self.ledger.fault.take().map_or(Ok(()), Err)?;
         self.ledger.staging.deregister_spent(&mut self.endpoint);
+        self.admit_guests()?;
         self.send_backlog()?;
         if std::mem::take(&mut self.ledger.owes_answers) && self.ledger.has_errands {
             self.ledger.agent.ring();

@@ -1,16 +1,19 @@
-//! The registered memory of live windows, which origin buffers inside it use without a copy.
+//! Registered memory, which origin buffers inside it use without a copy.
 //!
-//! This is no cache: an entry lives exactly as long as its window, so none can be stale.
+//! This is no cache: an entry lives exactly as long as its registration, so none can be stale.
 
 use farside_providers::{Access, Region, Transport};
 
 use super::Link;
 use crate::Result;
 
+#[derive(Clone)]
 struct Known {
     start: usize,
     end: usize,
     descriptor: usize,
+    /// Of this entry and those before it, the place of the one that ends last.
+    widest: usize,
 }
 
 pub(super) struct Regions {
@@ -27,26 +30,40 @@ impl Default for Regions {
 }
 
 impl Regions {
-    /// The descriptor of a region around the buffer. Among overlapping ones it may miss one.
+    /// The descriptor of a region around the buffer.
     pub(super) fn around(&self, start: *mut u8, bytes: usize) -> Option<usize> {
         let after = self.known.partition_point(|known| known.start <= start.addr());
-        let known = self.known[..after].last()?;
+        let known = &self.known[self.known[..after].last()?.widest];
         (start.addr() + bytes <= known.end).then_some(known.descriptor)
+    }
+
+    fn find_widest(&mut self) {
+        let mut widest = 0;
+        for place in 0..self.known.len() {
+            if self.known[place].end > self.known[widest].end {
+                widest = place;
+            }
+            self.known[place].widest = widest;
+        }
     }
 }
 
 impl Link {
-    /// Opens memory to peers.
-    ///
     /// # Safety
     /// It must stay mapped and writable until it is deregistered.
-    pub(crate) unsafe fn register(&mut self, start: *mut u8, bytes: usize) -> Result<Region> {
+    pub(crate) unsafe fn register(
+        &mut self,
+        start: *mut u8,
+        bytes: usize,
+        access: Access,
+    ) -> Result<Region> {
         // SAFETY: the same contract.
-        let region = unsafe { self.endpoint.register(start, bytes, Access::Remote) }?;
+        let region = unsafe { self.endpoint.register(start, bytes, access) }?;
         let known = &mut self.regions.known;
         let (start, descriptor) = (start.addr(), region.descriptor);
         let place = known.partition_point(|known| known.start <= start);
-        known.insert(place, Known { start, end: start + bytes, descriptor });
+        known.insert(place, Known { start, end: start + bytes, descriptor, widest: 0 });
+        self.regions.find_widest();
         Ok(region)
     }
 
@@ -55,6 +72,14 @@ impl Link {
         let is_it = |k: &Known| k.start == start && k.descriptor == region.descriptor;
         if let Some(place) = self.regions.known.iter().position(is_it) {
             self.regions.known.remove(place);
+            self.regions.find_widest();
+        }
+    }
+
+    /// Lets a context's link use the regions of its rank's first link, if the provider allows.
+    pub(crate) fn copy_regions(&mut self, first: &Self) {
+        if self.capabilities.shares_regions {
+            self.regions.known.clone_from(&first.regions.known);
         }
     }
 

@@ -39,6 +39,9 @@ impl Link {
         bytes: usize,
         target: Remote,
     ) -> Result<Option<usize>> {
+        if self.is_behind_frames(peer)? {
+            return Ok(None);
+        }
         self.nudge(peer)?;
         if bytes > self.capabilities.inline_bytes_max {
             // SAFETY: the same contract; a write only reads its buffer.
@@ -93,6 +96,9 @@ impl Link {
         target: Remote,
         is_ordered: bool,
     ) -> Result<Option<()>> {
+        if self.is_behind_frames(peer)? {
+            return Ok(None);
+        }
         self.nudge(peer)?;
         let state = &self.ledger.peers[peer];
         let must_wait =
@@ -103,7 +109,8 @@ impl Link {
         // SAFETY: the stage is an aligned word that stays taken until the atomic completes.
         let post = unsafe { self.endpoint.atomic(peer, atomic, stage.local, target) }?;
         if let Post::InFlight(ticket) = post {
-            self.ledger.peers[peer].last_atomic = ticket;
+            let state = &mut self.ledger.peers[peer];
+            (state.last_atomic, state.last_unfenced) = (ticket, ticket);
         }
         // SAFETY: the caller vouches for `result`.
         Ok(unsafe { self.follow_staged(peer, post, stage, result) })
@@ -142,6 +149,9 @@ impl Link {
                 Direction::Read => self.endpoint.read(peer, local, target),
             }
         }?;
+        if let (Direction::Read, Post::InFlight(ticket)) = (direction, post) {
+            self.ledger.peers[peer].last_unfenced = ticket;
+        }
         match (buffer, post) {
             (Buffer::Staged(stage), _) => {
                 let sink = if direction == Direction::Read { start } else { null_mut() };

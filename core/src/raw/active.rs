@@ -23,7 +23,7 @@ impl Window {
     pub fn fence(&self, assert: Assert) -> Result<()> {
         let _span = tracing::trace_span!("fence", window = self.serial).entered();
         let closes = !assert.has(Assert::NO_PRECEDE);
-        let epoch = self.epoch.lock();
+        let epoch = self.epochs.current.lock();
         epoch.check_not_posted("fence")?;
         if !closes || !matches!(epoch.access, Access::Fence { .. }) {
             epoch.check_no_access(if closes { "fence" } else { "assert no-precede" })?;
@@ -34,9 +34,8 @@ impl Window {
         let control = &self.shared.control;
         let call = if assert.has(Assert::NO_SUCCEED) { Call::LastFence } else { Call::Fence };
         let opening = if closes {
-            self.finish_operations(Scope::Remote)
-                .and_then(|()| control.barrier(call))
-                .map(|()| None)
+            let finished = self.finish_operations(Scope::Remote);
+            finished.and(self.flush_contexts()).and_then(|()| control.barrier(call)).map(|()| None)
         } else {
             control.open()
         };
@@ -46,7 +45,7 @@ impl Window {
             }
             _ => Access::None,
         };
-        let mut epoch = self.epoch.lock();
+        let mut epoch = self.epochs.current.lock();
         self.enter(&mut epoch, access);
         let late_error = epoch.late_error.take();
         drop(epoch);
@@ -60,7 +59,7 @@ impl Window {
         let _span = tracing::trace_span!("post", window = self.serial).entered();
         self.check_health()?;
         self.check_distinct(origins)?;
-        let mut epoch = self.epoch.lock();
+        let mut epoch = self.epochs.current.lock();
         epoch.check_not_posted("post")?;
         if let Access::Fence { .. } = epoch.access {
             epoch.check_no_access("post")?;
@@ -80,7 +79,7 @@ impl Window {
         let _span = tracing::trace_span!("start", window = self.serial).entered();
         self.check_health()?;
         self.check_distinct(targets)?;
-        let mut epoch = self.epoch.lock();
+        let mut epoch = self.epochs.current.lock();
         epoch.check_no_access("start")?;
         self.count(Count::Epochs);
         self.enter(&mut epoch, Access::Start);
@@ -97,7 +96,7 @@ impl Window {
     /// for every target to have posted.
     pub fn complete(&self) -> Result<()> {
         let _span = tracing::trace_span!("complete", window = self.serial).entered();
-        let members = self.epoch.lock().begin_closing(|access| access == Access::Start);
+        let members = self.epochs.current.lock().begin_closing(|access| access == Access::Start);
         let members = members
             .ok_or_else(|| error!(Epoch, "cannot complete without start; call that first"))?;
         let control = &self.shared.control;
@@ -105,9 +104,9 @@ impl Window {
             members.iter().try_for_each(|&rank| self.await_target(rank)).and_then(|()| {
                 self.signal_behind_operations(&members, |rank| pscw::complete(control, rank))
             });
-        let flushed =
-            signalled.or_else(|error| self.flush_all_links(Scope::Remote).and(Err(error)));
-        let mut epoch = self.epoch.lock();
+        let flushed = signalled
+            .or_else(|error| self.engine.flush_every_context(Scope::Remote).and(Err(error)));
+        let mut epoch = self.epochs.current.lock();
         self.finish_closing(&mut epoch, members);
         flushed.and(epoch.late_error.take().map_or(Ok(()), Err))
     }
@@ -148,6 +147,7 @@ impl Window {
             &[rank] => self.flush_links(rank, Scope::Remote).map(|()| publish(Scope::Remote)),
             _ => self.flush_all_links(Scope::Remote),
         };
+        self.flush_contexts()?;
         let mut follows = self.spans_nodes;
         for &rank in ranks {
             follows = follows && self.shared.control.adds_follow_operations(rank)?;
@@ -160,13 +160,13 @@ impl Window {
     }
 
     fn posts(&self, action: &str) -> Result<u32> {
-        let epoch = self.epoch.lock();
+        let epoch = self.epochs.current.lock();
         let refusal = || error!(Epoch, "cannot {action} without post; call that first");
         epoch.is_posted.then_some(epoch.posts).ok_or_else(refusal)
     }
 
     fn close_exposure(&self) {
-        self.epoch.lock().is_posted = false;
+        self.epochs.current.lock().is_posted = false;
         self.reconcile(Mirror::refresh);
     }
 

@@ -6,11 +6,16 @@ use super::Window;
 use super::exposed::Exposed;
 use super::make::check_memory;
 use crate::agent::wire::{Record, kind};
-use crate::agent::{ANSWER_BYTES, Answer, Directory, Region, malformed};
+use crate::agent::{ANSWER_BYTES, Answer, Copies, Directory, Region, malformed};
 use crate::error::error;
 use crate::piece::Piece;
-use crate::site::Site;
-use crate::{Address, Result};
+use crate::site::{Card, Site};
+use crate::{Address, Error, Result};
+
+#[cold]
+pub(super) fn not_attached(start: *const u8) -> Error {
+    error!(Argument, "no attachment starts at {start:p}; give the start that was attached")
+}
 
 impl Window {
     /// Adds memory to this rank's part of a dynamic window, and returns its address. It must not
@@ -23,8 +28,9 @@ impl Window {
         let directory = self.directory("attach")?;
         check_memory((bytes > 0).then_some(start), bytes)?;
         // SAFETY: the same contract.
-        let exposed =
-            unsafe { Exposed::new(&self.engine, start, bytes, self.model(), self.spans_nodes) }?;
+        let exposed = unsafe {
+            Exposed::new(self.shared.control.engine(), start, bytes, self.model(), self.spans_nodes)
+        }?;
         if !directory.attach(start.addr(), exposed.card) {
             return Err(error!(
                 Argument,
@@ -40,20 +46,22 @@ impl Window {
     pub fn detach(&self, start: *const u8) -> Result<()> {
         let _span = tracing::debug_span!("detach").entered();
         let (directory, address) = (self.directory("detach")?, start.addr());
-        let askers = directory.begin_detach(address).ok_or_else(|| {
-            error!(Argument, "no attachment starts at {start:p}; give the start that was attached")
-        })?;
-        let name = self.shared.control.name_at(self.group.rank());
+        let (control, engine) = (&self.shared.control, self.engine.first());
+        let everyone =
+            (0..self.targets.len()).map(|rank| (control.peer(rank), control.name_at(rank)));
+        let (askers, handle) =
+            directory.begin_detach(address, everyone).ok_or_else(|| not_attached(start))?;
+        let name = control.name_at(self.group.rank());
         for (peer, window) in askers {
-            if peer == self.engine.rank {
-                self.engine.agent.revoke(window, (peer, name), address);
+            if peer == engine.rank {
+                engine.agent.revoke(window, (peer, name), address, handle);
             } else {
                 let record = Record::new(kind::REVOKE, window, address, name.into());
-                self.engine.notify(peer, record, &[], false)?;
+                engine.notify(peer, record, &handle.to_ne_bytes(), false)?;
             }
         }
         let mut exposed = None;
-        self.engine.wait(|| {
+        engine.wait(|| {
             // Under one lock, or another thread's new attachment here could be taken for ours.
             let mut all = self.shared.exposed.lock();
             Ok(directory.finish_detach(address).then(|| exposed = all.remove(&address)))
@@ -62,7 +70,11 @@ impl Window {
         Ok(())
     }
 
-    fn directory(&self, action: &str) -> Result<&Directory> {
+    pub(super) fn copies(&self) -> &Copies {
+        self.copies.as_deref().expect("the window is dynamic")
+    }
+
+    pub(super) fn directory(&self, action: &str) -> Result<&Directory> {
         let refusal = || error!(Argument, "cannot {action} here; only a dynamic window allows it");
         self.shared.directory.as_deref().ok_or_else(refusal)
     }
@@ -71,26 +83,24 @@ impl Window {
     /// of the pieces it sees count from the region's start.
     pub(super) fn for_each_region(
         &self,
-        directory: &Directory,
         rank: usize,
         piece: &Piece,
         mut visit: impl FnMut(&Region, &Piece) -> Result<()>,
     ) -> Result<()> {
         if let Some((low, bytes)) = piece.span()
-            && let Some(region) = self.region_around(directory, rank, low)?
+            && let Some(region) = self.region_around(rank, low)?
             && bytes <= region.site.bytes - (low - region.address)
         {
             return visit(&region, &Piece { offset: piece.offset - region.address, ..*piece });
         }
         // A refusal must come before any of it is carried out.
-        piece.blocks().try_for_each(|block| self.cut(directory, rank, &block, |_, _| Ok(())))?;
-        piece.blocks().try_for_each(|block| self.cut(directory, rank, &block, &mut visit))
+        piece.blocks().try_for_each(|block| self.cut(rank, &block, |_, _| Ok(())))?;
+        piece.blocks().try_for_each(|block| self.cut(rank, &block, &mut visit))
     }
 
     /// Cuts one block where it passes from a region to the next.
     fn cut(
         &self,
-        directory: &Directory,
         rank: usize,
         block: &Piece,
         mut visit: impl FnMut(&Region, &Piece) -> Result<()>,
@@ -101,7 +111,7 @@ impl Window {
             let refusal = |problem, cure| {
                 error!(Range, "address {address:#x} of rank {rank} {problem}; {cure}")
             };
-            let region = self.region_around(directory, rank, address)?.ok_or_else(|| {
+            let region = self.region_around(rank, address)?.ok_or_else(|| {
                 refusal("is not attached", "attach it before the access, and detach it after")
             })?;
             let offset = address - region.address;
@@ -118,32 +128,38 @@ impl Window {
         Ok(())
     }
 
-    fn region_around(
-        &self,
-        directory: &Directory,
-        rank: usize,
-        address: usize,
-    ) -> Result<Option<Arc<Region>>> {
-        let (engine, peer) = (&self.engine, self.group.peer(rank));
+    fn region_around(&self, rank: usize, address: usize) -> Result<Option<Arc<Region>>> {
+        let (copies, peer) = (self.copies(), self.group.peer(rank));
         loop {
-            let revocations = match directory.copy(peer, address) {
-                Ok(region) => return Ok(Some(region)),
-                Err(revocations) => revocations,
+            let revocations = match copies.find(peer, address) {
+                (None, revocations) => revocations,
+                (region, _) => return Ok(region),
             };
-            let Some((address, card)) = self.look_up(directory, rank, address)? else {
+            let Some((address, card)) = self.look_up(rank, address)? else {
                 return Ok(None);
             };
-            let (site, mapping) = Site::open(&card, peer, engine.route_to(peer), &engine.segments)?;
-            directory.remember(Region { address, site, _mapping: mapping }, revocations);
+            copies.remember(self.open_region(peer, address, &card, 0)?, revocations);
         }
     }
 
+    pub(super) fn open_region(
+        &self,
+        peer: usize,
+        address: usize,
+        card: &Card,
+        handle: u64,
+    ) -> Result<Region> {
+        let (site, mapping) =
+            Site::open(card, peer, self.engine.route_to(peer), &self.engine.segments)?;
+        Ok(Region { address, site, handle: handle.into(), _mapping: mapping })
+    }
+
     #[cold]
-    fn look_up(&self, directory: &Directory, rank: usize, address: usize) -> Result<Answer> {
+    fn look_up(&self, rank: usize, address: usize) -> Result<Answer> {
         let (engine, control, peer) = (&self.engine, &self.shared.control, self.group.peer(rank));
         let name = control.name_at(self.group.rank());
         if peer == engine.rank {
-            return Ok(directory.look_up(address, (peer, name)));
+            return Ok(self.directory("look up")?.look_up(address, (peer, name)));
         }
         let record = Record::new(kind::LOOK_UP, control.name_at(rank), address, name.into());
         let answer = engine.ask::<ANSWER_BYTES>(engine.lane_to(peer), peer, record)?;

@@ -6,16 +6,17 @@
 //! No thread waits, or uses a link, while it holds the epoch's lock.
 
 use std::collections::VecDeque;
-use std::sync::atomic::Ordering;
+use std::sync::atomic::{AtomicBool, AtomicU32, AtomicUsize, Ordering};
 
 use bytemuck::Contiguous;
 use farside_sync::fence::Opening;
 
 use super::Window;
-use super::admission::HeldBack;
+use super::held_back::HeldBack;
 use super::window::Target;
 use crate::error::error;
 use crate::link::Scope;
+use crate::owner_lock::OwnerLock;
 use crate::{Error, Result};
 
 /// This rank's epoch as an origin.
@@ -54,6 +55,34 @@ pub(super) enum Standing {
     ExclusiveLast,
     /// Locked without taking its lock.
     Unchecked,
+}
+
+/// What a window and its contexts know of its epochs. Inside a passive one, they only read it.
+#[repr(align(128))]
+pub(super) struct Epochs {
+    /// The number of the epoch that is open, or was last. Never zero.
+    pub(super) gate: AtomicU32,
+    /// The same, for the inlined paths. They count nothing, so while operations are being counted
+    /// this is a number that no target has.
+    pub(super) express_gate: AtomicU32,
+    /// Whether the epoch is one of locks, in which nothing is held back.
+    pub(super) is_passive: AtomicBool,
+    /// Whether operations are likelier to be completed by an unlock or a complete than by a flush.
+    pub(super) expects_release: AtomicBool,
+    /// Whether `order` has been called in this epoch, and so will be again.
+    pub(super) expects_order: AtomicBool,
+    /// How many contexts the window has.
+    pub(super) contexts: AtomicUsize,
+    pub(super) current: OwnerLock<Epoch>,
+}
+
+impl Default for Epochs {
+    fn default() -> Self {
+        let (is_passive, expects_release, expects_order, contexts) = Default::default();
+        let (gate, express_gate, current) =
+            (1.into(), u32::MAX.into(), OwnerLock::new(Epoch::default()));
+        Self { gate, express_gate, is_passive, expects_release, expects_order, contexts, current }
+    }
 }
 
 #[derive(Default)]
@@ -119,15 +148,18 @@ impl Window {
     pub(super) fn enter(&self, epoch: &mut Epoch, access: Access) {
         (epoch.access, epoch.is_closing) = (access, false);
         let expects_release = matches!(access, Access::Locks(_) | Access::Start);
-        self.expects_release.store(expects_release, Ordering::Relaxed);
-        let mut gate = self.gate.load(Ordering::Relaxed) + 1;
+        self.epochs.expects_release.store(expects_release, Ordering::Relaxed);
+        self.epochs.expects_order.store(false, Ordering::Relaxed);
+        let is_passive = matches!(access, Access::Locks(_) | Access::LockAll { .. });
+        self.epochs.is_passive.store(is_passive, Ordering::Relaxed);
+        let mut gate = self.epochs.gate.load(Ordering::Relaxed) + 1;
         if gate == u32::MAX {
             self.targets.iter().for_each(|target| target.gate.store(0, Ordering::Relaxed));
             gate = 1;
         }
-        self.gate.store(gate, Ordering::Relaxed);
+        self.epochs.gate.store(gate, Ordering::Relaxed);
         if self.counts.is_none() {
-            self.express_gate.store(gate, Ordering::Relaxed);
+            self.epochs.express_gate.store(gate, Ordering::Relaxed);
         }
     }
 
@@ -143,17 +175,17 @@ impl Window {
     #[inline]
     pub(super) fn let_in(&self, _: &mut Epoch, target: &Target) {
         // Release pairs with the Acquire load in `admitted_by`.
-        target.gate.store(self.gate.load(Ordering::Relaxed), Ordering::Release);
+        target.gate.store(self.epochs.gate.load(Ordering::Relaxed), Ordering::Release);
     }
 
     pub(super) fn check_idle(&self, action: &str) -> Result<()> {
-        let epoch = self.epoch.lock();
+        let epoch = self.epochs.current.lock();
         epoch.check_no_access(action).and_then(|()| epoch.check_not_posted(action))
     }
 
     /// Closes a fence epoch that every rank is known to have opened, and this one has not used.
     pub(super) fn skip_unused_fence(&self) {
-        let mut epoch = self.epoch.lock();
+        let mut epoch = self.epochs.current.lock();
         if epoch.access == (Access::Fence { is_used: false, opening: None }) {
             self.enter(&mut epoch, Access::None);
         }
@@ -162,7 +194,7 @@ impl Window {
     /// Ends every loan and gives up every lock, without waiting for any rank to make a call. If an
     /// epoch is open that other ranks must close together with this one, the window breaks.
     pub(crate) fn abandon(&self) {
-        let mut epoch = self.epoch.lock();
+        let mut epoch = self.epochs.current.lock();
         let access = epoch.access;
         if matches!(access, Access::Start | Access::Fence { .. }) || epoch.is_posted {
             self.shared.control.set_broken();
@@ -172,6 +204,7 @@ impl Window {
         drop(epoch);
         self.drop_held_back();
         // These fail only with the job, which ends the loans too.
+        let _ = self.flush_contexts();
         let _ = self.engine.flush_all(Scope::Remote);
         match access {
             Access::LockAll { .. } => _ = self.unlock_all(),

@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 
+use farside_providers::Access;
 use farside_providers::shm::Segment;
 
 use super::mirror::Mirror;
@@ -42,7 +43,7 @@ impl Exposed {
             }
         };
         // SAFETY: the memory is the caller's or the segment's, and outlives the registration.
-        let register = || unsafe { Registration::new(engine, public, bytes) };
+        let register = || unsafe { Registration::new(engine, public, bytes, Access::Remote) };
         let registration = (spans_nodes && bytes > 0).then(register).transpose()?;
         let card = Card {
             address: public.expose_provenance(),

@@ -20,7 +20,7 @@ pub struct Request {
 }
 
 impl Target {
-    fn lanes(&self) -> &'static [Lane] {
+    pub(super) fn lanes(&self) -> &'static [Lane] {
         match self.flushing {
             Flushing::Nothing => &[],
             Flushing::Network => &[Lane::Network],
@@ -75,7 +75,7 @@ impl Window {
         Ok(request)
     }
 
-    /// Whether a request of this window's is complete. It does not wait.
+    /// Whether a request that was made here, and not in another context, is complete. It does not wait.
     pub fn test_request(&self, request: &mut Request) -> Result<bool> {
         if self.is_complete(request)? {
             return Ok(true);
@@ -87,7 +87,7 @@ impl Window {
         self.is_complete(request)
     }
 
-    /// Waits until a request of this window's is complete.
+    /// Waits until such a request is complete.
     pub fn wait_request(&self, mut request: Request) -> Result<()> {
         if self.is_held_up(&request)? {
             self.await_target(request.rank)?;
@@ -100,11 +100,9 @@ impl Window {
     }
 
     /// Whether operations for a target are held back, or being sent by another thread.
-    fn is_late(&self, rank: usize) -> Result<bool> {
+    pub(super) fn is_late(&self, rank: usize) -> Result<bool> {
         let standing = self.target(rank)?.standing();
-        let is_passive =
-            || matches!(self.epoch.lock().access, Access::Locks(_) | Access::LockAll { .. });
-        Ok(standing == Standing::Late || (standing == Standing::Busy && !is_passive()))
+        Ok(standing == Standing::Late || (standing == Standing::Busy && !self.is_passive()))
     }
 
     fn is_complete(&self, request: &mut Request) -> Result<bool> {
@@ -156,8 +154,8 @@ impl Window {
     fn note_flush(&self) {
         self.count(Count::Flushes);
         // Read first, so that threads which flush do not take turns at owning the cache line.
-        if self.expects_release.load(Ordering::Relaxed) {
-            self.expects_release.store(false, Ordering::Relaxed);
+        if self.epochs.expects_release.load(Ordering::Relaxed) {
+            self.epochs.expects_release.store(false, Ordering::Relaxed);
         }
     }
 
@@ -170,16 +168,25 @@ impl Window {
             .try_for_each(|&lane| self.engine.flush(lane, target.site.peer(), scope))
     }
 
+    #[inline]
     fn flush_every(&self, scope: Scope) -> Result<()> {
-        let access = self.epoch.lock().access;
         self.note_flush();
-        match access {
-            Access::None => Err(no_epoch(None)),
-            Access::Locks(_) | Access::LockAll { .. } => self.flush_all_links(scope),
-            Access::Fence { .. } | Access::Start => {
-                self.finish_operations(scope).and_then(|()| self.take_late_error())
-            }
-        }
+        if self.is_passive() { self.flush_all_links(scope) } else { self.flush_active_epoch(scope) }
+    }
+
+    #[inline(never)]
+    fn flush_active_epoch(&self, scope: Scope) -> Result<()> {
+        self.check_open()?;
+        self.finish_operations(scope).and_then(|()| self.take_late_error())
+    }
+
+    #[inline(always)]
+    pub(super) fn is_passive(&self) -> bool {
+        self.epochs.is_passive.load(Ordering::Relaxed)
+    }
+
+    pub(super) fn check_open(&self) -> Result<()> {
+        if self.epochs.current.lock().access == Access::None { Err(no_epoch(None)) } else { Ok(()) }
     }
 
     /// Completes all operations, also those that are held back. An error ends their loans too.
@@ -198,13 +205,16 @@ impl Window {
     }
 
     pub(super) fn take_late_error(&self) -> Result<()> {
-        self.epoch.lock().late_error.take().map_or(Ok(()), Err)
+        self.epochs.current.lock().late_error.take().map_or(Ok(()), Err)
     }
 
     /// An error unless the open epoch allows operations on `rank`.
-    fn check_covers(&self, rank: usize) -> Result<()> {
+    pub(super) fn check_covers(&self, rank: usize) -> Result<()> {
+        if self.admitted(rank).is_some() {
+            return Ok(());
+        }
         let standing = self.target(rank)?.standing();
-        match self.epoch.lock().access {
+        match self.epochs.current.lock().access {
             Access::None => Err(no_epoch(Some(rank))),
             Access::Start | Access::Locks(_) if standing == Standing::Outside => {
                 Err(no_epoch(Some(rank)))

@@ -4,7 +4,9 @@ use std::ops::Range;
 
 use super::Window;
 use super::admission::Admission;
-use super::route::Spread;
+use super::held_back::Work;
+use super::route::Manner;
+use super::sequel::Sequel;
 use crate::Result;
 use crate::engine::Count;
 use crate::error::error;
@@ -14,19 +16,20 @@ impl Window {
     /// Issues an operation that is one block, whose offset is yet to be found.
     ///
     /// # Safety
-    /// Its sides must stay valid until a local flush.
+    /// Its sides must stay valid until a local flush, and the sequel have been checked.
     #[inline(never)]
     pub(super) unsafe fn issue_block(
         &self,
         piece: Piece,
         rank: usize,
         displacement: usize,
+        sequel: Option<Sequel>,
     ) -> Result<()> {
         let span = isize::try_from(piece.bytes).ok().map(|bytes| 0..bytes);
         let offset = self.check_span(rank, displacement, span)?;
         let pieces = (piece.bytes > 0).then_some(Piece { offset, ..piece }).into_iter();
         // SAFETY: the same contract, and the span has been checked.
-        unsafe { self.issue(rank, piece.action, pieces, Spread::Contiguous) }
+        unsafe { self.issue(rank, piece.action, pieces, false, sequel) }
     }
 
     /// The offset of `displacement` at the target, if `span` around that lies in its memory. An
@@ -40,7 +43,7 @@ impl Window {
     ) -> Result<usize> {
         let target = self.target(rank)?;
         let (bytes, unit_bytes) = (target.site.bytes, target.unit_bytes as usize);
-        let limit = if self.shared.directory.is_some() { usize::MAX } else { bytes };
+        let limit = if self.copies.is_some() { usize::MAX } else { bytes };
         let offset = span.clone().and_then(|span| {
             if span.is_empty() {
                 return Some(0);
@@ -60,36 +63,48 @@ impl Window {
         })
     }
 
-    /// Carries the pieces out, or holds them back if their target has not arrived.
+    /// Carries the pieces out and then the sequel, or holds them back if their target has not
+    /// arrived.
     ///
     /// # Safety
-    /// Their span must have been checked, and their sides stay valid until a local flush.
+    /// Their span and the sequel must have been checked, and their sides stay valid until a local
+    /// flush.
     #[inline]
     pub(super) unsafe fn issue(
         &self,
         rank: usize,
         action: Action,
         mut pieces: impl Iterator<Item = Piece> + Clone,
-        spread: Spread,
+        is_scattered: bool,
+        sequel: Option<Sequel>,
     ) -> Result<()> {
-        let mut is_late = self.admitted(rank).is_none() && self.admit(rank)? == Admission::Late;
+        let was_late = self.admitted(rank).is_none() && self.admit(rank)? == Admission::Late;
         // A late target may attach its memory yet.
-        if let Some(directory) = &self.shared.directory
-            && spread == Spread::Scattered
-            && !is_late
-        {
-            let check = |piece| self.for_each_region(directory, rank, &piece, |_, _| Ok(()));
-            pieces.clone().try_for_each(check)?;
+        if self.copies.is_some() && !was_late {
+            if is_scattered {
+                let check = |piece| self.for_each_region(rank, &piece, |_, _| Ok(()));
+                pieces.clone().try_for_each(check)?;
+            }
+            if let Some(Sequel::Signal(offset, _)) = sequel {
+                self.check_word(rank, offset)?;
+            }
         }
         self.count(match action {
             Action::Put => Count::Puts,
             Action::Get => Count::Gets,
             Action::Update(..) | Action::CompareSwap(_) => Count::Atomics,
         });
+        let manner = Manner { is_scattered, is_followed: sequel.is_some(), is_signal: false };
+        let mut is_late = was_late;
         // SAFETY: the same contract.
         pieces.try_for_each(|piece| unsafe {
-            is_late = is_late && self.hold_back(rank, &piece, spread)?;
-            if is_late { Ok(()) } else { self.perform(rank, &piece, spread) }
-        })
+            is_late = is_late && self.hold_back(rank, Work::piece(&piece, manner))?;
+            if is_late { Ok(()) } else { self.perform(rank, &piece, manner) }
+        })?;
+        match sequel {
+            None => Ok(()),
+            Some(sequel) if was_late => self.follow_late(rank, sequel),
+            Some(sequel) => self.follow(rank, sequel),
+        }
     }
 }

@@ -3,20 +3,18 @@
 use std::collections::BTreeMap;
 use std::ptr::null_mut;
 use std::sync::Arc;
-use std::sync::atomic::AtomicU32;
 
 use farside_providers::shm::{Segment, page_bytes};
 use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
 
-use super::epoch::{Epoch, Standing};
+use super::epoch::Standing;
 use super::exposed::Exposed;
 use super::window::{Flavour, Flushing, Shared, Target, Window};
 use crate::agent::{Directory, Exposure};
 use crate::engine::{Actor, Block, Control, Count, Lane};
 use crate::error::error;
 use crate::group::{Call, Collective};
-use crate::owner_lock::OwnerLock;
 use crate::site::{Card, Route, Site};
 use crate::{Group, Hints, MemoryModel, Result};
 
@@ -34,6 +32,8 @@ struct Wish {
     non_contiguous: bool,
     cpu_atomics: bool,
     is_typed: bool,
+    /// For the handles of a dynamic window, from its first rank.
+    key: Option<[u8; 16]>,
 }
 
 impl Window {
@@ -103,7 +103,7 @@ impl Window {
         let hints = &hints.clone().cpu_atomics(hints.cpu_atomics || lacks_atomics);
         let is_brought = flavour == Flavour::Create && bytes > 0;
         let wish = check_memory(is_brought.then_some(base), bytes)
-            .and_then(|()| Wish::new(group, bytes, unit_bytes, hints));
+            .and_then(|()| Wish::new(group, flavour, bytes, unit_bytes, hints));
         let (block, wishes) = collective.exchange(wish)?;
         let mut hints = settle_hints(hints, &wishes, flavour, spans_nodes)?;
         let actor = if hints.cpu_atomics { Actor::Cpu } else { Actor::Adapter };
@@ -126,7 +126,7 @@ impl Window {
             (own, card)
         }))?;
 
-        let directory = (flavour == Flavour::Dynamic).then(Arc::<Directory>::default);
+        let directory = wishes[0].key.map(Directory::new).map(Arc::new);
         let is_private = |card: &Card| card.bytes > 0 && card.shared.is_none();
         let has_agents = spans_nodes || directory.is_some() || cards.iter().any(is_private);
         let opened = (|| {
@@ -141,7 +141,7 @@ impl Window {
                     &mut mappings,
                 )
             };
-            let targets = (0..group.size()).map(open).collect::<Result<Box<[_]>>>()?;
+            let targets = (0..group.size()).map(open).collect::<Result<Arc<[_]>>>()?;
             if has_agents && group.size() > 1 {
                 engine.serve_in_background()?;
             }
@@ -173,23 +173,22 @@ impl Window {
         let window = Self {
             uses_links: targets.iter().any(|target| target.flushing != Flushing::Nothing),
             targets,
-            gate: AtomicU32::new(1),
-            express_gate: AtomicU32::new(u32::MAX),
+            epochs: Arc::default(),
             counts: engine.counts.clone(),
             engine: engine.clone(),
-            link: engine.link(if spans_nodes { Lane::Network } else { Lane::Node }).clone(),
+            link: engine.outermost_link(spans_nodes).clone(),
             actor,
             spans_nodes,
-            expects_release: false.into(),
             neighbours: group.neighbours().clone(),
-            epoch: OwnerLock::new(Epoch::default()),
+            copies: shared.directory.as_deref().map(Directory::new_copies),
+            counters: None,
             shared,
             group: group.clone(),
             base: base.expose_provenance(),
             flavour,
             hints,
             serial,
-            is_freed: false,
+            needs_burial: true,
         };
         window.count(Count::Windows);
         Ok(window)
@@ -224,7 +223,13 @@ pub(super) fn check_alignment(alignment: usize) -> Result<()> {
 }
 
 impl Wish {
-    fn new(group: &Group, bytes: usize, unit_bytes: usize, hints: &Hints) -> Result<(Block, Self)> {
+    fn new(
+        group: &Group,
+        flavour: Flavour,
+        bytes: usize,
+        unit_bytes: usize,
+        hints: &Hints,
+    ) -> Result<(Block, Self)> {
         let Hints {
             alignment,
             model,
@@ -243,6 +248,10 @@ impl Wish {
             ));
         };
         check_alignment(alignment)?;
+        let mut key = (flavour == Flavour::Dynamic && group.rank() == 0).then_some([0; 16]);
+        if let Some(key) = &mut key {
+            getrandom::fill(key).map_err(|cause| error!(System, "no random numbers: {cause}"))?;
+        }
         let block = Block::allocate(group.engine(), group.size())?;
         let wish = Self {
             bytes,
@@ -256,6 +265,7 @@ impl Wish {
             non_contiguous,
             cpu_atomics,
             is_typed,
+            key,
         };
         Ok((block, wish))
     }

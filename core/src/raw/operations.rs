@@ -42,6 +42,36 @@ impl Window {
         unsafe { self.put_slowly(origin, bytes, target, displacement) }
     }
 
+    /// Like [`put`](Self::put), and then raises one of the target's [counters](crate::Counter).
+    /// [`Place::notifying`](super::Place::notifying) does the same for any operation.
+    ///
+    /// # Safety
+    /// As for [`put`](Self::put).
+    #[inline]
+    pub unsafe fn put_notify(
+        &self,
+        origin: *const u8,
+        bytes: usize,
+        target: usize,
+        displacement: usize,
+        counter: usize,
+    ) -> Result<()> {
+        let sequel = self.notification(target, counter, Action::Put)?;
+        // SAFETY: the caller vouches for the origin, and the range lies in the target's memory.
+        unsafe {
+            match self.locate_express(target, displacement, bytes) {
+                Some((Target { site, .. }, offset)) if site.route == Route::Mapped => {
+                    copy(origin, site.start.add(offset), bytes);
+                    self.follow(target, sequel)
+                }
+                _ => {
+                    let piece = Piece::block(Action::Put, bytes, Side::at(origin), Side::NONE);
+                    self.issue_block(piece, target, displacement, Some(sequel))
+                }
+            }
+        }
+    }
+
     /// Reads `bytes` bytes into `result` from `target`, `displacement` of its units into its memory.
     ///
     /// # Safety
@@ -189,7 +219,7 @@ impl Window {
                 {
                     self.apply(site, &Piece { offset, ..piece })
                 }
-                _ => self.issue_block(piece, rank, displacement),
+                _ => self.issue_block(piece, rank, displacement, None),
             }
         }
     }
@@ -204,7 +234,7 @@ impl Window {
     ) -> Result<()> {
         let piece = Piece::block(Action::Put, bytes, Side::at(origin), Side::NONE);
         // SAFETY: the same contract as `put`.
-        unsafe { self.issue_block(piece, rank, displacement) }
+        unsafe { self.issue_block(piece, rank, displacement, None) }
     }
 
     #[inline(never)]
@@ -217,7 +247,7 @@ impl Window {
     ) -> Result<()> {
         let piece = Piece::block(Action::Get, bytes, Side::NONE, Side::at(result));
         // SAFETY: the same contract as `get`.
-        unsafe { self.issue_block(piece, rank, displacement) }
+        unsafe { self.issue_block(piece, rank, displacement, None) }
     }
 }
 

@@ -49,7 +49,7 @@ impl Window {
         let entry = self.target(target)?;
         self.check_lockable(target)?;
         self.check_health()?;
-        let mut epoch = self.epoch.lock();
+        let mut epoch = self.epochs.current.lock();
         match epoch.access {
             Access::Locks(_) if entry.standing() != Standing::Outside => {
                 return Err(error!(Epoch, "rank {target} is locked already; call unlock first"));
@@ -73,7 +73,7 @@ impl Window {
             LockKind::Exclusive => Standing::holding(lock.exclusive()?),
         };
         self.reconcile(Mirror::refresh);
-        let mut epoch = self.epoch.lock();
+        let mut epoch = self.epochs.current.lock();
         entry.set_standing(&mut epoch, standing);
         self.let_in(&mut epoch, entry);
         Ok(())
@@ -83,7 +83,7 @@ impl Window {
     pub fn unlock(&self, target: usize) -> Result<()> {
         let _span = tracing::trace_span!("unlock", window = self.serial, rank = target).entered();
         let entry = self.target(target)?;
-        let mut epoch = self.epoch.lock();
+        let mut epoch = self.epochs.current.lock();
         let standing = entry.standing();
         if !matches!(epoch.access, Access::Locks(_))
             || matches!(standing, Standing::Outside | Standing::Busy)
@@ -97,12 +97,12 @@ impl Window {
         let lock = Lock::of(&self.shared.control, target);
         let release = |_| standing.held().map_or(Ok(()), |held| lock.release(held));
         let released = self.signal_behind_operations(&[target], release);
-        let mut epoch = self.epoch.lock();
+        let mut epoch = self.epochs.current.lock();
         entry.set_standing(&mut epoch, Standing::Outside);
-        epoch.access = match epoch.access {
-            Access::Locks(count @ 2..) => Access::Locks(count - 1),
-            _ => Access::None,
-        };
+        match epoch.access {
+            Access::Locks(count @ 2..) => epoch.access = Access::Locks(count - 1),
+            _ => self.enter(&mut epoch, Access::None),
+        }
         released
     }
 
@@ -113,7 +113,7 @@ impl Window {
         self.check_health()?;
         self.neighbours.iter().try_for_each(|&rank| self.check_lockable(rank as usize))?;
         let takes_locks = !assert.has(Assert::NO_CHECK);
-        let mut epoch = self.epoch.lock();
+        let mut epoch = self.epochs.current.lock();
         epoch.check_no_access("call lock_all")?;
         self.enter(&mut epoch, Access::LockAll { takes_locks });
         drop(epoch);
@@ -129,16 +129,19 @@ impl Window {
     /// Completes this rank's operations, and closes the epoch of [`lock_all`](Self::lock_all).
     pub fn unlock_all(&self) -> Result<()> {
         let _span = tracing::trace_span!("unlock_all", window = self.serial).entered();
-        let members =
-            self.epoch.lock().begin_closing(|access| matches!(access, Access::LockAll { .. }));
+        let members = self
+            .epochs
+            .current
+            .lock()
+            .begin_closing(|access| matches!(access, Access::LockAll { .. }));
         let members = members.ok_or_else(|| {
             error!(Epoch, "cannot call unlock_all without lock_all; call that first")
         })?;
         self.reconcile(Mirror::publish);
         let release = |&rank: &usize| Lock::of(&self.shared.control, rank).release(Held::Shared);
-        let released =
-            self.flush_all_links(Scope::Remote).and_then(|()| members.iter().try_for_each(release));
-        self.finish_closing(&mut self.epoch.lock(), members);
+        let flushed = self.flush_contexts().and_then(|()| self.flush_all_links(Scope::Remote));
+        let released = flushed.and_then(|()| members.iter().try_for_each(release));
+        self.finish_closing(&mut self.epochs.current.lock(), members);
         released
     }
 

@@ -5,6 +5,7 @@ use std::sync::atomic::Ordering;
 use farside_providers::{Atomic, Remote};
 
 use super::Window;
+use super::epoch::Epochs;
 use crate::copy::copy;
 use crate::engine::{Actor, Lane};
 use crate::link::Scope;
@@ -20,11 +21,15 @@ const PACKED_BYTES_MAX: usize = 1 << 10;
 /// How many compare-swap loops run side by side.
 const LOOPS_MAX: usize = 64;
 
-/// Whether a piece is all of its operation, or one of several blocks.
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub(super) enum Spread {
-    Contiguous,
-    Scattered,
+/// What else a piece's way depends on.
+#[derive(Clone, Copy, Default)]
+pub(super) struct Manner {
+    /// It is one of several blocks of its operation.
+    pub(super) is_scattered: bool,
+    /// A notification or a signal follows, which is to share its trip.
+    pub(super) is_followed: bool,
+    /// It is the put of a word that must not be seen torn.
+    pub(super) is_signal: bool,
 }
 
 impl Window {
@@ -34,27 +39,35 @@ impl Window {
     /// Its sides must stay valid until a local flush, and unless the window is dynamic it must lie
     /// inside the target's memory.
     #[inline]
-    pub(super) unsafe fn perform(&self, rank: usize, piece: &Piece, spread: Spread) -> Result<()> {
-        match &self.shared.directory {
-            // SAFETY: the same contract.
-            None => unsafe { self.route(rank, &self.targets[rank].site, 0, piece, spread) },
-            Some(directory) => {
-                // SAFETY: the same contract, and each part lies in its region.
-                self.for_each_region(directory, rank, piece, |region, part| unsafe {
-                    self.route(rank, &region.site, region.address, part, spread)
-                })
-            }
+    pub(super) unsafe fn perform(&self, rank: usize, piece: &Piece, manner: Manner) -> Result<()> {
+        // SAFETY: the same contract, and each part lies in its site.
+        self.for_each_site(rank, piece, |site, address, part| unsafe {
+            self.route(rank, site, address, part, manner)
+        })
+    }
+
+    /// Shows `visit` each site that `piece` touches, with its address and that part of the piece.
+    #[inline]
+    pub(super) fn for_each_site(
+        &self,
+        rank: usize,
+        piece: &Piece,
+        mut visit: impl FnMut(&Site, usize, &Piece) -> Result<()>,
+    ) -> Result<()> {
+        if self.copies.is_none() {
+            return visit(&self.targets[rank].site, 0, piece);
         }
+        self.for_each_region(rank, piece, |region, part| visit(&region.site, region.address, part))
     }
 
     /// `address` is what the target's agent calls the site's first byte.
-    unsafe fn route(
+    pub(super) unsafe fn route(
         &self,
         rank: usize,
         site: &Site,
         address: usize,
         piece: &Piece,
-        spread: Spread,
+        manner: Manner,
     ) -> Result<()> {
         let (engine, peer) = (&self.engine, site.peer());
         let element = match piece.action {
@@ -67,7 +80,7 @@ impl Window {
                 // SAFETY: the same contract.
                 return piece
                     .blocks()
-                    .try_for_each(|b| unsafe { self.route(rank, site, address, &b, spread) });
+                    .try_for_each(|b| unsafe { self.route(rank, site, address, &b, manner) });
             }
             if (site.start.addr() + piece.offset).is_multiple_of(8) {
                 // SAFETY: the same contract.
@@ -83,7 +96,9 @@ impl Window {
         let traits = engine.traits(lane);
         let is_for_agent = element.is_some()
             || !traits.transfers
-            || (spread == Spread::Scattered && piece.bytes <= PACKED_BYTES_MAX);
+            || (manner.is_scattered && piece.bytes <= PACKED_BYTES_MAX)
+            || (manner.is_followed && traits.batches)
+            || (manner.is_signal && !traits.orders_writes);
         if is_for_agent || (traits.batches && self.gains_from_batching(peer, piece)?) {
             let piece = Piece { offset: address + piece.offset, ..*piece };
             // SAFETY: the same contract.
@@ -98,11 +113,14 @@ impl Window {
     }
 
     /// A frame costs a software provider about a fifth more than its own write or read, so it pays
-    /// only if it carries more: further operations, or the release of the epoch.
+    /// only if it carries more: further operations, or the release of the epoch. Frames also keep
+    /// their order for nothing.
     fn gains_from_batching(&self, peer: usize, piece: &Piece) -> Result<bool> {
         let is_busy = || self.engine.drive(Lane::Network, |link| Ok(Some(!link.is_idle(peer))));
-        Ok(piece.bytes <= BATCHED_BYTES_MAX
-            && (piece.count > 1 || self.expects_release.load(Ordering::Relaxed) || is_busy()?))
+        let Epochs { expects_release, expects_order, .. } = &*self.epochs;
+        let expects_more =
+            [expects_release, expects_order].iter().any(|is| is.load(Ordering::Relaxed));
+        Ok(piece.bytes <= BATCHED_BYTES_MAX && (piece.count > 1 || expects_more || is_busy()?))
     }
 
     /// Carries out a piece on mapped memory.

@@ -4,12 +4,11 @@ use std::ops::Range;
 
 use super::Window;
 use super::operations::update;
-use super::route::Spread;
-use crate::Result;
 use crate::error::error;
 use crate::layout::{Shape, Strip, strips};
 use crate::piece::{Action, Piece, Side};
 use crate::reduce::{Element, Op};
+use crate::{Result, Signal};
 
 /// Memory of the origin's: a shape, laid over it from `start`.
 #[derive(Clone, Copy, Debug)]
@@ -32,13 +31,37 @@ pub struct Place<'a> {
     rank: usize,
     displacement: usize,
     shape: Shape<'a>,
+    news: News,
+}
+
+/// How the target learns of an operation.
+#[derive(Clone, Copy, Debug)]
+enum News {
+    None,
+    Counter(usize),
+    /// In the word at this displacement.
+    Signal(usize, Signal),
 }
 
 impl<'a> Place<'a> {
     /// The displacement counts the target's units; the shape counts bytes.
     #[inline]
     pub fn new(rank: usize, displacement: usize, shape: Shape<'a>) -> Self {
-        Self { rank, displacement, shape }
+        Self { rank, displacement, shape, news: News::None }
+    }
+
+    /// Makes an operation raise one of the target's [counters](crate::Counter) after its access,
+    /// even if that is of no bytes. The notification needs no flush to arrive.
+    #[inline]
+    #[must_use]
+    pub fn notifying(self, counter: usize) -> Self {
+        Self { news: News::Counter(counter), ..self }
+    }
+
+    /// Only for a put.
+    #[inline]
+    pub(crate) fn signalling(self, word_displacement: usize, signal: Signal) -> Self {
+        Self { news: News::Signal(word_displacement, signal), ..self }
     }
 }
 
@@ -100,11 +123,16 @@ impl Window {
         action: Action,
         origin: Option<Buffer<'_>>,
         result: Option<Buffer<'_>>,
-        Place { rank, displacement, shape }: Place<'_>,
+        Place { rank, displacement, shape, news }: Place<'_>,
     ) -> Result<()> {
         // An absent side follows the target's shape, and so never cuts a strip short.
         let shapes = [shape, origin.map_or(shape, |b| b.shape), result.map_or(shape, |b| b.shape)];
         check_shapes(action, shapes)?;
+        let sequel = match news {
+            News::None => None,
+            News::Counter(counter) => Some(self.notification(rank, counter, action)?),
+            News::Signal(word, signal) => Some(self.signal_in(rank, word, signal)?),
+        };
         let is_contiguous = shapes.iter().all(|shape| shape.is_contiguous());
         if let Some(Range { start: 0, end: bytes @ 1.. }) = shape.span()
             && is_contiguous
@@ -115,7 +143,12 @@ impl Window {
             let [origin, result] = [origin, result].map(|buffer| buffer.map_or(Side::NONE, side));
             let block = Piece::block(action, bytes as usize, origin, result);
             // SAFETY: the caller vouches for the buffers.
-            return unsafe { self.issue_express(block, rank, displacement) };
+            return unsafe {
+                match sequel {
+                    None => self.issue_express(block, rank, displacement),
+                    _ => self.issue_block(block, rank, displacement, sequel),
+                }
+            };
         }
         let start = self.check_span(rank, displacement, shape.span())?;
         let side = |buffer: Option<Buffer<'_>>, strip: &Strip<3>, which: usize| {
@@ -133,9 +166,8 @@ impl Window {
             origin: side(origin, &strip, 1),
             result: side(result, &strip, 2),
         });
-        let spread = if is_contiguous { Spread::Contiguous } else { Spread::Scattered };
         // SAFETY: the caller vouches for the buffers, and the span has been checked.
-        unsafe { self.issue(rank, action, pieces, spread) }
+        unsafe { self.issue(rank, action, pieces, !is_contiguous, sequel) }
     }
 }
 

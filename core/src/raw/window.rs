@@ -5,16 +5,17 @@ use std::collections::BTreeMap;
 use std::fmt;
 use std::mem::ManuallyDrop;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, AtomicU8, AtomicU32, Ordering};
+use std::sync::atomic::{AtomicU8, AtomicU32, Ordering};
 
 use farside_providers::shm::Segment;
 use farside_sync::Words;
 use parking_lot::Mutex;
 
-use super::epoch::Epoch;
+use super::counter::Counters;
+use super::epoch::Epochs;
 use super::exposed::Exposed;
 use super::mirror::Mirror;
-use crate::agent::Directory;
+use crate::agent::{Copies, Directory};
 use crate::engine::{Actor, Control, Count, Counts, Engine};
 use crate::group::Call;
 use crate::link::{Link, Scope};
@@ -53,13 +54,10 @@ pub struct SharedMemory {
 /// Threads may share a window. Dropping one does not wait: its memory stays until every rank has
 /// dropped it and the group makes another. [`free`](Self::free) gives it back at once.
 pub struct Window {
-    pub(super) targets: Box<[Target]>,
-    /// The number of the epoch that is open, or was last. Never zero.
-    pub(super) gate: AtomicU32,
-    /// The same, for the inlined paths. They count nothing, so while operations are being counted
-    /// this is a number that no target has.
-    pub(super) express_gate: AtomicU32,
+    pub(super) targets: Arc<[Target]>,
+    pub(super) epochs: Arc<Epochs>,
     pub(super) counts: Option<Arc<Counts>>,
+    /// The first engine, unless this is what a [`Context`](super::Context) shows.
     pub(super) engine: Arc<Engine>,
     /// The link for express calls: the network, if the window is registered with it.
     pub(super) link: Arc<OwnerLock<Link>>,
@@ -67,18 +65,19 @@ pub struct Window {
     /// Whether any operation on this window can outlast its call.
     pub(super) uses_links: bool,
     pub(super) spans_nodes: bool,
-    /// Whether operations are likelier to be completed by an unlock or a complete than by a flush.
-    pub(super) expects_release: AtomicBool,
     /// The members on this node.
     pub(super) neighbours: Arc<[u32]>,
-    pub(super) epoch: OwnerLock<Epoch>,
+    /// What is known of other ranks' attachments, in a dynamic window.
+    pub(super) copies: Option<Arc<Copies>>,
+    pub(super) counters: Option<Arc<Counters>>,
     pub(super) shared: Arc<Shared>,
     pub(super) group: Group,
     pub(super) base: usize,
     pub(super) flavour: Flavour,
     pub(super) hints: Hints,
     pub(super) serial: u64,
-    pub(super) is_freed: bool,
+    /// False once it has been freed, and in a context.
+    pub(super) needs_burial: bool,
 }
 
 /// The part of a window that other ranks reach, and that may therefore outlive it. The fields
@@ -192,7 +191,7 @@ impl Window {
         self.engine.flush_all(Scope::Remote)?;
         self.shared.control.barrier(Call::Free)?;
         self.reconcile(Mirror::refresh);
-        self.is_freed = true;
+        self.needs_burial = false;
         Ok(())
     }
 
@@ -220,13 +219,13 @@ impl Window {
     /// The target, if it has been let into the epoch that is open.
     #[inline(always)]
     pub(super) fn admitted(&self, rank: usize) -> Option<&Target> {
-        self.admitted_by(&self.gate, rank)
+        self.admitted_by(&self.epochs.gate, rank)
     }
 
     /// The same, unless operations are being counted.
     #[inline(always)]
     pub(super) fn admitted_express(&self, rank: usize) -> Option<&Target> {
-        self.admitted_by(&self.express_gate, rank)
+        self.admitted_by(&self.epochs.express_gate, rank)
     }
 
     #[inline(always)]
@@ -254,11 +253,11 @@ impl Window {
 
 impl Drop for Window {
     fn drop(&mut self) {
-        if self.is_freed {
+        if !self.needs_burial {
             return;
         }
         // If this panics or the window is broken, nobody can tell when other ranks are done with it.
-        let shared = ManuallyDrop::new(self.shared.clone());
+        let shared = ManuallyDrop::new((self.shared.clone(), self.counters.clone()));
         self.skip_unused_fence();
         self.abandon();
         if self.check_health().is_ok() {

@@ -11,13 +11,17 @@
 
 mod access;
 mod active;
+mod buffer;
 #[cfg(doctest)]
 mod compile_fail;
+mod context;
 mod create;
 mod dynamic;
 mod element;
+mod handle;
 mod layout;
 mod mapped;
+mod notified;
 mod operands;
 mod operations;
 mod passive;
@@ -27,8 +31,11 @@ mod window;
 
 pub use access::Access;
 pub use active::{Exposure, Fence, Promise};
+pub use buffer::Buffer;
+pub use context::Context;
 pub use dynamic::Remote;
 pub use element::{Element, Integer, Pair};
+pub use handle::Handle;
 pub use layout::Layout;
 pub use mapped::Mapped;
 pub use operands::{Location, Sink, Source, Target};

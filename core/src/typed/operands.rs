@@ -3,7 +3,7 @@
 //! These traits only take their values apart. All checks come after, so no implementation of them
 //! can do harm.
 
-use super::{Layout, Remote};
+use super::{Handle, Layout, Remote};
 
 /// What an operation reads at the origin, lent for `'env`: `&values`, or `(&values, &layout)`.
 ///
@@ -29,13 +29,21 @@ pub trait Sink<'env, T> {
 /// | | Contiguous | With a layout |
 /// |---|---|---|
 /// | dynamic window | `remote` | `(remote, &layout)` |
+/// | the same, by [`Handle`] | `(&handle, index)` | `(&handle, index, &layout)` |
 /// | any other | `(rank, index)` | `(rank, index, &layout)` |
 pub trait Target<T> {
     /// The rank, the displacement there, and the layout if there is one.
     fn parts(&self) -> (usize, usize, Option<&Layout<T>>);
+
+    /// The handle whose elements the displacement counts, if it does not count the window's.
+    #[inline(always)]
+    fn handle(&self) -> Option<&Handle<T>> {
+        None
+    }
 }
 
-/// One element of a window: `(rank, index)`, or a [`Remote`] if the window is dynamic.
+/// One element of a window: `(rank, index)`, or if the window is dynamic a [`Remote`] or
+/// `(&handle, index)`.
 pub trait Location<T>: Target<T> {}
 
 impl<'env, T, S: AsRef<[T]> + ?Sized> Source<'env, T> for &'env S {
@@ -107,5 +115,31 @@ impl<T> Target<T> for (Remote<T>, &Layout<T>) {
     #[inline(always)]
     fn parts(&self) -> (usize, usize, Option<&Layout<T>>) {
         (self.0.rank(), self.0.address().displacement(), Some(self.1))
+    }
+}
+
+impl<T> Location<T> for (&Handle<T>, usize) {}
+
+impl<T> Target<T> for (&Handle<T>, usize) {
+    #[inline(always)]
+    fn parts(&self) -> (usize, usize, Option<&Layout<T>>) {
+        (self.0.rank(), self.1, None)
+    }
+
+    #[inline(always)]
+    fn handle(&self) -> Option<&Handle<T>> {
+        Some(self.0)
+    }
+}
+
+impl<T> Target<T> for (&Handle<T>, usize, &Layout<T>) {
+    #[inline(always)]
+    fn parts(&self) -> (usize, usize, Option<&Layout<T>>) {
+        (self.0.rank(), self.1, Some(self.2))
+    }
+
+    #[inline(always)]
+    fn handle(&self) -> Option<&Handle<T>> {
+        Some(self.0)
     }
 }

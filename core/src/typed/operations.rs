@@ -14,15 +14,17 @@ impl<'env, T: Pod> Access<'env, T> {
     /// Writes `origin` to `target`.
     #[inline(always)]
     pub fn put(&self, origin: impl Source<'env, T>, target: impl Target<T>) -> Result<()> {
+        let origin = Loan::shared(origin.into_parts())?;
         // SAFETY: it is lent for `'env`.
-        unsafe { self.issue_put(Loan::shared(origin.into_parts())?, Aim::of(&target)) }
+        unsafe { self.issue_put(origin, self.aim(&target, origin.bytes())?) }
     }
 
     /// Reads `target` into `result`.
     #[inline(always)]
     pub fn get(&self, result: impl Sink<'env, T>, target: impl Target<T>) -> Result<()> {
+        let result = Loan::exclusive(result.into_parts())?;
         // SAFETY: it is lent for `'env`, and exclusively.
-        unsafe { self.issue_get(Loan::exclusive(result.into_parts())?, Aim::of(&target)) }
+        unsafe { self.issue_get(result, self.aim(&target, result.bytes())?) }
     }
 
     /// Combines `origin` into `target`, atomically element by element.
@@ -46,8 +48,9 @@ impl<'env, T: Pod> Access<'env, T> {
     where
         T: Element,
     {
+        let origin = Loan::shared(origin.into_parts())?;
         // SAFETY: it is lent for `'env`.
-        unsafe { self.issue_accumulate(Loan::shared(origin.into_parts())?, Aim::of(&target), op) }
+        unsafe { self.issue_accumulate(origin, self.aim(&target, origin.bytes())?, op) }
     }
 
     /// Like [`accumulate`](Self::accumulate), and fetches the earlier values into `result`.
@@ -66,7 +69,7 @@ impl<'env, T: Pod> Access<'env, T> {
         let origin = Loan::shared(origin.into_parts())?;
         let result = Loan::exclusive(result.into_parts())?;
         // SAFETY: both are lent for `'env`, the result exclusively.
-        unsafe { self.issue_get_accumulate(origin, result, Aim::of(&target), op) }
+        unsafe { self.issue_get_accumulate(origin, result, self.aim(&target, result.bytes())?, op) }
     }
 }
 
@@ -128,7 +131,7 @@ impl<T: Pod> Access<'_, T> {
 #[derive(Clone, Copy)]
 pub(super) struct Loan<'a, T> {
     pub(super) values: *mut [T],
-    layout: Option<&'a Layout<T>>,
+    pub(super) layout: Option<&'a Layout<T>>,
 }
 
 impl<'a, T: Pod> Loan<'a, T> {
@@ -157,17 +160,17 @@ impl<'a, T: Pod> Loan<'a, T> {
     }
 
     #[inline(always)]
-    fn start(&self) -> *mut u8 {
+    pub(super) fn start(&self) -> *mut u8 {
         self.values.cast()
     }
 
     #[inline(always)]
-    fn bytes(&self) -> usize {
+    pub(super) fn bytes(&self) -> usize {
         self.layout.map_or(self.values.len() * size_of::<T>(), |layout| layout.raw.bytes())
     }
 
     #[inline(always)]
-    fn buffer(&self) -> Buffer<'a> {
+    pub(super) fn buffer(&self) -> Buffer<'a> {
         Buffer::new(self.start(), shape(self.layout, self.bytes()))
     }
 }
@@ -177,18 +180,30 @@ impl<'a, T: Pod> Loan<'a, T> {
 pub(super) struct Aim<'a, T> {
     pub(super) rank: usize,
     pub(super) displacement: usize,
-    layout: Option<&'a Layout<T>>,
+    pub(super) layout: Option<&'a Layout<T>>,
+}
+
+impl<T> Access<'_, T> {
+    /// Without a layout, the operation covers `contiguous_bytes` of the target.
+    #[inline(always)]
+    pub(super) fn aim<'a>(
+        &self,
+        target: &'a impl Target<T>,
+        contiguous_bytes: usize,
+    ) -> Result<Aim<'a, T>> {
+        let (mut rank, mut displacement, layout) = target.parts();
+        if let Some(handle) = target.handle() {
+            let bytes = layout.map_or(contiguous_bytes, |layout| layout.raw.span().end as usize);
+            let offset_bytes = displacement.saturating_mul(size_of::<T>());
+            (rank, displacement) = self.raw().resolve(&handle.raw, offset_bytes, bytes)?;
+        }
+        Ok(Aim { rank, displacement, layout })
+    }
 }
 
 impl<'a, T> Aim<'a, T> {
     #[inline(always)]
-    pub(super) fn of(target: &'a impl Target<T>) -> Self {
-        let (rank, displacement, layout) = target.parts();
-        Self { rank, displacement, layout }
-    }
-
-    #[inline(always)]
-    fn place(&self, origin_bytes: usize) -> Place<'a> {
+    pub(super) fn place(&self, origin_bytes: usize) -> Place<'a> {
         Place::new(self.rank, self.displacement, shape(self.layout, origin_bytes))
     }
 }

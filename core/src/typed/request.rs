@@ -132,7 +132,8 @@ impl<'env, T: Pod> Access<'env, T> {
         target: impl Target<T>,
         issue: impl FnOnce(Loan<T>, Aim<T>) -> Result<()>,
     ) -> Result<Request<'_, 'env, T>> {
-        let (loan, aim) = (Loan::exclusive(buffer.into_parts())?, Aim::of(&target));
+        let loan = Loan::exclusive(buffer.into_parts())?;
+        let aim = self.aim(&target, loan.bytes())?;
         issue(loan, aim)?;
         let window = self.raw();
         let raw = window.request(aim.rank)?;

@@ -29,7 +29,7 @@ impl<T: Pod> Access<'_, T> {
     /// Writes one element. It does not wait unless the element has more than 64 bytes.
     #[inline(always)]
     pub fn put_value(&self, value: T, target: impl Location<T>) -> Result<()> {
-        let Aim { rank, displacement, .. } = Aim::of(&target);
+        let Aim { rank, displacement, .. } = self.aim(&target, size_of::<T>())?;
         let window = self.reach(rank)?;
         // SAFETY: the value is copied at once, or else outlasts the flush.
         let issued =
@@ -44,7 +44,7 @@ impl<T: Pod> Access<'_, T> {
     /// [`Op::NoOp`].
     #[inline]
     pub fn get_value(&self, target: impl Location<T>) -> Result<T> {
-        let Aim { rank, displacement, .. } = Aim::of(&target);
+        let Aim { rank, displacement, .. } = self.aim(&target, size_of::<T>())?;
         // SAFETY: `fetch` lends the result until a flush.
         self.fetch(rank, |window, result| unsafe {
             window.get(result, size_of::<T>(), rank, displacement)
@@ -60,7 +60,7 @@ impl<T: Pod> Access<'_, T> {
         const { assert!(size_of::<T>() <= COPIED_BYTES_MAX) };
         let origin = Loan::shared((std::slice::from_ref(&operand), None))?;
         // SAFETY: the operand is copied at once.
-        unsafe { self.issue_accumulate(origin, Aim::of(&target), op) }
+        unsafe { self.issue_accumulate(origin, self.aim(&target, size_of::<T>())?, op) }
     }
 
     /// Combines `operand` into one element atomically, and returns its earlier value.
@@ -69,7 +69,7 @@ impl<T: Pod> Access<'_, T> {
     where
         T: Element,
     {
-        let Aim { rank, displacement, .. } = Aim::of(&target);
+        let Aim { rank, displacement, .. } = self.aim(&target, size_of::<T>())?;
         let operand = (&raw const operand).cast();
         // SAFETY: `fetch` lends the result until a flush, which the operand outlasts too.
         self.fetch(rank, |window, result| unsafe {
@@ -84,7 +84,7 @@ impl<T: Pod> Access<'_, T> {
     where
         T: Integer,
     {
-        let Aim { rank, displacement, .. } = Aim::of(&target);
+        let Aim { rank, displacement, .. } = self.aim(&target, size_of::<T>())?;
         let (expected, new) = ((&raw const expected).cast(), (&raw const new).cast());
         // SAFETY: `fetch` lends the result until a flush, which the operands outlast too.
         self.fetch(rank, |window, result| unsafe {

@@ -1,0 +1,112 @@
+//! Frames from peers: requests for the agent, and answers to ours.
+
+use std::collections::BTreeMap;
+use std::sync::atomic::{Ordering, fence};
+
+use farside_providers::Transport;
+
+use super::channel::{Channel, Role, Sink, Spares};
+use super::frames::note_backlog;
+use super::{Ledger, Link, Peer};
+use crate::Result;
+use crate::agent::malformed;
+use crate::agent::wire::{self, Header, Record, kind};
+use crate::copy::copy_strided;
+
+/// The contexts of any rank that have sent frames here. Each is a peer, numbered after the ranks.
+#[derive(Default)]
+pub(super) struct Guests {
+    /// By rank and context.
+    peers: BTreeMap<(u32, u16), usize>,
+    /// The rank and address of each that the endpoint has yet to learn.
+    arrivals: Vec<(usize, Vec<u8>)>,
+}
+
+fn answer_room(channel: &mut Channel, spares: &mut Spares, bytes: usize) -> Option<*mut u8> {
+    let record = Record::new(kind::ANSWER, 0, 0, 0).with_payload(bytes);
+    let fits = size_of::<Header>() + record.framed_bytes() <= spares.frame_bytes;
+    fits.then(|| channel.append(&record, Role::Notice, spares))
+}
+
+fn take_answer(channel: &mut Channel, payload: &[u8]) -> Option<()> {
+    let Sink { side, bytes, count } =
+        channel.sinks.pop_front().filter(|sink| sink.bytes * sink.count == payload.len())?;
+    // SAFETY: the sink is lent to us until its frame is confirmed, which comes after this.
+    unsafe {
+        copy_strided(payload.as_ptr(), bytes as isize, side.start, side.stride, bytes, count)
+    };
+    Some(())
+}
+
+impl Ledger {
+    /// Serves a frame. One that is not this job's changes nothing.
+    pub(super) fn receive(&mut self, mut frame: &[u8]) -> Result<()> {
+        let is_ours = |header: &Header| header.secret == self.agent.secret;
+        let Some(header) = wire::take(&mut frame).filter(is_ours) else { return Ok(()) };
+        let source = header.source as usize;
+        let peer = self.sender(&header, &mut frame).ok_or_else(|| malformed(source))?;
+        let state = &mut self.peers[peer];
+        let channel = state.channel.get_or_insert_default();
+        while !frame.is_empty() {
+            let (record, payload) =
+                wire::take_record(&mut frame).ok_or_else(|| malformed(source))?;
+            if record.kind == kind::ANSWER {
+                take_answer(channel, payload).ok_or_else(|| malformed(source))?;
+            } else {
+                let answer = |bytes| answer_room(channel, &mut self.spares, bytes);
+                self.agent.serve(source, &record, payload, answer)?;
+            }
+        }
+        state.frames_confirmed =
+            header.confirmed.clamp(state.frames_confirmed, state.frames_issued);
+        let unconfirmed = state.frames_issued - state.frames_confirmed;
+        channel.unasked = channel.unasked.min(unconfirmed);
+        state.needs_care = state.always_needs_care || unconfirmed > 0;
+        if header.is_request != 0 {
+            // Confirming promises that the data is visible: this pairs with the fence that ends
+            // the flush of whoever reads it next.
+            fence(Ordering::SeqCst);
+            channel.served += 1;
+        }
+        if header.wants_answer != 0 {
+            channel.speak_up(&mut self.spares);
+            note_backlog(&mut self.backlog, peer, channel);
+            (self.has_errands, self.owes_answers) = (true, true);
+        }
+        Ok(())
+    }
+
+    /// The peer that a frame comes from.
+    #[inline]
+    fn sender(&mut self, header: &Header, frame: &mut &[u8]) -> Option<usize> {
+        let ranks = self.peers.len() - self.guests.peers.len();
+        let source = Some(header.source as usize).filter(|&source| source < ranks)?;
+        if header.context == 0 {
+            return Some(source);
+        }
+        let name = (header.source, header.context);
+        self.guests.peers.get(&name).copied().or_else(|| self.greet(name, frame))
+    }
+
+    #[cold]
+    fn greet(&mut self, name: (u32, u16), frame: &mut &[u8]) -> Option<usize> {
+        let (_, address) =
+            wire::take_record(frame).filter(|(first, _)| first.kind == kind::HELLO)?;
+        let peer = self.peers.len();
+        self.peers.push(Peer::default());
+        self.guests.peers.insert(name, peer);
+        self.guests.arrivals.push((name.0 as usize, address.to_vec()));
+        self.has_errands = true;
+        Some(peer)
+    }
+}
+
+impl Link {
+    /// The endpoint numbers its guests in this order, as the ledger has.
+    pub(super) fn admit_guests(&mut self) -> Result<()> {
+        for (rank, address) in self.ledger.guests.arrivals.drain(..) {
+            self.endpoint.admit(rank, &address)?;
+        }
+        Ok(())
+    }
+}

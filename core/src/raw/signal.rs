@@ -1,0 +1,129 @@
+//! Puts that announce themselves in a word of the window, and waiting on such a word.
+
+use std::sync::atomic::{AtomicU64, Ordering};
+
+use super::mirror::Mirror;
+use super::sequel::Sequel;
+use super::{Buffer, Place, Shape, Window};
+use crate::Result;
+use crate::error::error;
+use crate::piece::{Action, Piece, Side};
+use crate::reduce::{Element, Op};
+
+/// What a put does to a 64-bit word at its target, once its data is there.
+///
+/// One origin's signals to a word take effect in order.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Signal {
+    /// Stores this value. It is never seen in part, but it is a put: no other origin may be
+    /// updating the word meanwhile.
+    Set(u64),
+    /// Adds this value, wrapping around. It is an accumulate, and as atomic as any.
+    Add(u64),
+}
+
+impl Window {
+    /// Like [`put`](Self::put), and then signals in the aligned 64-bit word at `word_displacement`
+    /// of the same target. Whoever sees the signal sees the data, and it needs no flush to arrive.
+    ///
+    /// # Safety
+    /// As for [`put`](Self::put).
+    #[inline]
+    pub unsafe fn put_signal(
+        &self,
+        origin: *const u8,
+        bytes: usize,
+        target: usize,
+        displacement: usize,
+        word_displacement: usize,
+        signal: Signal,
+    ) -> Result<()> {
+        let shape = Shape::contiguous(bytes);
+        let place = Place::new(target, displacement, shape).signalling(word_displacement, signal);
+        // SAFETY: the same contract.
+        unsafe { self.put_shaped(Buffer::new(origin, shape), place) }
+    }
+
+    /// Waits until `is_met` accepts the value of an aligned 64-bit word of this rank's, and returns
+    /// that value. It needs no epoch.
+    pub fn wait_until(
+        &self,
+        word_displacement: usize,
+        mut is_met: impl FnMut(u64) -> bool,
+    ) -> Result<u64> {
+        self.watch(word_displacement, |load| {
+            self.send_off_operations()?;
+            self.engine.first().wait(|| match load() {
+                value if is_met(value) => Ok(Some(value)),
+                _ => self.poll_own_context().map(|()| None),
+            })
+        })
+    }
+
+    /// The value of such a word now. A loop may poll with it.
+    pub fn fetch_signal(&self, word_displacement: usize) -> Result<u64> {
+        self.watch(word_displacement, |load| self.poll_for_news().map(|()| load()))
+    }
+
+    /// Lends `look` a way to read a word of this rank's.
+    #[inline]
+    fn watch(
+        &self,
+        displacement: usize,
+        mut look: impl FnMut(&dyn Fn() -> u64) -> Result<u64>,
+    ) -> Result<u64> {
+        let (rank, mut value) = (self.group.rank(), 0);
+        self.with_word(rank, self.check_span(rank, displacement, Some(0..8))?, |address| {
+            // SAFETY: it is an aligned word of our own, which stays attached during this call.
+            let word = unsafe { AtomicU64::from_ptr(address.cast()) };
+            // Acquire pairs with the fence that orders a signal behind its data.
+            look(&|| word.load(Ordering::Acquire)).map(|seen| value = seen)
+        })?;
+        self.reconcile(Mirror::refresh);
+        Ok(value)
+    }
+
+    /// What signals in a word of `rank`'s. In a dynamic window `check_word` is yet to come.
+    #[inline]
+    pub(super) fn signal_in(
+        &self,
+        rank: usize,
+        displacement: usize,
+        signal: Signal,
+    ) -> Result<Sequel> {
+        let offset = self.check_span(rank, displacement, Some(0..8))?;
+        if self.copies.is_none() {
+            self.check_word(rank, offset)?;
+        }
+        Ok(Sequel::Signal(offset, signal))
+    }
+
+    #[inline]
+    pub(super) fn check_word(&self, rank: usize, offset: usize) -> Result<()> {
+        self.with_word(rank, offset, |_| Ok(()))
+    }
+
+    /// Shows `visit` the address of a word inside the target's memory, if it is aligned.
+    #[inline]
+    fn with_word(
+        &self,
+        rank: usize,
+        offset: usize,
+        mut visit: impl FnMut(*mut u8) -> Result<()>,
+    ) -> Result<()> {
+        // As one element, which two attachments cannot share.
+        let whole = Piece::block(Action::Update(Element::U64, Op::NoOp), 8, Side::NONE, Side::NONE);
+        self.for_each_site(rank, &Piece { offset, ..whole }, |site, _, word| {
+            let address = site.start.wrapping_add(word.offset);
+            if !address.addr().is_multiple_of(8) {
+                return Err(error!(
+                    Argument,
+                    "the signal at byte {offset} of rank {rank} is not aligned; use a word at a \
+                     multiple of 8"
+                ));
+            }
+            visit(address)
+        })
+    }
+}
