@@ -48,6 +48,16 @@ impl Error {
         Self::new(fault, format!("cannot {action}: {cause}{cure}"))
     }
 
+    /// The refusal of an address that `rank` gave for one of its contexts.
+    #[cold]
+    pub(crate) fn not_a_context(rank: usize) -> Self {
+        let cure = "see that all ranks run the same build, with the same FARSIDE_PROVIDER";
+        Self::new(
+            Fault::System,
+            format!("rank {rank} gave an address that is not of one of its contexts; {cure}"),
+        )
+    }
+
     /// The kind of this error.
     pub fn fault(&self) -> Fault {
         self.0.0

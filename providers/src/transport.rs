@@ -154,7 +154,8 @@ pub trait Events {
 /// The part of an endpoint that connects peers on first use. Any thread can serve it while another
 /// uses the endpoint, and a peer's first operation waits until one does.
 ///
-/// An error is final, as one from polling is. Once the endpoint is aborted, serving does nothing.
+/// An error is final, as one from polling is. Once the endpoint and its contexts are aborted,
+/// serving does nothing.
 pub trait Connector: Send + Sync {
     /// Turns readable when there is work, and stays so until [`Self::serve_announced`].
     fn descriptor(&self) -> RawFd;
@@ -193,8 +194,8 @@ pub trait Transport: Send {
     ///
     /// The context is connected too. It uses the same [`Remote`]s and receives frames, but is the
     /// target of no operation. Its data path shares no lock and no written cache line with another
-    /// endpoint's. This endpoint's [`Connector`] serves it. The two may be aborted or dropped in
-    /// either order, but the context can make no new connection without this endpoint.
+    /// endpoint's. This endpoint's [`Connector`] serves it. Aborting or dropping either leaves
+    /// the other open.
     fn open_context(&self) -> Result<Self>
     where
         Self: Sized;

@@ -2,11 +2,13 @@
 //!
 //! `FARSIDE_TEST_FABRICS` replaces the providers under test, "tcp sockets tcp;ofi_rxm".
 
+mod contexts;
+
 use std::mem::ManuallyDrop;
 use std::net::{SocketAddr, TcpStream};
 use std::os::fd::{FromRawFd, RawFd};
-use std::time::{Duration, Instant};
 
+use contexts::{Job, repeat_until};
 use farside_providers::fabric::{self, Fabric};
 use farside_providers::{
     Access, Atomic, Config, Events, Fault, Local, Post, Region, Result, Sleep, Ticket, Transport,
@@ -92,12 +94,7 @@ impl Pair {
     }
 
     fn each(words: usize, test: impl Fn(Pair)) {
-        let providers =
-            std::env::var("FARSIDE_TEST_FABRICS").unwrap_or("tcp sockets tcp;ofi_rxm".into());
-        for provider in providers.split(' ') {
-            println!("on {provider}");
-            test(Self::open(provider, words));
-        }
+        each_provider(|provider| test(Self::open(provider, words)));
     }
 
     fn poll_until(&mut self, mut done: impl FnMut(&mut Self) -> bool) {
@@ -142,12 +139,17 @@ impl Pair {
     }
 }
 
-/// The deadline only turns a hang into a failure.
-fn repeat_until(mut done: impl FnMut() -> bool) {
-    let deadline = Instant::now() + Duration::from_secs(100);
-    while !done() {
-        assert!(Instant::now() < deadline, "no progress");
+fn each_provider(test: impl Fn(&str)) {
+    let providers =
+        std::env::var("FARSIDE_TEST_FABRICS").unwrap_or("tcp sockets tcp;ofi_rxm".into());
+    for provider in providers.split(' ') {
+        println!("on {provider}");
+        test(provider);
     }
+}
+
+fn each_job(case: impl Fn(Job<Fabric>)) {
+    each_provider(|it| case(Job::new([0, 1].map(|rank| Fabric::open(it, &config(rank)).unwrap()))));
 }
 
 fn is_readable(fd: RawFd) -> bool {
@@ -382,4 +384,35 @@ fn loading_leaves_signals_alone() {
         action.sa_sigaction
     };
     assert_eq!(handler, libc::SIG_DFL);
+}
+
+#[test]
+fn a_context_reaches_every_rank_unannounced() {
+    each_job(contexts::every_operation_reaches_every_rank_unannounced);
+}
+
+/// They are more than the address vector was made for.
+#[test]
+fn each_context_gets_its_own_answers_in_order() {
+    each_job(|job| {
+        // An endpoint of `tcp` takes about 100 MB.
+        let are_cheap = job.firsts[0].endpoint.capabilities().device.contains("`sockets`");
+        contexts::each_gets_its_own_answers_in_order(job, if are_cheap { 40 } else { 3 });
+    });
+}
+
+#[test]
+fn contexts_update_one_word_from_their_threads() {
+    each_job(contexts::threads_update_one_word_at_once);
+}
+
+#[test]
+fn contexts_and_first_endpoints_close_in_either_order() {
+    each_job(contexts::an_endpoint_outlives_the_others_of_its_rank);
+}
+
+#[test]
+fn errors_about_a_context_name_its_rank() {
+    each_job(contexts::a_bad_address_is_refused_and_takes_no_number);
+    each_job(contexts::the_loss_of_a_context_names_its_rank);
 }

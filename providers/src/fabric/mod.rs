@@ -28,8 +28,8 @@ pub use offer::devices;
 use std::sync::Arc;
 
 use crate::{
-    Access, Atomic, Capabilities, Config, Events, Local, Post, Region, Remote, Result, Sleep,
-    Transport, Wake,
+    Access, Atomic, Capabilities, Config, Error, Events, Local, Post, Region, Remote, Result,
+    Sleep, Transport, Wake,
 };
 use inbox::Inbox;
 use peer::Peer;
@@ -138,7 +138,7 @@ impl Transport for Fabric {
     }
 
     fn admit(&mut self, rank: usize, address: &[u8]) -> Result<usize> {
-        let peer = self.resolve(rank, address)?;
+        let peer = self.resolve(rank, address).map_err(|_| Error::not_a_context(rank))?;
         self.peers.push(peer);
         self.operations.add_peer();
         self.sends.add_peer();

@@ -187,7 +187,10 @@ impl Transport for Shm {
     }
 
     fn admit(&mut self, rank: usize, address: &[u8]) -> Result<usize> {
-        let Address { mailbox, doorbell, .. } = Address::read(address)?;
+        let is_its = |address: &Address| address.mailbox.pid == self.peer(rank).pid as u32;
+        let address = Address::read(address).ok().filter(is_its);
+        let Address { mailbox, doorbell, .. } =
+            address.ok_or_else(|| Error::not_a_context(rank))?;
         let file = mailbox.try_open().map_err(|cause| match cause.kind() {
             ErrorKind::NotFound => death(rank),
             _ => Error::system(&format!("open a mailbox of rank {rank}"), cause),

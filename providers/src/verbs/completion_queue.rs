@@ -144,15 +144,15 @@ impl CompletionQueue {
         format!("{} (vendor code {:#x})", status.to_string_lossy(), completion.vendor_err)
     }
 
-    /// Explains a failed completion of a connection's.
+    /// Explains a failed completion of a connection's. `rank_of` tells whose endpoint a peer is.
     #[cold]
-    pub fn failure(&self, completion: &sys::ibv_wc) -> Error {
+    pub fn failure(&self, completion: &sys::ibv_wc, rank_of: impl Fn(usize) -> usize) -> Error {
         let cause = self.status_of(completion);
         let tag = Tag(completion.wr_id);
         if tag.is_receive() {
             return Error::new(Fault::System, format!("cannot receive a frame: {cause}"));
         }
-        let peer = tag.peer();
+        let peer = rank_of(tag.peer());
         let (fault, advice) = match completion.status {
             sys::IBV_WC_RETRY_EXC_ERR => (
                 Fault::PeerLost(peer),

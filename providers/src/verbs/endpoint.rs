@@ -7,10 +7,10 @@ use std::time::{Duration, Instant};
 use super::completion_queue::CompletionQueue;
 use super::datagrams::Datagrams;
 use super::device::Adapter;
-use super::frames::{FRAME_BYTES_MAX, Frames, RECEIVE_BUFFERS};
-use super::handshake::Handshakes;
+use super::frames::{self, FRAME_BYTES_MAX, Frames};
+use super::handshake::{Extension, FIRST, Handshakes, Line, depth_towards};
 use super::memory::{Domain, Registration};
-use super::queue_pair::{self, Blueprint, End};
+use super::queue_pair::{self, Blueprint, End, Token};
 use super::request::Operation;
 use super::self_test;
 use super::send_queues::{SendQueue, SendQueues};
@@ -26,16 +26,23 @@ use crate::{
 /// retransmission.
 const LINGER: Duration = Duration::from_secs(5);
 
+/// The send buffers that frames to contexts leave free, as a context may not be polled for long.
+const BUFFERS_FOR_RANKS: u32 = 8;
+
 /// An endpoint on one port of an InfiniBand or RoCE adapter.
 pub struct Verbs {
     queues: SendQueues,
-    /// Owns the queue pairs, so it is closed before the three below drop, in their order.
+    /// Owns the queue pairs, so ours are closed there before the three below drop, in their order.
     switchboard: Arc<Switchboard>,
     frames: Frames,
     completions: CompletionQueue,
     domain: Arc<Domain>,
 
-    /// How many send queues are open.
+    extension: Extension,
+    ranks: usize,
+    /// The lines to contexts. Their send queues follow those of the ranks.
+    admitted: Vec<Line>,
+    /// How many of the ranks' send queues are open.
     peers_reached: usize,
     depth: u32,
     end: End,
@@ -54,16 +61,8 @@ impl Verbs {
         let adapter = &domain.adapter;
         let mut end = End::new(adapter)?;
         let depth = queue_pair::depth(&adapter.limits, config.ranks);
-        let completions =
-            CompletionQueue::growing(adapter, entries(1, depth), entries(config.ranks, depth))?;
-        let frames = Frames::new(&domain)?;
-        let mut blueprint = Blueprint {
-            domain: domain.clone(),
-            completions: completions.handle.as_ptr(),
-            receive_queue: frames.receive_queue.as_ptr(),
-            depth,
-            inline_bytes: 0,
-        };
+        let (completions, mut frames, mut blueprint) = own_queues(&domain, config.ranks, depth)?;
+        frames.pin(&domain)?;
         blueprint.negotiate()?;
         let inline_bytes = blueprint.inline_bytes;
         let atomics = adapter.has_atomics() && self_test::atomics_are_right(&blueprint, &end)?;
@@ -101,6 +100,9 @@ impl Verbs {
             frames,
             completions,
             domain,
+            extension: FIRST,
+            ranks: config.ranks,
+            admitted: Vec::new(),
             peers_reached: 0,
             depth,
             end,
@@ -137,15 +139,30 @@ impl Verbs {
     #[cold]
     #[inline(never)]
     fn open_queue(&mut self, peer: usize) -> Result<()> {
-        let queue = &mut self.queues.by_peer[peer];
+        let (line, queue) = (self.line(peer), &mut self.queues.by_peer[peer]);
         if !queue.is_open()
-            && let Some(pair) = self.switchboard.reach(peer)?
+            && let Some(pair) = self.switchboard.reach(line)?
         {
-            self.completions.reserve(entries(self.peers_reached + 1, self.depth))?;
-            self.peers_reached += 1;
-            queue.open(pair, self.depth);
+            if line.far == FIRST {
+                self.completions.reserve(entries(self.peers_reached + 1, self.depth))?;
+                self.peers_reached += 1;
+            }
+            queue.open(pair, depth_towards(line.far, self.depth));
         }
         Ok(())
+    }
+
+    fn line(&self, peer: usize) -> Line {
+        match peer.checked_sub(self.ranks) {
+            None => Line { near: self.extension, peer: peer as u32, far: FIRST },
+            Some(place) => self.admitted[place],
+        }
+    }
+
+    #[cold]
+    #[inline(never)]
+    fn failure(&self, completion: &sys::ibv_wc) -> Error {
+        self.completions.failure(completion, |peer| self.line(peer).peer as usize)
     }
 
     #[inline(never)]
@@ -157,7 +174,7 @@ impl Verbs {
     #[inline(always)]
     fn report(&mut self, completion: &sys::ibv_wc, events: &mut impl Events) -> Result<()> {
         if completion.status != sys::IBV_WC_SUCCESS {
-            return Err(self.completions.failure(completion));
+            return Err(self.failure(completion));
         }
         let tag = Tag(completion.wr_id);
         let Some(queue) = self.queues.by_peer.get_mut(tag.peer()) else {
@@ -173,9 +190,29 @@ impl Verbs {
     }
 }
 
-/// What the completion queue must hold once this rank posts to so many peers.
+/// The queues that each endpoint has to itself, and how to make pairs on them.
+fn own_queues(
+    domain: &Arc<Domain>,
+    ranks: usize,
+    depth: u32,
+) -> Result<(CompletionQueue, Frames, Blueprint)> {
+    let completions =
+        CompletionQueue::growing(&domain.adapter, entries(1, depth), entries(ranks, depth))?;
+    let frames = Frames::new(domain)?;
+    let blueprint = Blueprint {
+        domain: domain.clone(),
+        completions: completions.handle.as_ptr(),
+        receive_queue: frames.receive_queue.as_ptr(),
+        depth,
+        inline_bytes: 0,
+    };
+    Ok((completions, frames, blueprint))
+}
+
+/// What the completion queue must hold once an endpoint posts to so many ranks. Contexts add
+/// nothing, as each frame to one holds a buffer: not every adapter could make room for them.
 fn entries(peers: usize, depth: u32) -> usize {
-    peers * depth as usize + usize::from(RECEIVE_BUFFERS)
+    peers * depth as usize + usize::from(frames::BUFFERS)
 }
 
 impl Transport for Verbs {
@@ -185,11 +222,15 @@ impl Transport for Verbs {
     }
 
     fn address(&self) -> Vec<u8> {
-        postcard::to_stdvec(&self.end).expect("integers serialise")
+        match self.extension {
+            FIRST => postcard::to_stdvec(&self.end),
+            context => postcard::to_stdvec(&(self.end.token, context)),
+        }
+        .expect("integers serialise")
     }
 
     fn connect(&mut self, addresses: &[Vec<u8>]) -> Result<()> {
-        assert_eq!(addresses.len(), self.queues.by_peer.len(), "each rank has one address");
+        assert_eq!(addresses.len(), self.ranks, "each rank has one address");
         let ends = addresses.iter().enumerate().map(|(peer, address)| {
             self.read_address(address).map_err(|error| {
                 let cure = "check that both ranks use verbs, and that FARSIDE_DEVICE, \
@@ -203,11 +244,33 @@ impl Transport for Verbs {
     }
 
     fn open_context(&self) -> Result<Self> {
-        Err(Error::new(Fault::System, "verbs has no contexts"))
+        let (completions, frames, mut blueprint) =
+            own_queues(&self.domain, self.ranks, self.depth)?;
+        blueprint.inline_bytes = self.capabilities.inline_bytes_max as u32;
+        Ok(Self {
+            extension: self.switchboard.enrol(blueprint)?,
+            queues: SendQueues::new(self.ranks, &self.domain.adapter.operations()),
+            switchboard: self.switchboard.clone(),
+            frames,
+            completions,
+            domain: self.domain.clone(),
+            admitted: Vec::new(),
+            peers_reached: 0,
+            end: self.end.clone(),
+            capabilities: self.capabilities.clone(),
+            ..*self
+        })
     }
 
-    fn admit(&mut self, _: usize, _: &[u8]) -> Result<usize> {
-        Err(Error::new(Fault::System, "verbs has no contexts"))
+    fn admit(&mut self, rank: usize, address: &[u8]) -> Result<usize> {
+        let far = match postcard::take_from_bytes::<(Token, Extension)>(address) {
+            Ok(((token, far), [])) if far != FIRST && self.switchboard.knows(rank, token) => far,
+            _ => return Err(Error::not_a_context(rank)),
+        };
+        let peer = self.queues.by_peer.len();
+        self.queues.by_peer.push(SendQueue::closed(peer));
+        self.admitted.push(Line { near: self.extension, peer: rank as u32, far });
+        Ok(peer)
     }
 
     fn connector(&self) -> Option<Arc<dyn Connector>> {
@@ -275,17 +338,23 @@ impl Transport for Verbs {
         if self.queues.by_peer[peer].is_full() {
             return self.open_queue(peer).map(|()| false);
         }
+        // A context hears only from those that it has sent to, and many never send.
+        self.frames.pin(&self.domain)?;
         // Even an inline frame is signalled, or it would leave a tail for a flush to probe.
         let mut flags = match wake {
             Wake::Always => IBV_SEND_SIGNALED | IBV_SEND_SOLICITED,
             Wake::IfFree => IBV_SEND_SIGNALED,
         };
-        let operation = if frame.len() <= self.capabilities.inline_bytes_max {
+        let is_inline = frame.len() <= self.capabilities.inline_bytes_max;
+        if is_inline {
             flags |= IBV_SEND_INLINE;
+        }
+        let operation = if is_inline && peer < self.ranks {
             let start = frame.as_ptr().cast_mut();
             Operation::Send(Local { start, bytes: frame.len(), descriptor: 0 }, None)
         } else {
-            let Some((buffer, source)) = self.frames.stage(frame) else { return Ok(false) };
+            let spare = if peer < self.ranks { 0 } else { BUFFERS_FOR_RANKS };
+            let Some((buffer, source)) = self.frames.stage(frame, spare) else { return Ok(false) };
             Operation::Send(source, Some(buffer))
         };
         // SAFETY: the frame goes inline, or from a buffer that only its completion releases.
@@ -308,7 +377,7 @@ impl Transport for Verbs {
         // All access, ours or a peer's, passes through a queue pair, and destroying one waits
         // until the adapter has let go of it.
         self.queues.by_peer.clear();
-        self.switchboard.close();
+        self.switchboard.close(self.extension);
     }
 }
 

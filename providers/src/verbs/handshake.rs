@@ -2,14 +2,16 @@
 //!
 //! Both ends follow one rule, so it does not matter who starts: on hearing an offer, join our pair
 //! to the one it names, and answer unless its sender is ready. That takes three datagrams. Only a
-//! rank that wants to post repeats its offer.
+//! rank that wants to post repeats its offer. One set of handshakes serves all of a rank's endpoints.
 
 use std::collections::HashMap;
+use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use serde::{Deserialize, Serialize};
 
 use super::datagrams::{DATAGRAM_BYTES_MAX, Datagrams, Route};
+use super::memory::Domain;
 use super::queue_pair::{Blueprint, End, QueuePair, Token};
 use super::sys;
 use crate::{Error, Fault, Result};
@@ -19,6 +21,30 @@ pub const PAUSE_MIN: Duration = Duration::from_millis(20);
 const PAUSE_MAX: Duration = Duration::from_millis(500);
 /// How long a peer may stay silent before it counts as lost.
 const PATIENCE: Duration = Duration::from_secs(25);
+
+/// One of a rank's endpoints. Contexts count from one.
+pub type Extension = u16;
+pub const FIRST: Extension = 0;
+
+/// A connection, as one end sees it. At least one end is a first endpoint.
+#[derive(Clone, Copy, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub struct Line {
+    pub near: Extension,
+    /// The rank at the far end.
+    pub peer: u32,
+    pub far: Extension,
+}
+
+impl Line {
+    /// How the far end sees it, if this end is on `rank`.
+    fn reversed(self, rank: usize) -> Self {
+        Self { near: self.far, peer: rank as u32, far: self.near }
+    }
+
+    fn peer(self) -> usize {
+        self.peer as usize
+    }
+}
 
 /// How far one end has come.
 #[derive(Clone, Copy, PartialEq, PartialOrd, Serialize, Deserialize)]
@@ -41,7 +67,8 @@ enum Message {
 struct Datagram {
     /// The receiver's, which only its job knows.
     token: Token,
-    source: u32,
+    /// As the receiver sees it.
+    line: Line,
     message: Message,
 }
 
@@ -56,15 +83,17 @@ struct Attempt {
     due: Instant,
 }
 
-/// All of an endpoint's connections. Nothing here logs, as the engine may hold a lock.
+/// All of a rank's connections. Nothing here logs, as the engine may hold a lock.
 pub struct Handshakes {
     // Fields drop in order, and each of these four depends on those below it.
     pub datagrams: Datagrams,
     routes: HashMap<usize, Route>,
-    connections: HashMap<usize, Connection>,
-    blueprint: Blueprint,
+    connections: HashMap<Line, Connection>,
+    domain: Arc<Domain>,
 
-    attempts: HashMap<usize, Attempt>,
+    /// By extension, until that endpoint closes.
+    blueprints: Vec<Option<Blueprint>>,
+    attempts: HashMap<Line, Attempt>,
     rank: usize,
     /// By rank, and empty until the job has exchanged them.
     pub ends: Vec<End>,
@@ -74,27 +103,50 @@ pub struct Handshakes {
 unsafe impl Send for Handshakes {}
 
 impl Handshakes {
+    /// `blueprint` is the first endpoint's.
     pub fn new(rank: usize, datagrams: Datagrams, blueprint: Blueprint) -> Self {
         let (routes, connections, attempts, ends) = Default::default();
-        Self { datagrams, routes, connections, blueprint, attempts, rank, ends }
+        let (domain, blueprints) = (blueprint.domain.clone(), vec![Some(blueprint)]);
+        Self { datagrams, routes, connections, domain, blueprints, attempts, rank, ends }
     }
 
-    /// The pair that leads to `peer`, once it is ready. The first call starts the handshake.
-    pub fn reach(&mut self, peer: usize) -> Result<Option<*mut sys::ibv_qp>> {
+    /// Adds a context, unless the extensions have run out. None is used twice.
+    pub fn enrol(&mut self, blueprint: Blueprint) -> Option<Extension> {
+        let extension = self.blueprints.len().try_into().ok()?;
+        self.blueprints.push(Some(blueprint));
+        Some(extension)
+    }
+
+    /// Destroys one endpoint's queue pairs. Another's may be in use on another thread.
+    pub fn close(&mut self, extension: Extension) {
+        self.connections.retain(|line, _| line.near != extension);
+        self.attempts.retain(|line, _| line.near != extension);
+        self.blueprints[usize::from(extension)] = None;
+    }
+
+    pub fn are_all_closed(&self) -> bool {
+        self.blueprints.iter().all(Option::is_none)
+    }
+
+    /// The pair at our end of `line`, once it is ready. The first call starts the handshake.
+    pub fn reach(&mut self, line: Line) -> Result<Option<*mut sys::ibv_qp>> {
         if self.ends.is_empty() {
             return Ok(None);
         }
         self.serve()?;
-        let number = self.connection(peer)?.pair.number();
-        if peer == self.rank {
-            self.advance(peer, number, Stage::Joined)?;
+        let number = self.connection(line)?.pair.number();
+        if line.peer() == self.rank {
+            let back = line.reversed(self.rank);
+            let far_number = self.connection(back)?.pair.number();
+            self.advance(back, number, Stage::Joined)?;
+            self.advance(line, far_number, Stage::Joined)?;
         }
-        let Connection { pair, stage } = &self.connections[&peer];
+        let Connection { pair, stage } = &self.connections[&line];
         if *stage == Stage::Ready {
             return Ok(Some(pair.as_ptr()));
         }
         let now = Instant::now();
-        self.attempts.entry(peer).or_insert(Attempt { started: now, due: now });
+        self.attempts.entry(line).or_insert(Attempt { started: now, due: now });
         self.repeat_offers().map(|()| None)
     }
 
@@ -106,62 +158,67 @@ impl Handshakes {
     pub fn serve(&mut self) -> Result<()> {
         loop {
             let token = self.ends.get(self.rank).map(|end| end.token);
-            let is_ours =
-                |d: &Datagram| Some(d.token) == token && (d.source as usize) < self.ends.len();
+            let is_ours = |d: &Datagram| Some(d.token) == token && d.line.peer() < self.ends.len();
             let parse = |bytes: &[u8]| postcard::from_bytes(bytes).ok().filter(is_ours);
             match self.datagrams.receive(parse)? {
-                Some(Datagram { source, message, .. }) => self.hear(source as usize, message)?,
+                Some(Datagram { line, message, .. }) => self.hear(line, message)?,
                 None => return self.repeat_offers(),
             }
         }
     }
 
-    fn hear(&mut self, peer: usize, message: Message) -> Result<()> {
+    fn hear(&mut self, line: Line, message: Message) -> Result<()> {
         match message {
+            // An endpoint that has closed is as silent as a dead one.
+            _ if self.blueprint(line).is_none() => Ok(()),
             // Without a route, joining would fail too. The peer will offer again.
-            Message::Offer { .. } if !self.find_route(peer) => Ok(()),
-            Message::Offer { number, stage } => match self.advance(peer, number, stage) {
+            Message::Offer { .. } if !self.find_route(line.peer()) => Ok(()),
+            Message::Offer { number, stage } => match self.advance(line, number, stage) {
                 Ok(()) if stage == Stage::Ready => Ok(()),
-                Ok(()) => self.offer(peer),
-                Err(error) if self.attempts.contains_key(&peer) => Err(error),
+                Ok(()) => self.offer(line),
+                Err(error) if self.attempts.contains_key(&line) => Err(error),
                 // This rank may compute for hours, so the one that waits must report it.
                 Err(error) => {
-                    self.connections.remove(&peer);
+                    self.connections.remove(&line);
                     let lacks_locked_memory = error.fault() == Fault::LockedMemory;
-                    self.send(peer, Message::Refusal { lacks_locked_memory })
+                    self.send(line, Message::Refusal { lacks_locked_memory })
                 }
             },
-            Message::Refusal { lacks_locked_memory } if self.attempts.contains_key(&peer) => {
-                Err(refusal(peer, lacks_locked_memory))
+            Message::Refusal { lacks_locked_memory } if self.attempts.contains_key(&line) => {
+                Err(refusal(line.peer(), lacks_locked_memory))
             }
             Message::Refusal { .. } => Ok(()),
         }
     }
 
     /// Takes our end as far as the peer's, which has `far_number` and is at `far_stage`, allows.
-    fn advance(&mut self, peer: usize, far_number: u32, far_stage: Stage) -> Result<()> {
-        self.connection(peer)?;
-        let Connection { pair, stage } = self.connections.get_mut(&peer).expect("just made");
+    fn advance(&mut self, line: Line, far_number: u32, far_stage: Stage) -> Result<()> {
+        self.connection(line)?;
+        let Connection { pair, stage } = self.connections.get_mut(&line).expect("just made");
         if *stage == Stage::Made {
-            let (near, far) = (&self.ends[self.rank], &self.ends[peer]);
-            pair.connect(&self.blueprint.domain.adapter, near, far, far_number)?;
+            let (near, far) = (&self.ends[self.rank], &self.ends[line.peer()]);
+            pair.connect(&self.domain.adapter, near, far, far_number)?;
             *stage = Stage::Joined;
         }
         if far_stage >= Stage::Joined {
             *stage = Stage::Ready;
-            self.attempts.remove(&peer);
+            self.attempts.remove(&line);
         }
         Ok(())
     }
 
-    fn connection(&mut self, peer: usize) -> Result<&Connection> {
-        use std::collections::hash_map::Entry;
-        Ok(match self.connections.entry(peer) {
-            Entry::Occupied(entry) => entry.into_mut(),
-            Entry::Vacant(entry) => {
-                entry.insert(Connection { pair: self.blueprint.create()?, stage: Stage::Made })
-            }
-        })
+    fn blueprint(&self, line: Line) -> Option<&Blueprint> {
+        self.blueprints.get(usize::from(line.near))?.as_ref()
+    }
+
+    fn connection(&mut self, line: Line) -> Result<&Connection> {
+        if !self.connections.contains_key(&line) {
+            let blueprint = self.blueprint(line).ok_or_else(|| closure(self.rank))?;
+            let depth = depth_towards(line.far, blueprint.depth);
+            let pair = Blueprint { depth, ..blueprint.clone() }.create()?;
+            self.connections.insert(line, Connection { pair, stage: Stage::Made });
+        }
+        Ok(&self.connections[&line])
     }
 
     fn repeat_offers(&mut self) -> Result<()> {
@@ -170,16 +227,16 @@ impl Handshakes {
         }
         // One pass, though a search for a route can outlast any pause.
         let now = Instant::now();
-        while let Some((&peer, attempt)) = self.attempts.iter().find(|(_, a)| a.due <= now) {
-            let started = attempt.started;
+        while let Some((&line, attempt)) = self.attempts.iter().find(|(_, a)| a.due <= now) {
+            let (started, peer) = (attempt.started, line.peer());
             if started.elapsed() >= PATIENCE {
                 return Err(silence(peer, self.routes.contains_key(&peer)));
             }
             if self.find_route(peer) {
-                self.offer(peer)?;
+                self.offer(line)?;
             }
             let due = Instant::now() + started.elapsed().clamp(PAUSE_MIN, PAUSE_MAX);
-            self.attempts.get_mut(&peer).expect("just found").due = due;
+            self.attempts.get_mut(&line).expect("just found").due = due;
         }
         Ok(())
     }
@@ -187,22 +244,34 @@ impl Handshakes {
     /// A failure counts as a lost datagram, which on RoCE it may well be.
     fn find_route(&mut self, peer: usize) -> bool {
         self.routes.contains_key(&peer)
-            || Route::new(&self.blueprint.domain, &self.ends[peer])
+            || Route::new(&self.domain, &self.ends[peer])
                 .map(|route| self.routes.insert(peer, route))
                 .is_ok()
     }
 
-    fn offer(&mut self, peer: usize) -> Result<()> {
-        let Connection { pair, stage } = &self.connections[&peer];
-        self.send(peer, Message::Offer { number: pair.number(), stage: *stage })
+    fn offer(&mut self, line: Line) -> Result<()> {
+        let Connection { pair, stage } = &self.connections[&line];
+        self.send(line, Message::Offer { number: pair.number(), stage: *stage })
     }
 
-    fn send(&mut self, peer: usize, message: Message) -> Result<()> {
-        let datagram = Datagram { token: self.ends[peer].token, source: self.rank as u32, message };
+    fn send(&mut self, line: Line, message: Message) -> Result<()> {
+        let token = self.ends[line.peer()].token;
+        let datagram = Datagram { token, line: line.reversed(self.rank), message };
         let mut room = [0; DATAGRAM_BYTES_MAX];
         let bytes = postcard::to_slice(&datagram, &mut room).expect("every datagram fits");
-        self.datagrams.send(&self.routes[&peer], bytes)
+        self.datagrams.send(&self.routes[&line.peer()], bytes)
     }
+}
+
+/// The slots of a send queue to `far`, where one to a first endpoint has `depth`. Only frames go
+/// to a context, and a rank may serve thousands.
+pub fn depth_towards(far: Extension, depth: u32) -> u32 {
+    if far == FIRST { depth } else { depth.min(8) }
+}
+
+fn closure(rank: usize) -> Error {
+    let message = format!("cannot connect to rank {rank}: it has closed that endpoint");
+    Error::new(Fault::PeerLost(rank), message)
 }
 
 fn silence(peer: usize, has_route: bool) -> Error {
@@ -232,7 +301,8 @@ mod tests {
     #[test]
     fn the_longest_datagram_fits() {
         let message = Message::Offer { number: u32::MAX, stage: Stage::Ready };
-        let datagram = Datagram { token: [u8::MAX; 12], source: u32::MAX, message };
+        let line = Line { near: Extension::MAX, peer: u32::MAX, far: Extension::MAX };
+        let datagram = Datagram { token: [u8::MAX; 12], line, message };
         assert!(postcard::to_stdvec(&datagram).unwrap().len() <= DATAGRAM_BYTES_MAX);
     }
 }

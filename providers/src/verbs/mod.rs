@@ -3,6 +3,7 @@
 //! The adapter serves writes, reads and atomics without the target's CPU. Frames are sends into a
 //! receive queue that all connections share, and one completion queue reports everything.
 //! A connection is made on first use, by a handshake in datagrams that any thread can serve.
+//! A context has queues and connections of its own, and shares the domain and the handshakes.
 
 mod completion_queue;
 mod datagrams;

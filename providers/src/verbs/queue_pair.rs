@@ -6,7 +6,7 @@ use std::sync::Arc;
 use serde::{Deserialize, Serialize};
 
 use super::device::{Adapter, no_device};
-use super::frames::RECEIVE_BUFFERS;
+use super::frames::BUFFERS;
 use super::library::{Owned, check};
 use super::memory::{Domain, pinning_error};
 use super::sys;
@@ -34,7 +34,7 @@ const HOP_LIMIT: u8 = 64;
 /// A failure completes every slot, signalled or not, so the completion queue has an entry for
 /// each. It cannot overrun, and no peer's traffic can take another's credits.
 pub fn depth(limits: &sys::ibv_device_attr, ranks: usize) -> u32 {
-    let entries = (limits.max_cqe as usize).saturating_sub(RECEIVE_BUFFERS.into());
+    let entries = (limits.max_cqe as usize).saturating_sub(BUFFERS.into());
     // Larger jobs spread their traffic, and get shallower queues so as to pin less.
     let wanted = (8192 / ranks).clamp(32, 256);
     // Where even short queues to all would not fit, few ranks will talk to all.
@@ -47,7 +47,7 @@ pub fn depth(limits: &sys::ibv_device_attr, ranks: usize) -> u32 {
 pub type Token = [u8; 12];
 
 /// An endpoint's address: what the other end of a connection must know before the handshake.
-#[derive(Serialize, Deserialize)]
+#[derive(Clone, Serialize, Deserialize)]
 pub struct End {
     pub token: Token,
     /// The queue pair that takes handshakes.
@@ -263,7 +263,7 @@ mod tests {
     #[test]
     fn the_completion_queue_can_hold_all_peers_unless_queues_would_be_too_short() {
         let limits = sys::ibv_device_attr { max_cqe: 32_767, max_qp_wr: 200, ..Default::default() };
-        let entries = 32_767 - usize::from(RECEIVE_BUFFERS);
+        let entries = 32_767 - usize::from(BUFFERS);
         for ranks in 1..=entries / 8 {
             let depth = depth(&limits, ranks) as usize;
             assert!((8..=200).contains(&depth) && depth * ranks <= entries, "{ranks} ranks");

@@ -17,7 +17,8 @@ pub enum Operation {
     Probe,
 }
 
-#[repr(C)]
+/// Aligned, so that it shares no cache line with another thread's.
+#[repr(C, align(64))]
 struct Request {
     work: sys::ibv_send_wr,
     segment: sys::ibv_sge,

@@ -28,6 +28,11 @@ pub struct SendQueue {
 }
 
 impl SendQueue {
+    pub fn closed(peer: usize) -> Self {
+        let (pair, tag) = (std::ptr::null_mut(), Tag::of_peer(peer));
+        Self { pair, tag, depth: 0, posted: 0, signalled: 0, completed: 0 }
+    }
+
     pub fn is_open(&self) -> bool {
         self.depth > 0
     }
@@ -74,12 +79,8 @@ pub struct SendQueues {
 
 impl SendQueues {
     pub fn new(ranks: usize, operations: &sys::ibv_context_ops) -> Self {
-        let queue = |peer| {
-            let (pair, tag) = (std::ptr::null_mut(), Tag::of_peer(peer));
-            SendQueue { pair, tag, depth: 0, posted: 0, signalled: 0, completed: 0 }
-        };
         Self {
-            by_peer: (0..ranks).map(queue).collect(),
+            by_peer: (0..ranks).map(SendQueue::closed).collect(),
             post_send: operations.post_send.expect("libibverbs fills every operation"),
             requests: Requests::new(),
         }

@@ -1,5 +1,5 @@
 //! The handshakes behind a lock of their own, so that any thread can serve them while another
-//! keeps the endpoint.
+//! keeps an endpoint. A first endpoint and its contexts share them.
 
 use std::fs::File;
 use std::io::{self, Read};
@@ -7,14 +7,14 @@ use std::os::fd::{AsRawFd, FromRawFd, OwnedFd, RawFd};
 use std::sync::{Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
 
-use super::handshake::{Handshakes, PAUSE_MIN};
+use super::handshake::{Extension, Handshakes, Line, PAUSE_MIN};
 use super::library::check;
-use super::queue_pair::End;
+use super::queue_pair::{Blueprint, End, Token};
 use super::sys;
-use crate::{Connector, Error, Result};
+use crate::{Connector, Error, Fault, Result};
 
 pub struct Switchboard {
-    /// None once the endpoint has been aborted or dropped.
+    /// None once every endpoint has been aborted or dropped.
     state: Mutex<Option<State>>,
     /// An epoll set of the timer and the datagrams' channel. Unlike that, it outlives the device.
     alarms: OwnedFd,
@@ -43,14 +43,34 @@ impl Switchboard {
         }
     }
 
-    /// The pair that leads to `peer`, once it is ready. It lives until [`Self::close`].
-    pub fn reach(&self, peer: usize) -> Result<Option<*mut sys::ibv_qp>> {
-        self.run(|handshakes| handshakes.reach(peer))
+    /// Whether `token` is that of `rank`.
+    pub fn knows(&self, rank: usize, token: Token) -> bool {
+        let state = self.lock();
+        let end = state.as_ref().and_then(|state| state.handshakes.ends.get(rank));
+        end.is_some_and(|end| end.token == token)
     }
 
-    /// Destroys every queue pair, and lets go of the device.
-    pub fn close(&self) {
-        *self.lock() = None;
+    /// Adds a context, whose queues must live until it is [closed](Self::close).
+    pub fn enrol(&self, blueprint: Blueprint) -> Result<Extension> {
+        let mut state = self.lock();
+        let state = state.as_mut().expect("an aborted endpoint opens no context");
+        state.handshakes.enrol(blueprint).ok_or_else(|| {
+            let message = format!("a rank can open only {} contexts; reuse them", Extension::MAX);
+            Error::new(Fault::Exhausted, message)
+        })
+    }
+
+    /// The pair at our end of `line`, once it is ready. It lives until that end is closed.
+    pub fn reach(&self, line: Line) -> Result<Option<*mut sys::ibv_qp>> {
+        self.run(|handshakes| handshakes.reach(line))
+    }
+
+    /// Destroys an endpoint's queue pairs. After the last one's, it lets go of the device.
+    pub fn close(&self, extension: Extension) {
+        self.lock().take_if(|state| {
+            state.handshakes.close(extension);
+            state.handshakes.are_all_closed()
+        });
     }
 
     fn run<T: Default>(&self, step: impl FnOnce(&mut Handshakes) -> Result<T>) -> Result<T> {

@@ -1,0 +1,110 @@
+//! Contexts, which give threads queues of their own.
+
+use std::sync::atomic::Ordering::SeqCst;
+
+use farside_providers::verbs::Verbs;
+use farside_providers::{Config, Fault, Transport, Wake};
+
+use crate::contexts::{self, Job};
+use crate::machine::{add_link, pairs_on, shell, usual_devices};
+use crate::rank::{self, assert_error, on};
+
+fn job_on(devices: [&str; 2]) -> Job<Verbs> {
+    Job::new(
+        [0, 1].map(|rank| Verbs::open(&Config { rank, ranks: 2, ..on(devices[rank]) }).unwrap()),
+    )
+}
+
+fn job() -> Job<Verbs> {
+    job_on(usual_devices())
+}
+
+#[test]
+fn a_context_reaches_every_rank_unannounced() {
+    contexts::every_operation_reaches_every_rank_unannounced(job());
+}
+
+#[test]
+fn each_context_gets_its_own_answers_in_order() {
+    contexts::each_gets_its_own_answers_in_order(job(), 4);
+    contexts::an_answer_wakes_only_its_own_context(job());
+}
+
+#[test]
+fn contexts_update_one_word_from_their_threads() {
+    contexts::threads_update_one_word_at_once(job());
+}
+
+#[test]
+fn contexts_and_first_endpoints_close_in_either_order() {
+    contexts::an_endpoint_outlives_the_others_of_its_rank(job());
+}
+
+/// Takes half a minute, which is how long an adapter retries.
+#[test]
+fn a_lost_context_is_reported_as_its_rank() {
+    contexts::the_loss_of_a_context_names_its_rank(job());
+}
+
+#[test]
+fn only_a_context_of_the_named_rank_is_admitted() {
+    let mut job = job();
+    let addresses = [job.firsts[1].endpoint.address(), job.open_context(0).endpoint.address()];
+    for address in addresses {
+        assert_error(
+            &job.firsts[0].endpoint.admit(1, &address).unwrap_err(),
+            Fault::System,
+            &["rank 1"],
+        );
+    }
+    contexts::a_bad_address_is_refused_and_takes_no_number(job);
+}
+
+#[test]
+fn a_context_has_pairs_and_buffers_only_once_it_uses_them() {
+    let [near, far] = add_link(3);
+    let regions = || shell(&format!("rdma resource show mr dev {near}")).lines().count();
+    let mut job = job_on([&near, &far]);
+    let regions_at_first = regions();
+    let cost = || [pairs_on(&near), pairs_on(&far), regions() - regions_at_first];
+    let mut contexts = [0; 20].map(|rank| job.open_context(rank));
+    assert_eq!(cost(), [0, 0, 0]);
+    job.put(&mut contexts[3], 1, 1);
+    assert_eq!(cost(), [1, 1, 0]);
+    job.introduce(&mut contexts[3], 0, 1);
+    assert_eq!(cost(), [1, 1, 1]);
+    job.put(&mut contexts[4], 0, 1);
+    assert_eq!(cost(), [3, 1, 1]);
+
+    // Each end destroys only its own pair.
+    job.firsts[0].endpoint.abort();
+    assert_eq!(pairs_on(&near), 2);
+    contexts[3].endpoint.abort();
+    assert_eq!(pairs_on(&near), 1);
+    drop(contexts);
+    assert_eq!(pairs_on(&near), 0);
+}
+
+#[test]
+fn an_aborted_context_leaves_its_sink_alone() {
+    let [mut origin, mut target] = rank::job();
+    target.words[0].store(1, SeqCst);
+    let first = origin.verbs.open_context().map(|it| std::mem::replace(&mut origin.verbs, it));
+    origin.news.completed.fill(0);
+    origin.deliver(1, 1, target.region.remote);
+    // The target's buffers run out, which holds this read back until after the abort.
+    (0..70).for_each(|_| assert!(origin.verbs.send(1, b"filler", Wake::IfFree).unwrap()));
+    let sink = origin.local(1);
+    // SAFETY: the words are leaked.
+    let _ = unsafe { origin.verbs.read(1, sink, target.region.remote) }.unwrap();
+    origin.verbs.abort();
+
+    // Long enough for many retries, while the first endpoint goes on.
+    origin.verbs = first.unwrap();
+    origin.news.completed.fill(0);
+    for value in 1..100 {
+        target.poll();
+        origin.deliver(1, value, target.region.remote);
+    }
+    assert_eq!(origin.words[1].load(SeqCst), 0);
+}
