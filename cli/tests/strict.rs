@@ -137,6 +137,8 @@ fn the_stand_in_aborts_on_each_breach() {
     strictly(CLIENT).arg("none").run().succeeds();
     for (breach, message) in [
         ("no-descriptor", "a buffer lacks the descriptor"),
+        ("other-domain", "a buffer lacks the descriptor"),
+        ("unknown-peer", "posted to an unknown peer"),
         ("outside-region", "a buffer lies outside"),
         ("wrong-access", "a buffer's region was not registered for this use"),
         ("closed-region", "closed a region that an operation is using"),

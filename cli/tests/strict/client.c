@@ -18,6 +18,8 @@ struct side {
 };
 
 static struct side origin, target;
+/* The origin's words, in the target's domain. */
+static struct fid_mr *foreign_region;
 static struct fi_context2 contexts[WRITES];
 static const char *mode;
 static int refusals;
@@ -50,7 +52,8 @@ static void open_side(struct side *side, uint64_t access) {
 
 /* Writes the origin's word `from` to the target's word `to`. */
 static void post_write(int from, int to) {
-    void *descriptor = is("no-descriptor") ? NULL : fi_mr_desc(origin.region);
+    struct fid_mr *region = is("other-domain") ? foreign_region : origin.region;
+    void *descriptor = is("no-descriptor") ? NULL : fi_mr_desc(region);
     struct iovec data = {&origin.words[is("outside-region") ? WRITES : from], 8};
     struct fi_rma_iov place = {
         .addr = is("offset") ? 0 : (uintptr_t)&target.words[to],
@@ -58,7 +61,7 @@ static void post_write(int from, int to) {
         .key = is("own-key") ? 1 : fi_mr_key(target.region),
     };
     void *context = is("no-context") ? NULL : &contexts[is("same-context") ? 0 : from];
-    struct fi_msg_rma message = {&data, &descriptor, 1, 0, &place, 1, context, 0};
+    struct fi_msg_rma message = {&data, &descriptor, 1, is("unknown-peer"), &place, 1, context, 0};
     uint64_t flags = FI_COMPLETION | (is("no-delivery") ? 0 : FI_DELIVERY_COMPLETE);
     while (fi_writemsg(origin.endpoint, &message, flags) == -FI_EAGAIN)
         refusals++;
@@ -113,6 +116,8 @@ int main(int count, char **arguments) {
     mode = count == 2 ? arguments[1] : "";
     open_side(&origin, is("wrong-access") ? FI_READ : FI_WRITE);
     open_side(&target, FI_REMOTE_WRITE);
+    CHECK(fi_mr_reg(target.domain, origin.words, sizeof origin.words, FI_WRITE, 0, 2, 0,
+                    &foreign_region, NULL));
     char address[64];
     CHECK(fi_getname(&target.endpoint->fid, address, &(size_t){sizeof address}));
     CHECK(fi_av_insert(origin.addresses, address, 1, NULL, 0, NULL));

@@ -32,7 +32,8 @@ static int open_region(struct fid *domain, const void *start, size_t bytes, uint
     REQUIRE(bytes && !offset && !flags, "registered no bytes, or with an offset or flags");
     if (!is_mapped(start, bytes))
         return -FI_EFAULT;
-    uint64_t serial = ++device->serials;
+    static _Atomic uint64_t serials;
+    uint64_t serial = ++serials;
     uint64_t key = (uintptr_t)start << SERIAL_BITS | serial % (1 << SERIAL_BITS);
     struct fid_mr *real;
     int status = fi_mr_reg(device->real_domain, start, bytes, access, 0, key, 0, &real, NULL);
@@ -40,7 +41,7 @@ static int open_region(struct fid *domain, const void *start, size_t bytes, uint
         return status;
     struct region *region = malloc(sizeof *region);
     *region = (struct region){
-        /* No descriptor is given out twice, so a stale one cannot pass. */
+        /* No descriptor is given out twice, so a stale one or another domain's cannot pass. */
         .fid = {{FI_CLASS_MR, context, &life}, .mem_desc = (void *)serial, .key = key},
         .real = real,
         .device = device,

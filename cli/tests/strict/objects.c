@@ -42,7 +42,9 @@ static int bind_endpoint(struct fid *fid, struct fid *other, uint64_t flags) {
         device->events = (struct event_queue *)other;
         return 0;
     }
-    struct fid *real = other == &device->queue.fid ? &device->real_queue->fid : other;
+    bool is_queue = other == &device->queue.fid;
+    REQUIRE(is_queue || other == &device->addresses.fid, "bound an object of another domain");
+    struct fid *real = is_queue ? &device->real_queue->fid : &device->real_addresses->fid;
     return fi_ep_bind(device->real_endpoint, real, flags);
 }
 
@@ -109,11 +111,36 @@ static int open_queue(struct fid_domain *domain, struct fi_cq_attr *attributes,
     return fi_cq_open(device->real_domain, attributes, &device->real_queue, NULL);
 }
 
+static int insert_address(struct fid_av *addresses, const void *address, size_t count,
+                          fi_addr_t *out, uint64_t flags, void *context) {
+    ENTER(DEVICE_OF(addresses, addresses));
+    REQUIRE(count == 1, "the stand-in takes one address at a time");
+    fi_addr_t peer;
+    int inserted = fi_av_insert(device->real_addresses, address, 1, &peer, flags, context);
+    if (inserted != 1)
+        return inserted;
+    REQUIRE(peer < PEERS_MAX, "the stand-in has no room for another peer");
+    device->is_inserted[peer] = true;
+    if (out)
+        *out = peer;
+    return 1;
+}
+
+static int close_addresses(struct fid *fid) {
+    ENTER(DEVICE_OF(fid, addresses));
+    REQUIRE(!device->real_endpoint, "closed an address vector before its endpoint");
+    return fi_close(&device->real_addresses->fid);
+}
+
 static int open_addresses(struct fid_domain *domain, struct fi_av_attr *attributes,
                           struct fid_av **out, void *context) {
+    static struct fi_ops life = {.close = close_addresses};
+    static struct fi_ops_av methods = {.insert = insert_address};
     ENTER(DEVICE_OF(domain, domain));
     attributes->type = FI_AV_TABLE;
-    return fi_av_open(device->real_domain, attributes, out, context);
+    device->addresses = (struct fid_av){{FI_CLASS_AV, context, &life}, &methods};
+    *out = &device->addresses;
+    return fi_av_open(device->real_domain, attributes, &device->real_addresses, NULL);
 }
 
 static int query_atomic(struct fid_domain *domain, enum fi_datatype type, enum fi_op update,
@@ -149,7 +176,8 @@ static int open_domain(struct fid_fabric *fabric, struct fi_info *info, struct f
     struct device *device = calloc(1, sizeof *device);
     device->domain =
         (struct fid_domain){{FI_CLASS_DOMAIN, context, &life}, &methods, &region_methods};
-    device->random = number_in("STRICT_EFA_SEED") << 32 | number_in("PMI_RANK");
+    static _Atomic uint64_t domains;
+    device->random = number_in("STRICT_EFA_SEED") << 32 | domains++ << 16 | number_in("PMI_RANK");
     device->has_atomics = info->caps & FI_ATOMIC;
     device->has_shared_memory = info->caps & FI_LOCAL_COMM;
     device->has_rdma = info->fabric_attr->api_version >= FI_VERSION(1, 18) &&

@@ -38,7 +38,8 @@ static void plan_write(struct device *device, struct operation *write) {
 
 static ssize_t post(struct device *device, struct operation wish, size_t bytes, uint64_t flags) {
     REQUIRE(device->is_enabled, "posted to an endpoint that is not enabled");
-    REQUIRE(wish.kind == RECEIVE || wish.peer < PEERS_MAX, "posted to an unknown peer");
+    REQUIRE(wish.kind == RECEIVE || (wish.peer < PEERS_MAX && device->is_inserted[wish.peer]),
+            "posted to an unknown peer");
     REQUIRE(!(flags & FI_FENCE), "EFA has no fence");
     REQUIRE(!(flags & FI_INJECT) || bytes <= INJECT_BYTES, "injected too many bytes");
     check_context(device, wish.context);

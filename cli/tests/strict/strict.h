@@ -23,7 +23,7 @@
 #include <stdlib.h>
 #include <string.h>
 
-enum { INJECT_BYTES = 32, TRANSMITS_MAX = 256, RECEIVES_MAX = 256, PEERS_MAX = 64 };
+enum { INJECT_BYTES = 32, TRANSMITS_MAX = 256, RECEIVES_MAX = 256, PEERS_MAX = 1024 };
 
 /* A key is its region's address above a serial number, from which an origin finds the offset that
  * the real provider wants. */
@@ -70,22 +70,26 @@ struct operation {
     int error;
 };
 
-/* A domain, with the one endpoint and completion queue that it allows. */
+/* A domain, with the one endpoint, address vector and completion queue that it allows. A process
+ * may have many, in different threads. */
 struct device {
     struct fid_domain domain;
     struct fid_cq queue;
+    struct fid_av addresses;
     struct fid_ep endpoint;
     struct fid_domain *real_domain;
     struct fid_cq *real_queue;
+    struct fid_av *real_addresses;
     struct fid_ep *real_endpoint;
     struct event_queue *events;
     struct region *regions;
     struct operation *operations[TRANSMITS_MAX + RECEIVES_MAX], *failed;
     size_t operation_count, receives;
+    bool is_inserted[PEERS_MAX];
     struct {
         uint64_t posted, issued;
     } sends[PEERS_MAX];
-    uint64_t random, polls, posts, serials, latest_issued;
+    uint64_t random, polls, posts, latest_issued;
     uint64_t refusals, overtakings, repeats;
     bool has_atomics, has_rdma, has_shared_memory, is_unreachable, is_faulty, is_enabled;
     atomic_flag is_entered;
