@@ -22,6 +22,8 @@ enum Patience {
     /// Do not use the network to look at a target that was late before.
     None,
     Look,
+    /// Look only while it is late in this epoch, which another thread may be closing.
+    InPassing,
     Wait,
 }
 
@@ -37,7 +39,20 @@ impl Window {
         self.admit_with(rank, Patience::Look)
     }
 
-    /// The same, but waits for it.
+    /// Sends what is held back for targets that have arrived by now. It needs no epoch.
+    pub(super) fn admit_arrivals(&self) -> Result<()> {
+        if self.is_passive() {
+            return Ok(());
+        }
+        for rank in self.late_targets() {
+            if self.admit_with(rank, Patience::InPassing)? == Admission::In {
+                self.send_off_operations()?;
+            }
+        }
+        Ok(())
+    }
+
+    /// The same as [`admit`](Self::admit), but waits for it.
     pub(crate) fn await_target(&self, rank: usize) -> Result<()> {
         self.admit_with(rank, Patience::Wait).map(drop)
     }
@@ -54,13 +69,19 @@ impl Window {
 
     fn take_steps(&self, rank: usize, patience: Patience) -> Result<Admission> {
         let target = self.target(rank)?;
-        let mut has_arrived = false;
+        let (mut has_arrived, mut first_gate) = (false, None);
         loop {
             let mut epoch = self.epochs.current.lock();
             if self.admitted(rank).is_some() {
                 return Ok(Admission::In);
             }
             let (access, standing) = (epoch.access, target.standing());
+            if patience == Patience::InPassing {
+                let gate = self.epochs.gate.load(Ordering::Relaxed);
+                if standing != Standing::Late || gate != *first_gate.get_or_insert(gate) {
+                    return Ok(Admission::Late);
+                }
+            }
             if let Access::Fence { is_used, .. } = &mut epoch.access {
                 *is_used = true;
             }
@@ -127,7 +148,9 @@ impl Window {
             (Access::Fence { opening: Some(opening), .. }, _) => {
                 let agreement = match patience {
                     Patience::None if standing == Standing::Late && is_remote => None,
-                    Patience::None | Patience::Look => opening.arrival(control, rank)?,
+                    Patience::None | Patience::Look | Patience::InPassing => {
+                        opening.arrival(control, rank)?
+                    }
                     Patience::Wait => Some(opening.await_arrival(control, rank)?),
                 };
                 agreement

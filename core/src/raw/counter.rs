@@ -108,7 +108,7 @@ impl Window {
 
     /// Sends what other ranks may be waiting for, and serves them once.
     pub(super) fn poll_for_news(&self) -> Result<()> {
-        self.poll_own_context()?;
+        self.keep_sending()?;
         self.engine.first().poll_in_passing()
     }
 
@@ -118,9 +118,11 @@ impl Window {
         if self.uses_links { self.engine.send_off_all() } else { Ok(()) }
     }
 
-    /// News arrives on the first engine, but a context's own frames must keep moving too.
+    /// News may answer what is held back. And it arrives on the first engine, but a context's own
+    /// frames must keep moving too.
     #[inline]
-    pub(super) fn poll_own_context(&self) -> Result<()> {
+    pub(super) fn keep_sending(&self) -> Result<()> {
+        self.admit_arrivals()?;
         if !std::ptr::eq(self.engine.first(), &*self.engine) {
             self.engine.send_off_all()?;
             self.engine.poll_as_guest()?;
@@ -170,7 +172,7 @@ impl Counter<'_> {
     #[inline]
     pub fn wait(&self, goal: u64) -> Result<u64> {
         self.window.send_off_operations()?;
-        let value = self.protocol().wait(goal, || self.window.poll_own_context())?;
+        let value = self.protocol().wait(goal, || self.window.keep_sending())?;
         Ok(self.seen(value))
     }
 

@@ -56,7 +56,7 @@ impl Window {
             self.send_off_operations()?;
             self.engine.first().wait(|| match load() {
                 value if is_met(value) => Ok(Some(value)),
-                _ => self.poll_own_context().map(|()| None),
+                _ => self.keep_sending().map(|()| None),
             })
         })
     }
