@@ -4,10 +4,13 @@ use std::cell::UnsafeCell;
 use std::marker::PhantomData;
 use std::ops::{Deref, DerefMut};
 use std::sync::LazyLock;
-use std::sync::atomic::{AtomicBool, Ordering, compiler_fence};
+use std::sync::atomic::{AtomicBool, AtomicU32, Ordering, compiler_fence};
 
 use parking_lot::RawMutex;
 use parking_lot::lock_api::RawMutex as _;
+
+/// So many turns at the mutex cost about ten times what it takes to disown the maker again.
+const TURNS_TO_OWN: u32 = 4096;
 
 /// Where the kernel refuses, no lock has an owner.
 static CAN_DISOWN: LazyLock<bool> =
@@ -35,7 +38,8 @@ fn this_thread() -> usize {
     pointer
 }
 
-/// The first use by a second thread turns this into an ordinary mutex, for good.
+/// A use by a second thread turns this into an ordinary mutex, until its maker has had it alone for
+/// a while.
 ///
 /// It is not re-entrant, and the owner is not stopped from re-entering: never call out to code
 /// that is not ours while holding it. That includes logging, as a subscriber is such code.
@@ -44,6 +48,8 @@ pub(crate) struct OwnerLock<T> {
     is_owned: AtomicBool,
     owner_is_inside: AtomicBool,
     mutex: RawMutex,
+    /// How often in a row the maker has taken the mutex. Only its holder writes this.
+    makers_turns: AtomicU32,
     value: UnsafeCell<T>,
 }
 
@@ -57,6 +63,7 @@ impl<T> OwnerLock<T> {
             is_owned: AtomicBool::new(*CAN_DISOWN),
             owner_is_inside: AtomicBool::new(false),
             mutex: RawMutex::INIT,
+            makers_turns: AtomicU32::new(0),
             value: UnsafeCell::new(value),
         }
     }
@@ -80,7 +87,7 @@ impl<T> OwnerLock<T> {
     pub(crate) fn try_lock(&self) -> Option<Guard<'_, T>> {
         let as_owner = self.enter_as_owner();
         if !as_owner {
-            self.mutex.try_lock().then(|| self.disown())?;
+            self.mutex.try_lock().then(|| self.note_turn())?;
         }
         Some(Guard { lock: self, as_owner, stays_here: PhantomData })
     }
@@ -111,10 +118,24 @@ impl<T> OwnerLock<T> {
     #[cold]
     fn lock_mutex(&self) {
         self.mutex.lock();
-        self.disown();
+        self.note_turn();
     }
 
-    /// With the mutex held: waits until no thread is, or ever again will be, inside without it.
+    /// With the mutex held.
+    fn note_turn(&self) {
+        if self.maker != this_thread() {
+            self.makers_turns.store(0, Ordering::Relaxed);
+            return self.disown();
+        }
+        let turns = self.makers_turns.load(Ordering::Relaxed).wrapping_add(1);
+        self.makers_turns.store(turns, Ordering::Relaxed);
+        // Any other thread must take the mutex first, and then sees this.
+        if turns == TURNS_TO_OWN && *CAN_DISOWN {
+            self.is_owned.store(true, Ordering::Relaxed);
+        }
+    }
+
+    /// With the mutex held: waits until the maker is not inside, and cannot come in without it.
     fn disown(&self) {
         if !self.is_owned.load(Ordering::Relaxed) {
             return;
@@ -167,6 +188,15 @@ impl<T> Drop for Guard<'_, T> {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn the_maker_gets_it_back() {
+        let lock = OwnerLock::new(());
+        std::thread::scope(|scope| _ = scope.spawn(|| drop(lock.lock())));
+        assert!(lock.lock_as_owner().is_none());
+        (0..TURNS_TO_OWN).for_each(|_| drop(lock.lock()));
+        assert!(lock.lock_as_owner().is_some());
+    }
 
     #[test]
     fn no_update_is_lost_while_the_owner_is_displaced() {

@@ -104,6 +104,12 @@ impl World {
         Group::of_all(&Engine::start(bootstrap, &settings)?).map(Self)
     }
 
+    /// A simulated process has several.
+    #[cfg(test)]
+    pub(crate) fn of(everyone: Group) -> Self {
+        Self(everyone)
+    }
+
     /// The network provider in use, as `FARSIDE_PROVIDER` would name it: `shm` on one node.
     pub fn provider(&self) -> &str {
         &self.engine().provider

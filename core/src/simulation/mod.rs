@@ -4,6 +4,7 @@ mod collectives;
 mod heap;
 mod scale;
 mod schedules;
+mod trips;
 
 use std::cell::RefCell;
 use std::fmt;
