@@ -54,6 +54,21 @@ cases! {
         right "guard.flush_all()?;"
         "guard.put_value(1, (0, 0))?;";
 
+    context_after_unlock: "let guard = passive.lock_all()?; let context = guard.context()?;"
+        wrong("E0505") "guard.unlock()?;"
+        right "guard.flush_all()?;"
+        "context.put_value(1, (0, 0))?;";
+
+    short_loan_to_a_context: "active.fence(|epoch| { let context = epoch.context()?;"
+        wrong("E0597") "context.put(&buffer, (0, 0))"
+        right "context.scope(|access| access.put(&buffer, (0, 0)))"
+        "})?;";
+
+    counter_beside_a_slice: "active.set_counters(1)?; let slice = active.local()?;"
+        wrong("E0502") "active.counter(0)?.value()?;"
+        right "active.counters(0)?;"
+        "assert_eq!(slice, [0, 0]);";
+
     read_of_a_get_in_flight: "active.fence(|epoch| { epoch.get(&mut buffer, (0, 0))?;"
         wrong("E0502") "Ok(buffer[0]) })?;"
         right "Ok(()) })?; let _ = buffer[0];"

@@ -21,8 +21,7 @@ const COPIED_BYTES_MAX: usize = 64;
 /// let all = window.lock_all()?;
 /// assert_eq!(all.fetch_and_op(5, (me, 0), Op::Sum)?, 0);
 /// assert_eq!(all.compare_and_swap(5, 9, (me, 0))?, 5);
-/// all.flush(me)?;
-/// assert_eq!(all.get_value((me, 0))?, 9);
+/// assert_eq!(all.fetch_value((me, 0))?, 9);
 /// # Ok::<(), farside::Error>(())
 /// ```
 impl<T: Pod> Access<'_, T> {
@@ -30,18 +29,42 @@ impl<T: Pod> Access<'_, T> {
     #[inline(always)]
     pub fn put_value(&self, value: T, target: impl Location<T>) -> Result<()> {
         let Aim { rank, displacement, .. } = self.aim(&target, size_of::<T>())?;
-        let window = self.reach(rank)?;
-        // SAFETY: the value is copied at once, or else outlasts the flush.
-        let issued =
-            unsafe { window.put((&raw const value).cast(), size_of::<T>(), rank, displacement) };
-        if size_of::<T>() <= COPIED_BYTES_MAX {
-            return issued;
-        }
-        issued.and(window.flush_local(rank))
+        // SAFETY: `send` lends the value for as long as a put needs it.
+        self.send(value, rank, |window, origin| unsafe {
+            window.put(origin, size_of::<T>(), rank, displacement)
+        })
     }
 
-    /// Reads one element. It is not atomic: for that, [fetch](Self::fetch_and_op) with
-    /// [`Op::NoOp`].
+    /// Like [`put_value`](Self::put_value), and then raises one of the target's
+    /// [counters](crate::Counter).
+    ///
+    /// ```
+    /// # use farside::{Hints, Window, World};
+    /// # let world = World::init()?;
+    /// let (me, next) = (world.rank(), (world.rank() + 1) % world.size());
+    /// let mut window = Window::allocate(&world, 1, &Hints::default())?.into_passive()?;
+    /// window.set_counters(1)?;
+    /// let all = window.lock_all()?;
+    /// all.put_value_notify([2.5; 20], (next, 0), 0)?;
+    /// all.counter(0)?.wait(1)?;
+    /// assert_eq!(all.get_value((me, 0))?, [2.5; 20]);
+    /// # Ok::<(), farside::Error>(())
+    /// ```
+    #[inline]
+    pub fn put_value_notify(
+        &self,
+        value: T,
+        target: impl Location<T>,
+        counter: usize,
+    ) -> Result<()> {
+        let Aim { rank, displacement, .. } = self.aim(&target, size_of::<T>())?;
+        // SAFETY: `send` lends the value for as long as a put needs it.
+        self.send(value, rank, |window, origin| unsafe {
+            window.put_notify(origin, size_of::<T>(), rank, displacement, counter)
+        })
+    }
+
+    /// Reads one element. It is not atomic, as [`fetch_value`](Self::fetch_value) is.
     #[inline]
     pub fn get_value(&self, target: impl Location<T>) -> Result<T> {
         let Aim { rank, displacement, .. } = self.aim(&target, size_of::<T>())?;
@@ -49,6 +72,15 @@ impl<T: Pod> Access<'_, T> {
         self.fetch(rank, |window, result| unsafe {
             window.get(result, size_of::<T>(), rank, displacement)
         })
+    }
+
+    /// Reads one element atomically, so others may be accumulating to it or swapping it.
+    #[inline]
+    pub fn fetch_value(&self, target: impl Location<T>) -> Result<T>
+    where
+        T: Element,
+    {
+        self.fetch_and_op(T::zeroed(), target, Op::NoOp)
     }
 
     /// Combines `operand` into one element atomically, without waiting.
@@ -90,6 +122,22 @@ impl<T: Pod> Access<'_, T> {
         self.fetch(rank, |window, result| unsafe {
             window.compare_and_swap(expected, new, result, T::RAW, rank, displacement)
         })
+    }
+
+    /// Lends `value` to a put on `rank`, and waits for that unless it copies the value at once.
+    #[inline(always)]
+    fn send(
+        &self,
+        value: T,
+        rank: usize,
+        issue: impl FnOnce(&raw::Window, *const u8) -> Result<()>,
+    ) -> Result<()> {
+        let window = self.reach(rank)?;
+        let issued = issue(window, (&raw const value).cast());
+        if size_of::<T>() <= COPIED_BYTES_MAX {
+            return issued;
+        }
+        issued.and(window.flush_local(rank))
     }
 
     /// Lends room for one element to an operation on `rank`, and waits for it.

@@ -102,8 +102,8 @@ impl<T: Pod, Mode> Window<T, Mode> {
         Ok(Window { raw: self.raw, attachments: self.attachments, mode: PhantomData })
     }
 
-    /// For callers that own the window or borrow it mutably, so that no guard is alive. Otherwise a forgotten one would
-    /// make this rank refuse a collective call in which the others wait.
+    /// For callers that own the window or borrow it mutably, so that no guard is alive. Otherwise a
+    /// forgotten one would make this rank refuse a collective call in which the others wait.
     pub(super) fn release_forgotten_locks(&self) {
         self.raw.abandon();
     }
