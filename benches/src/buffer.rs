@@ -6,7 +6,7 @@ use anyhow::{Context, Result};
 
 use crate::pattern::Pattern;
 
-const PAGE_BYTES: usize = 4096;
+pub const PAGE_BYTES: usize = 4096;
 
 pub struct Buffer {
     storage: Vec<u8>,

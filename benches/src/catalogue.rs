@@ -7,9 +7,9 @@ use clap::ValueEnum;
 use farside::World;
 
 use crate::options::Options;
-use crate::style::{Style, name_of};
+use crate::style::{Style, Synchronisation, name_of};
 use crate::timing::{Plan, Timing};
-use crate::{accumulates, atomics, floor, transfers};
+use crate::{accumulates, atomics, contexts, floor, notify, transfers};
 
 /// OSU's "window size": the operations between two flushes in a bandwidth test.
 const BURST_MAX: usize = 64;
@@ -40,6 +40,10 @@ pub enum Test {
     CasLatency,
     /// Small puts a second, in bursts
     PutRate,
+    /// One way of a ping-pong by notified puts, against put, flush, flag and flush
+    NotifyLatency,
+    /// Small puts a second from two threads with a context each, against one thread
+    ContextRate,
     /// Without Farside: a 64-bit store to shared memory and a fence
     FloorStore,
     /// Without Farside: a memcpy to shared memory and a fence
@@ -69,6 +73,8 @@ impl Test {
             Self::GetAccLatency => accumulates::get_accumulate,
             Self::FopLatency => atomics::fetch_add,
             Self::CasLatency => atomics::compare_swap,
+            Self::NotifyLatency => notify::ping_pong,
+            Self::ContextRate => contexts::put_rate,
             Self::FloorStore => floor::store,
             Self::FloorMemcpy => floor::memcpy,
             Self::FloorFabric => floor::fabric,
@@ -78,8 +84,17 @@ impl Test {
     pub fn metric(self) -> Metric {
         match self {
             Self::PutBw | Self::GetBw | Self::PutBibw => Metric::Bandwidth,
-            Self::PutRate => Metric::Rate,
+            Self::PutRate | Self::ContextRate => Metric::Rate,
             _ => Metric::Latency,
+        }
+    }
+
+    /// What the test also measures in each row, to be compared with.
+    pub fn baseline(self) -> Option<&'static str> {
+        match self {
+            Self::NotifyLatency => Some("Flag"),
+            Self::ContextRate => Some("Single"),
+            _ => None,
         }
     }
 
@@ -103,19 +118,25 @@ impl Test {
         let range = options.sizes.unwrap_or_default();
         let sizes = match self {
             Self::FopLatency | Self::CasLatency | Self::FloorStore => vec![size_of::<u64>()],
-            Self::PutRate => range.steps(4 << 10),
+            Self::PutRate | Self::ContextRate => range.steps(4 << 10),
             Self::AccLatency | Self::GetAccLatency => {
                 range.steps_of_whole(size_of::<f64>(), 4 << 20)
             }
             _ => range.steps(4 << 20),
         };
-        let style = if self.is_floor() { Style::default() } else { options.style };
+        let style = match self {
+            Self::NotifyLatency | Self::ContextRate => {
+                Style { synchronisation: Synchronisation::Flush, ..options.style }
+            }
+            _ if self.is_floor() => Style::default(),
+            _ => options.style,
+        };
         let plan = |size: usize| {
             let burst = match self.metric() {
                 Metric::Latency => 1,
                 _ => (BURST_BYTES_MAX / size.max(1)).clamp(1, BURST_MAX),
             };
-            let default = default_iterations(size, burst, provider);
+            let default = self.default_iterations(size, burst, provider);
             let iterations = options.iterations.unwrap_or(default);
             // Independent of `-i`, so that two runs differ by their timed iterations alone.
             let warmup = options.warmup.unwrap_or(default.div_ceil(10));
@@ -134,13 +155,18 @@ impl Test {
             Metric::Rate => messages / seconds,
         }
     }
-}
 
-/// Enough for a row to last between some milliseconds and a second.
-fn default_iterations(size: usize, burst: usize, provider: &str) -> u64 {
-    let messages_max = if provider == "shm" { 1_000_000 } else { 5_000 };
-    let messages = (BURST_BYTES_MAX / size.max(1)).min(messages_max);
-    (messages / burst).max(4) as u64
+    /// Enough for a row to last between some milliseconds and a second.
+    fn default_iterations(self, size: usize, burst: usize, provider: &str) -> u64 {
+        let messages_max = match (self, provider) {
+            (Self::NotifyLatency, "shm") => 100_000,
+            (Self::ContextRate, "shm") => 20_000_000,
+            (_, "shm") => 1_000_000,
+            _ => 5_000,
+        };
+        let messages = (BURST_BYTES_MAX / size.max(1)).min(messages_max);
+        (messages / burst).max(4) as u64
+    }
 }
 
 impl fmt::Display for Test {
@@ -182,7 +208,7 @@ mod tests {
 
     #[test]
     fn the_default_floors_fit_the_provider() {
-        let floors = |provider| Test::defaults(provider).split_off(10);
+        let floors = |provider| Test::defaults(provider).split_off(12);
         assert_eq!(floors("shm"), [Test::FloorStore, Test::FloorMemcpy]);
         assert_eq!(floors("tcp"), [Test::FloorFabric]);
         assert_eq!(floors("verbs"), []);

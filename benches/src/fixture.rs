@@ -33,8 +33,10 @@ pub struct Fixture<'a> {
     heap: ManuallyDrop<Option<Buffer>>,
     start: *mut u8,
     bytes: usize,
+    /// The displacement of this rank's first byte.
+    pub own_start: usize,
     /// The displacement of the peer's first byte.
-    peer_start: usize,
+    pub peer_start: usize,
 }
 
 impl<'a> Fixture<'a> {
@@ -49,7 +51,7 @@ impl<'a> Fixture<'a> {
         let mut heap = ManuallyDrop::new(on_heap.then(|| Buffer::zeroed(bytes)).transpose()?);
         let heap_start = heap.as_mut().map(|heap| heap.as_mut_ptr());
         let hints = Hints::default();
-        let (window, displacement) = match heap_start {
+        let (window, own_start) = match heap_start {
             None => (Window::allocate(world, bytes, 1, &hints)?, 0),
             Some(start) if style.window == WindowKind::Create => {
                 // SAFETY: `heap` is dropped only after the window has been freed.
@@ -63,13 +65,20 @@ impl<'a> Fixture<'a> {
             }
         };
         let start = heap_start.unwrap_or_else(|| window.base());
-        let peer_start = world.all_gather(&displacement)?[1 - world.rank()];
-        let mut fixture = Self { world, window, style, heap, start, bytes, peer_start };
+        let peer_start = world.all_gather(&own_start)?[1 - world.rank()];
+        let mut fixture = Self { world, window, style, heap, start, bytes, own_start, peer_start };
         // SAFETY: no operation starts before the barrier below.
         fill(unsafe { fixture.memory() });
         fixture.epochs().begin()?;
         world.barrier()?;
         Ok(fixture)
+    }
+
+    /// Gives each rank's window this many counters. Collective.
+    pub fn set_counters(&mut self, counters: usize) -> farside::Result<()> {
+        self.epochs().end()?;
+        self.window.set_counters(counters)?;
+        self.epochs().begin()
     }
 
     /// The origin's part in a row: times iterations that each issue a burst of `operation`.

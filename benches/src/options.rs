@@ -7,7 +7,7 @@ use crate::style::Style;
 /// Which tests to run, how, and how to report them.
 #[derive(clap::Args)]
 pub struct Options {
-    /// The tests to run [default: Farside's ten, and the floors that fit the provider]
+    /// The tests to run [default: all of Farside's, and the floors that fit the provider]
     #[arg(value_name = "TEST", ignore_case = true)]
     pub(crate) tests: Vec<Test>,
 

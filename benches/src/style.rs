@@ -10,7 +10,7 @@ pub struct Style {
     #[arg(short = 'w', value_name = "WINDOW", value_enum, default_value_t, ignore_case = true)]
     pub window: WindowKind,
 
-    /// What surrounds an iteration's operations; floors ignore it
+    /// What surrounds an iteration's operations; floors and tests with a baseline ignore it
     #[arg(short = 's', value_name = "SYNC", value_enum, default_value_t, ignore_case = true)]
     pub synchronisation: Synchronisation,
 }

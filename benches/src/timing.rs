@@ -1,10 +1,14 @@
 //! The timed loop.
 
+use std::hint::black_box;
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result};
 
 use crate::style::Style;
+
+/// How many turns a loop takes with its baseline.
+const TURNS: u64 = 10;
 
 /// What to run for one row of a table.
 #[derive(Clone, Copy, Default)]
@@ -24,6 +28,8 @@ pub struct Plan {
 pub struct Timing {
     pub mean: f64,
     pub percentiles: Option<Percentiles>,
+    /// The mean of what the test is compared with, if anything.
+    pub baseline: Option<f64>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -49,36 +55,97 @@ impl Plan {
         anyhow::Error: From<E>,
     {
         repeat(self.warmup, &mut iteration)?;
-        if !self.percentiles {
-            let start = Instant::now();
-            repeat(self.iterations, &mut iteration)?;
-            return Ok(Timing { mean: self.mean_of(start.elapsed()), percentiles: None });
-        }
-        let mut laps = self.room_for_laps()?;
-        let start = Instant::now();
-        let mut previous = start;
-        for lap in &mut laps {
-            repeat(1, &mut iteration)?;
-            let now = Instant::now();
-            (*lap, previous) = (now - previous, now);
-        }
-        let percentiles = Some(Percentiles::of(&mut laps));
-        Ok(Timing { mean: self.mean_of(previous - start), percentiles })
+        let mut stopwatch = Stopwatch::new(self)?;
+        stopwatch.time(self.iterations, &mut iteration)?;
+        Ok(stopwatch.timing(self))
     }
 
-    fn mean_of(&self, total: Duration) -> f64 {
+    /// Like [`run`](Self::run), for two loops. They take turns, so that a disturbance falls on both.
+    pub fn run_against(
+        &self,
+        mut iteration: impl FnMut() -> farside::Result<()>,
+        mut baseline: impl FnMut() -> farside::Result<()>,
+    ) -> Result<Timing> {
+        repeat(self.warmup, &mut iteration)?;
+        repeat(self.warmup, &mut baseline)?;
+        let (mut ours, mut theirs) = (Stopwatch::new(self)?, Stopwatch::new(self)?);
+        let mut left = self.iterations;
+        while left > 0 {
+            let turn = left.min(self.iterations.div_ceil(TURNS));
+            ours.time(turn, &mut iteration)?;
+            theirs.time(turn, &mut baseline)?;
+            left -= turn;
+        }
+        Ok(Timing { baseline: Some(self.mean_of(theirs.total)), ..ours.timing(self) })
+    }
+
+    pub fn mean_of(&self, total: Duration) -> f64 {
         // A coarse clock may not have ticked, and a rate must stay finite.
         total.max(Duration::from_nanos(1)).as_secs_f64() / self.iterations as f64
     }
+}
 
-    /// Touched now, so that no page fault of ours lands in a lap.
-    fn room_for_laps(&self) -> Result<Vec<Duration>> {
-        let mut laps = Vec::new();
-        let count = self.iterations as usize;
-        laps.try_reserve_exact(count).context("no memory to time each iteration; lower -i")?;
-        laps.resize(count, Duration::MAX);
-        Ok(laps)
+impl Timing {
+    /// The timing of one of an iteration's equal parts.
+    pub fn divided_by(self, parts: f64) -> Self {
+        let part =
+            |laps: Percentiles| Percentiles { median: laps.median / parts, p99: laps.p99 / parts };
+        Self {
+            mean: self.mean / parts,
+            percentiles: self.percentiles.map(part),
+            baseline: self.baseline.map(|mean| mean / parts),
+        }
     }
+}
+
+/// The time that one loop has taken so far.
+struct Stopwatch {
+    total: Duration,
+    /// Each iteration's, if the plan wants percentiles.
+    laps: Option<Vec<Duration>>,
+}
+
+impl Stopwatch {
+    fn new(plan: &Plan) -> Result<Self> {
+        let laps = plan.percentiles.then(|| room_for_laps(plan.iterations as usize)).transpose()?;
+        Ok(Self { total: Duration::ZERO, laps })
+    }
+
+    fn time<E>(
+        &mut self,
+        count: u64,
+        iteration: &mut impl FnMut() -> Result<(), E>,
+    ) -> Result<(), E> {
+        let start = Instant::now();
+        let Some(laps) = &mut self.laps else {
+            repeat(count, iteration)?;
+            self.total += start.elapsed();
+            return Ok(());
+        };
+        let mut previous = start;
+        for _ in 0..count {
+            repeat(1, iteration)?;
+            let now = Instant::now();
+            laps.push(now - previous);
+            previous = now;
+        }
+        self.total += previous - start;
+        Ok(())
+    }
+
+    fn timing(mut self, plan: &Plan) -> Timing {
+        let percentiles = self.laps.as_deref_mut().map(Percentiles::of);
+        Timing { mean: plan.mean_of(self.total), percentiles, baseline: None }
+    }
+}
+
+/// Touched now, so that no page fault of ours lands in a lap.
+fn room_for_laps(count: usize) -> Result<Vec<Duration>> {
+    let mut laps = Vec::new();
+    laps.try_reserve_exact(count).context("no memory to time each iteration; lower -i")?;
+    laps.resize(count, Duration::MAX);
+    black_box(&mut laps).clear();
+    Ok(laps)
 }
 
 /// The only caller of `iteration`, so that the compiler inlines it into a bare loop.
@@ -114,6 +181,18 @@ mod tests {
             });
             assert_eq!((calls, timing.unwrap().percentiles.is_some()), (13, percentiles));
         }
+    }
+
+    #[test]
+    fn a_loop_and_its_baseline_take_turns() {
+        let plan = Plan { warmup: 1, iterations: 11, ..Plan::default() };
+        let calls = std::cell::RefCell::new(String::new());
+        let call = |name| {
+            calls.borrow_mut().push(name);
+            Ok(())
+        };
+        plan.run_against(|| call('a'), || call('b')).unwrap();
+        assert_eq!(calls.take(), format!("ab{}ab", "aabb".repeat(5)));
     }
 
     #[test]

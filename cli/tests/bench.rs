@@ -21,6 +21,7 @@ const FARSIDE_TESTS: [&str; 10] = [
     "cas_latency",
     "put_rate",
 ];
+const COMPARISONS: [&str; 2] = ["notify_latency", "context_rate"];
 const WINDOWS: [&str; 3] = ["allocate", "create", "dynamic"];
 const SYNCHRONISATIONS: [&str; 6] = ["flush", "flush_local", "lock", "lock_all", "fence", "pscw"];
 
@@ -48,7 +49,10 @@ fn each(objects: &Value, field: &str) -> Vec<Value> {
 fn runs_every_test(bench: &mut Command, provider: &str, floors: &[&str]) {
     let document = document(bench.args(["-m", "0:64k", "-i", "3", "-x", "1"]));
     assert_eq!(document["provider"], provider);
-    assert_eq!(each(&document["tests"], "name"), [&FARSIDE_TESTS, floors].concat());
+    assert_eq!(
+        each(&document["tests"], "name"),
+        [&FARSIDE_TESTS[..], &COMPARISONS, floors].concat()
+    );
 }
 
 #[test]
@@ -109,6 +113,32 @@ fn each_synchronisation_makes_the_calls_that_it_names() {
             assert!(format!("{line} ").contains(&format!(" {counts} ")), "{outcome}");
         }
     }
+}
+
+#[test]
+fn comparisons_run_on_every_window_and_give_their_ratio() {
+    for (flags, window) in ["", "--provider tcp"].into_iter().flat_map(|f| WINDOWS.map(|w| (f, w)))
+    {
+        let arguments = format!("{flags} -w {window} -s fence -m 8:8 -i 23 -x 1 --percentiles");
+        let tests = &document(bench(&arguments).args(COMPARISONS))["tests"];
+        assert_eq!(each(tests, "window"), [window; 2]);
+        assert_eq!(each(tests, "synchronisation"), ["flush"; 2]);
+        for rows in each(tests, "rows") {
+            let figure = |name| rows[0][name].as_f64().unwrap();
+            let error = figure("ratio") * figure("baseline") / figure("mean") - 1.0;
+            assert!(error.abs() < 1e-9, "{rows}");
+        }
+    }
+}
+
+#[test]
+fn a_comparison_adds_its_baseline_and_ratio_to_the_table() {
+    let outcome = bench("notify_latency context_rate -m 8:8 -i 2").run().succeeds();
+    let lines: Vec<Vec<_>> =
+        outcome.stdout.lines().map(|line| line.split_whitespace().collect()).collect();
+    assert_eq!(lines[1].join(" "), "# Size Latency (us) Flag (us) Ratio");
+    assert_eq!(lines[4].join(" "), "# Size Rate (messages/s) Single (messages/s) Ratio");
+    assert_eq!([lines[2].len(), lines[5].len()], [4, 4], "{outcome}");
 }
 
 #[test]
@@ -206,7 +236,7 @@ fn json_format_1_is_pinned() {
     let rows = |size_bytes, burst| {
         json!([{
             "size_bytes": size_bytes, "burst": burst, "warmup": 2, "iterations": 5,
-            "mean": "<number>", "median": null, "p99": null,
+            "mean": "<number>", "median": null, "p99": null, "baseline": null, "ratio": null,
         }])
     };
     let expected = json!({
@@ -265,7 +295,8 @@ fn faulty_memcpy() -> PathBuf {
 #[test]
 fn wrong_data_fails_the_run_and_prints_no_figure() {
     let library = faulty_memcpy();
-    for test in ["put_latency", "get_latency", "put_bw", "get_bw", "put_bibw", "floor_memcpy"] {
+    let transfers = ["put_latency", "get_latency", "put_bw", "get_bw", "put_bibw", "floor_memcpy"];
+    for test in transfers.into_iter().chain(COMPARISONS) {
         let run = |size| {
             bench(&format!("{test} -m {size}:{size} -i 2")).env("LD_PRELOAD", &library).run()
         };

@@ -61,6 +61,8 @@ struct RowRecord {
     mean: f64,
     median: Option<f64>,
     p99: Option<f64>,
+    baseline: Option<f64>,
+    ratio: Option<f64>,
 }
 
 pub fn write(mut out: impl Write, run: &Run, results: &[Series]) -> io::Result<()> {
@@ -117,6 +119,7 @@ impl TestRecord {
 impl RowRecord {
     fn new(test: Test, row: &Row) -> Self {
         let figures = row.figures(test);
+        let (baseline, ratio) = row.comparison(test).unzip();
         Self {
             size_bytes: row.plan.size,
             burst: row.plan.burst,
@@ -125,6 +128,8 @@ impl RowRecord {
             mean: figures[0],
             median: figures.get(1).copied(),
             p99: figures.get(2).copied(),
+            baseline,
+            ratio,
         }
     }
 }

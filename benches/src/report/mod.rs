@@ -21,7 +21,7 @@ pub struct Series {
 
 pub struct Row {
     plan: Plan,
-    /// The round with the lowest mean time. Only the origin has one.
+    /// The round with the lowest mean time, and the lowest baseline. Only the origin has one.
     best: Option<Timing>,
 }
 
@@ -42,14 +42,23 @@ impl Series {
 
 impl Row {
     fn keep_best(&mut self, timing: Option<Timing>) {
-        self.best = self.best.into_iter().chain(timing).min_by(|a, b| a.mean.total_cmp(&b.mean));
+        let rounds = self.best.into_iter().chain(timing);
+        let baseline = rounds.clone().filter_map(|round| round.baseline).min_by(f64::total_cmp);
+        let best = rounds.min_by(|a, b| a.mean.total_cmp(&b.mean));
+        self.best = best.map(|best| Timing { baseline, ..best });
     }
 
     /// The mean, then the median and the 99th percentile if they were measured.
     fn figures(&self, test: Test) -> Vec<f64> {
-        let Timing { mean, percentiles } = self.best.expect("the origin has measured this row");
+        let Timing { mean, percentiles, .. } = self.best.expect("the origin has measured this row");
         let percentiles = percentiles.into_iter().flat_map(|laps| [laps.median, laps.p99]);
         [mean].into_iter().chain(percentiles).map(|time| test.figure(&self.plan, time)).collect()
+    }
+
+    /// The baseline's figure, and the mean's ratio to that.
+    fn comparison(&self, test: Test) -> Option<(f64, f64)> {
+        let baseline = test.figure(&self.plan, self.best?.baseline?);
+        Some((baseline, self.figures(test)[0] / baseline))
     }
 }
 
@@ -99,9 +108,11 @@ mod tests {
     fn the_quickest_round_is_kept() {
         let plan = Plan { size: 8, burst: 1, ..Plan::default() };
         let mut row = Row { plan, best: None };
-        for mean in [3.0, 1.0, 2.0] {
-            row.keep_best(Some(Timing { mean, percentiles: None }));
+        for (mean, baseline) in [(3.0, 4.0), (1.0, 6.0), (2.0, 5.0)] {
+            row.keep_best(Some(Timing { mean, percentiles: None, baseline: Some(baseline) }));
         }
         assert_eq!(row.figures(Test::PutLatency), [1e6]);
+        assert_eq!(row.comparison(Test::NotifyLatency), Some((4e6, 0.25)));
+        assert_eq!(row.comparison(Test::ContextRate), Some((0.25, 4.0)));
     }
 }

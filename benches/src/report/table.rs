@@ -20,6 +20,7 @@ pub fn write_heading(out: &mut impl Write, series: &Series, provider: &str) -> i
     if plan.percentiles {
         columns.extend(["Median", "P99"]);
     }
+    columns.extend(series.test.baseline());
 
     write!(out, "# Farside {} {} on {provider}", env!("CARGO_PKG_VERSION"), series.test)?;
     if plan.style != Style::default() {
@@ -29,6 +30,9 @@ pub fn write_heading(out: &mut impl Write, series: &Series, provider: &str) -> i
     write!(out, "{:<SIZE_WIDTH$}", "# Size")?;
     for column in columns {
         write!(out, "{:>FIGURE_WIDTH$}", format!("{column} ({})", metric.unit()))?;
+    }
+    if series.test.baseline().is_some() {
+        write!(out, "{:>SIZE_WIDTH$}", "Ratio")?;
     }
     writeln!(out)
 }
@@ -43,6 +47,9 @@ pub fn write_row(out: &mut impl Write, test: Test, row: &Row) -> io::Result<()> 
     write!(out, "{:<SIZE_WIDTH$}", row.plan.size)?;
     for figure in row.figures(test) {
         write!(out, "{figure:>FIGURE_WIDTH$.decimals$}")?;
+    }
+    if let Some((baseline, ratio)) = row.comparison(test) {
+        write!(out, "{baseline:>FIGURE_WIDTH$.decimals$}{ratio:>SIZE_WIDTH$.2}")?;
     }
     writeln!(out)
 }
