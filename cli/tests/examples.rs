@@ -2,12 +2,18 @@
 
 mod support;
 
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
-use support::{FARSIDE, Run, farside};
+use support::{FARSIDE, Run, command, farside};
 
 const PLACEMENTS: [&str; 3] =
     ["", "--provider tcp --ranks-per-node 1", "--provider tcp --ranks-per-node 2"];
+
+fn program(example: &str) -> PathBuf {
+    let program = Path::new(FARSIDE).with_file_name("examples").join(example);
+    assert!(program.exists(), "{program:?} is missing; run `cargo build --workspace --examples`");
+    program
+}
 
 #[track_caller]
 fn prints(example: &str, ranks: usize, expected: &str) {
@@ -16,11 +22,9 @@ fn prints(example: &str, ranks: usize, expected: &str) {
 
 #[track_caller]
 fn prints_in(placements: &[&str], example: &str, ranks: usize, expected: &str) {
-    let program = Path::new(FARSIDE).with_file_name("examples").join(example);
-    assert!(program.exists(), "{program:?} is missing; run `cargo build --workspace --examples`");
     for placement in placements {
         let mut job = farside(format!("run -n {ranks} {placement}").split_whitespace());
-        let outcome = job.arg(&program).run().succeeds();
+        let outcome = job.arg(program(example)).run().succeeds();
         assert_eq!(outcome.stdout, expected, "{example} {placement}\n{outcome}");
     }
 }
@@ -63,4 +67,61 @@ fn halo() {
 #[test]
 fn shared_overlap() {
     prints("shared_overlap", 4, &on_each_rank(4, "[0, 1, 2, 3]"));
+}
+
+/// Runs a program that checks its own result, alone and on three ranks in every placement.
+/// `verdict` is how its line starts, given the number of ranks.
+#[track_caller]
+fn is_right(example: &str, arguments: &str, verdict: impl Fn(usize) -> String, unit: &str) {
+    for (ranks, placement) in
+        PLACEMENTS.map(|placement| (3, placement)).into_iter().chain([(1, "")])
+    {
+        let mut job = farside(format!("run -n {ranks} {placement}").split_whitespace());
+        let outcome = job.arg(program(example)).args(arguments.split(' ')).run().succeeds();
+        let rate = outcome.stdout.strip_prefix(&format!("{} are right: ", verdict(ranks)));
+        let rate = rate.and_then(|rest| rest.strip_suffix(&format!(" {unit}/s\n")));
+        assert!(rate.is_some_and(|rate| rate.parse::<u64>().is_ok()), "{placement}\n{outcome}");
+    }
+}
+
+#[test]
+fn hash_table() {
+    is_right("hash_table", "--keys 256", |ranks| format!("{} keys", 256 * ranks), "insertions");
+}
+
+#[test]
+fn stencil() {
+    // With two columns, one of three ranks has none.
+    for shape in ["--columns 20", "--columns 20 --flags", "--columns 2"] {
+        let arguments = format!("--rows 50 --sweeps 4 {shape}");
+        is_right("stencil", &arguments, |_| "200 rows".to_owned(), "rows");
+    }
+}
+
+#[test]
+fn gups() {
+    let arguments = "--words 50 --threads 3 --updates 2000";
+    is_right("gups", arguments, |ranks| format!("{} updates", 6000 * ranks), "updates");
+}
+
+/// Ranks that disagree on the size compute something other than what they check.
+#[test]
+fn a_wrong_result_fails_the_job_and_prints_no_rate() {
+    for (example, size) in [("hash_table", "keys"), ("stencil", "columns"), ("gups", "updates")] {
+        let script = format!("exec \"$0\" --{size} $((10 + PMI_RANK))");
+        let mut job = farside(["run", "-n", "2", "sh", "-c", &script]);
+        let outcome = job.arg(program(example)).run().exits_with(1).says("wrong result");
+        assert_eq!(outcome.stdout, "", "{example}");
+    }
+}
+
+#[test]
+fn bad_sizes_are_refused() {
+    for (example, argument, complaint) in [
+        ("hash_table", "--keys=0", "not in 1.."),
+        ("stencil", "--rows=16385", "not in 1..=16384"),
+        ("gups", "--threads=many", "--threads"),
+    ] {
+        command(program(example)).arg(argument).run().exits_with(2).says(complaint);
+    }
 }
