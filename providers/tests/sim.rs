@@ -106,3 +106,25 @@ fn only_a_fence_keeps_a_write_behind_a_fetch() {
         assert_eq!(outcomes(true, &[fetch, Step::Fence, Step::Write(1)]), [[0, 1]]);
     }
 }
+
+#[test]
+fn a_word_is_seen_half_written_only_where_writes_are_not_ordered() {
+    for (seed, orders_writes) in [(1, false), (2, true)] {
+        simulate(Conditions::adapter(seed), |[mut origin, mut target]| {
+            assert_eq!(origin.capabilities().orders_writes, orders_writes);
+            let (word, there) = word_of(&mut target);
+            // SAFETY: the word is leaked, and the network writes it only between turns.
+            let seen = || unsafe { word.start.cast::<u64>().read() };
+            let mut was_torn = false;
+            for value in [u64::MAX, 0].repeat(100) {
+                // SAFETY: the value has eight bytes.
+                insist(|| unsafe { origin.write_inline(1, (&raw const value).cast(), 8, there) });
+                repeat_until(|| {
+                    was_torn |= ![0, u64::MAX].contains(&seen());
+                    seen() == value
+                });
+            }
+            assert_eq!(was_torn, !orders_writes);
+        });
+    }
+}

@@ -9,6 +9,9 @@ use super::order::{Kind, Order};
 use super::scheduler::as_simulator;
 use crate::{Access, Capabilities, Post, Ticket};
 
+/// The chance that a write's end lands before its start, unless writes are ordered.
+const TORN_PERCENT: u8 = 12;
+
 /// How a simulated network behaves.
 #[derive(Clone, Debug)]
 pub struct Conditions {
@@ -178,8 +181,10 @@ impl State {
         assert!(is_allowed, "rank {} missed the regions of rank {rank}", self.ports[origin].rank);
         // SAFETY: the bytes are registered, and the origin has neither aborted nor seen completion.
         unsafe { action.apply(std::ptr::with_exposed_provenance_mut(address)) };
-        let tick = self.draw_arrival();
-        self.dispatch(tick, origin, Message::Acknowledgement(rank, ticket));
+        if ticket > 0 {
+            let tick = self.draw_arrival();
+            self.dispatch(tick, origin, Message::Acknowledgement(rank, ticket));
+        }
     }
 
     fn check_local(&self, origin: usize, action: &Action) {
@@ -198,11 +203,18 @@ impl State {
 
     pub(super) fn post(&mut self, peer: usize, mut operation: Operation) -> Post {
         let Operation { origin, ref action, .. } = operation;
-        let accepted = self.accept(origin, peer, Kind::of(action), action.bytes());
+        let (kind, bytes) = (Kind::of(action), action.bytes());
+        let accepted = self.accept(origin, peer, kind, bytes);
         let Some((connection, tick)) = accepted else { return Post::Busy };
         let ticket = connection.last_ticket + 1;
         (connection.last_ticket, operation.ticket) = (ticket, ticket);
         connection.unacknowledged.push_back(ticket);
+        let may_tear = matches!(kind, Kind::Write) && !self.conditions.capabilities.orders_writes;
+        if may_tear && bytes > 1 && self.random.u8(..100) < TORN_PERCENT {
+            let part = operation.split_off(self.random.usize(1..bytes));
+            let earlier = self.random.u64(self.tick + 1..=tick);
+            self.dispatch(earlier, peer, Message::Operation(part));
+        }
         self.dispatch(tick, peer, Message::Operation(operation));
         Post::InFlight(ticket)
     }

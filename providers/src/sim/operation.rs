@@ -16,6 +16,7 @@ pub(super) enum Action {
 pub(super) struct Operation {
     /// The port that it comes from.
     pub(super) origin: usize,
+    /// Zero for the early part of a write, which is not acknowledged.
     pub(super) ticket: Ticket,
     pub(super) target: Remote,
     pub(super) action: Action,
@@ -23,6 +24,21 @@ pub(super) struct Operation {
 
 // SAFETY: the buffers are lent to the network, not to a thread.
 unsafe impl Send for Operation {}
+
+impl Operation {
+    /// Takes away the bytes of a write from `cut` on, which lies inside it, to land by themselves.
+    pub(super) fn split_off(&mut self, cut: usize) -> Self {
+        let action = match &mut self.action {
+            Action::WriteInline(data) => Action::WriteInline(data.split_off(cut)),
+            Action::Write(source) => {
+                let bytes = std::mem::replace(&mut source.bytes, cut) - cut;
+                Action::Write(Local { start: source.start.wrapping_add(cut), bytes, ..*source })
+            }
+            _ => unreachable!("only a write is split"),
+        };
+        Self { origin: self.origin, ticket: 0, target: self.target.plus(cut), action }
+    }
+}
 
 impl Action {
     pub(super) fn local(&self) -> Option<Local> {

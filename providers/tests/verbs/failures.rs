@@ -6,6 +6,7 @@ use std::time::{Duration, Instant};
 use farside_providers::{Fault, Post, Transport, Wake};
 
 use crate::rank::{Rank, assert_error, job, on, strangers};
+use crate::{contexts, threads};
 
 /// Takes half a minute, which is how long an adapter retries.
 #[test]
@@ -23,6 +24,12 @@ fn an_aborted_endpoint_is_untouched_and_reported_lost() {
     assert_error(&survivor.poll_until_failure(), Fault::PeerLost(1), &["rank 1", "died"]);
     assert!(aborted.words.iter().all(|word| word.load(SeqCst) == 0));
     aborted.verbs.deregister(aborted.region);
+}
+
+/// Takes as long.
+#[test]
+fn a_lost_context_is_reported_as_its_rank() {
+    contexts::the_loss_of_a_context_names_its_rank(threads::job());
 }
 
 /// Takes 25 s, which is how long a handshake is repeated.

@@ -15,7 +15,7 @@ fn job_on(devices: [&str; 2]) -> Job<Verbs> {
     )
 }
 
-fn job() -> Job<Verbs> {
+pub fn job() -> Job<Verbs> {
     job_on(usual_devices())
 }
 
@@ -38,12 +38,6 @@ fn contexts_update_one_word_from_their_threads() {
 #[test]
 fn contexts_and_first_endpoints_close_in_either_order() {
     contexts::an_endpoint_outlives_the_others_of_its_rank(job());
-}
-
-/// Takes half a minute, which is how long an adapter retries.
-#[test]
-fn a_lost_context_is_reported_as_its_rank() {
-    contexts::the_loss_of_a_context_names_its_rank(job());
 }
 
 #[test]
