@@ -5,7 +5,7 @@ mod support;
 use std::alloc::{GlobalAlloc, Layout, System};
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 
-use farside::{Hints, Op, Result, Window, World};
+use farside::{Access, Hints, Op, Result, Signal, Window, World};
 use support::{Run, is_rank, this_test_on_ranks};
 
 static CALLS: AtomicUsize = AtomicUsize::new(0);
@@ -34,19 +34,49 @@ static ALLOCATOR: Counting = Counting;
 /// Hundreds of times the depth of any queue, and megabytes of frames.
 const FLOOD: usize = 100_000;
 
-/// Every rank floods rank 0, and gives the allocations that it made meanwhile and their bytes.
-fn flood(mut window: Window<u32>, world: &World) -> Result<(usize, usize)> {
+/// The allocations that this process makes during `body`, and their bytes.
+fn allocations(body: impl FnOnce() -> Result<()>) -> Result<(usize, usize)> {
     let before = (CALLS.load(Relaxed), BYTES.load(Relaxed));
-    window.fence(|epoch| {
-        epoch.fence()?;
-        (0..FLOOD as u32).try_for_each(|value| {
-            epoch.put_value(value, (0, 1))?;
-            epoch.accumulate_value(1, (0, 0), Op::Sum)
+    body().map(|()| (CALLS.load(Relaxed) - before.0, BYTES.load(Relaxed) - before.1))
+}
+
+/// Each of these sends a frame of its own, so fewer make a flood.
+const NOTIFIED: usize = FLOOD / 20;
+
+fn notify(access: &Access<'static, u32>) -> Result<()> {
+    (0..NOTIFIED).try_for_each(|_| {
+        access.put_notify(&[2], (0, 1), 0)?;
+        access.order(0)?;
+        access.accumulate_notify(&[1], (0, 0), Op::Sum, 0)?;
+        access.put_signal(&[2], (0, 1), (0, 2), Signal::Add(1))
+    })?;
+    access.flush(0)
+}
+
+/// Every rank floods rank 0: plainly, with notifications, and with those through a context.
+fn floods(mut window: Window<u32>, world: &World) -> Result<[(usize, usize); 3]> {
+    window.set_counters(1)?;
+    let plain = allocations(|| {
+        window.fence(|epoch| {
+            epoch.fence()?;
+            (0..FLOOD as u32).try_for_each(|value| {
+                epoch.put_value(value, (0, 1))?;
+                epoch.accumulate_value(1, (0, 0), Op::Sum)
+            })
         })
     })?;
-    let made = (CALLS.load(Relaxed) - before.0, BYTES.load(Relaxed) - before.1);
+    let window = window.into_passive()?;
+    let all = window.lock_all()?;
+    let context = all.context()?;
+    let made = [plain, allocations(|| notify(&all))?, allocations(|| notify(&context))?];
+    context.finish()?;
+    all.unlock()?;
+    let mut window = window.into_active()?;
     if world.rank() == 0 {
-        assert_eq!(window.local()?[0] as usize, FLOOD * world.size());
+        let notified = 2 * NOTIFIED * world.size();
+        assert_eq!(window.counter(0)?.value()? as usize, 2 * notified);
+        let sum = FLOOD * world.size() + notified;
+        assert_eq!(window.local()?, [sum as u32, 2, notified as u32, 0]);
     }
     window.free().map(|()| made)
 }
@@ -59,12 +89,14 @@ fn a_flood_takes_bounded_memory() -> Result<()> {
         return Ok(());
     }
     let (world, hints) = (World::init()?, Hints::default());
-    let made = flood(Window::allocate(&world, 2, &hints)?, &world)?;
+    let made = floods(Window::allocate(&world, 4, &hints)?, &world)?;
     if world.provider() == "shm" {
-        assert_eq!(made, (0, 0), "on mapped memory");
+        assert_eq!(made, [(0, 0); 3], "on mapped memory");
     }
     // Frames come from a pool, which fills up to the number that may be in flight.
-    for (calls, bytes) in [made, flood(Window::from_owned(&world, vec![0; 2], &hints)?, &world)?] {
+    for (calls, bytes) in
+        [made, floods(Window::from_owned(&world, vec![0; 4], &hints)?, &world)?].concat()
+    {
         assert!(calls < 100 && bytes < 1 << 20, "{calls} allocations of {bytes} bytes");
     }
     Ok(())

@@ -90,12 +90,19 @@ fn conformance_without_batching_and_with_two_ranks_a_node() {
 /// The settings that an instance with device RDMA has by default.
 #[test]
 fn conformance_with_frames_beside_the_devices_transfers() {
-    conforms(&mut check(THREE_NODES, "active/ locks/ completion/ progress/ random/"), "7");
+    conforms(
+        &mut check(
+            THREE_NODES,
+            "active/ locks/ completion/ progress/ random/ notified/ signals/ order/ contexts/",
+        ),
+        "7",
+    );
 }
 
 #[test]
 fn without_atomics_the_agent_steps_in() {
-    let mut job = check(TWO_NODES, "atomics/mixed active/ locks/ progress/");
+    let mut job =
+        check(TWO_NODES, "atomics/mixed active/ locks/ progress/ notified/behind signals/ order/");
     job.envs([("STRICT_EFA_ATOMICS", "0"), ("FI_EFA_USE_DEVICE_RDMA", "0")]);
     conforms(job.env("FARSIDE_BATCH", "0"), "8");
 }

@@ -150,11 +150,7 @@ fn threads_share_an_epoch(check: &Check) -> Result<()> {
     };
     if check.rank() == 0 {
         window.lock_all(Assert::NONE)?;
-        std::thread::scope(|scope| {
-            let threads =
-                Vec::from_iter((0..THREADS).map(|slot| scope.spawn(move || use_slot(slot))));
-            threads.into_iter().try_for_each(|thread| thread.join().expect("no case panics"))
-        })?;
+        check.on_threads(THREADS, use_slot)?;
         window.unlock_all()?;
     }
     window.free()

@@ -16,7 +16,7 @@ crate::cases!(
 );
 
 /// Words that are or were attached, which nobody is writing.
-fn load<const WORDS: usize>(window: &Fixture, start: *const u64) -> [u64; WORDS] {
+pub(crate) fn load<const WORDS: usize>(window: &Fixture, start: *const u64) -> [u64; WORDS] {
     window.reconcile();
     // SAFETY: attached memory is never freed, and the cases read no more than they attached.
     unsafe { start.cast::<[u64; WORDS]>().read() }

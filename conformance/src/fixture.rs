@@ -4,8 +4,8 @@ use std::mem::{ManuallyDrop, MaybeUninit};
 use std::ops::Deref;
 
 use bytemuck::Pod;
-use farside::raw::{Buffer, Element, Place, Shape, Window};
-use farside::{Address, Group, Hints, MemoryModel, Op, Result};
+use farside::raw::{Buffer, Context, Element, Place, Shape, Window};
+use farside::{Address, Group, Hints, MemoryModel, Op, Result, Signal};
 
 use crate::support::Check;
 use crate::variants::Memory;
@@ -15,13 +15,13 @@ pub(crate) type Spare = [u128; (2 << 20) / size_of::<u128>()];
 
 static mut STATIC: MaybeUninit<Spare> = MaybeUninit::uninit();
 
-/// A window with shorthands, which address every flavour alike: in units from the start of the
+/// A window, or a context of one, with shorthands, which address every flavour alike: in units from the start of the
 /// target's memory.
 ///
 /// The cases keep every buffer of over 64 bytes, and every result, alive and untouched until its
 /// operation completes, which is what the unsafe calls ask.
-pub(crate) struct Fixture {
-    window: Window,
+pub(crate) struct Fixture<W = Box<Window>> {
+    window: W,
     start: *mut u8,
     bytes: usize,
     /// For a dynamic window, each rank's start and unit.
@@ -34,7 +34,7 @@ pub(crate) struct Fixture {
 // ranks.
 unsafe impl Sync for Fixture {}
 
-impl Deref for Fixture {
+impl<W: Deref<Target = Window>> Deref for Fixture<W> {
     type Target = Window;
 
     fn deref(&self) -> &Window {
@@ -45,7 +45,8 @@ impl Deref for Fixture {
 impl From<Window> for Fixture {
     fn from(window: Window) -> Self {
         let bytes = window.bytes(window.group().rank()).expect("our own rank exists");
-        Self { start: window.base(), bytes, window, attached: None, heap: ManuallyDrop::default() }
+        let (start, window) = (window.base(), Box::new(window));
+        Self { start, bytes, window, attached: None, heap: ManuallyDrop::default() }
     }
 }
 
@@ -58,7 +59,30 @@ impl Fixture {
         unit_bytes: usize,
         hints: &Hints,
     ) -> Result<Self> {
-        let (memory, skew_bytes) = (check.variant.memory, check.variant.skew_bytes);
+        Self::skewed(check, group, bytes, unit_bytes, hints, check.variant.skew_bytes)
+    }
+
+    /// The same with no skew, as signals need.
+    pub(crate) fn aligned<T>(check: &Check, count: usize) -> Result<Self> {
+        Self::skewed(
+            check,
+            check,
+            count * size_of::<T>(),
+            size_of::<T>(),
+            &check.variant.hints(),
+            0,
+        )
+    }
+
+    fn skewed(
+        check: &Check,
+        group: &Group,
+        bytes: usize,
+        unit_bytes: usize,
+        hints: &Hints,
+        skew_bytes: usize,
+    ) -> Result<Self> {
+        let memory = check.variant.memory;
         let mut heap = ManuallyDrop::new(Vec::new());
         let (aligned, room_bytes): (*mut u8, _) = match memory {
             Memory::Allocated => {
@@ -87,7 +111,7 @@ impl Fixture {
                 (Window::create(group, start, bytes, unit_bytes, hints)?, None)
             }
         };
-        Ok(Self { window, start, bytes, attached, heap })
+        Ok(Self { window: Box::new(window), start, bytes, attached, heap })
     }
 
     /// A dynamic window with nothing attached, addressed by [`Address::displacement`].
@@ -108,7 +132,25 @@ impl Fixture {
         Ok((start, unsafe { self.attach(start.cast(), size_of_val(words)) }?))
     }
 
-    fn displacement(&self, target: usize, at: usize) -> usize {
+    /// Collective.
+    pub(crate) fn set_counters(&mut self, counters: usize) -> Result<()> {
+        self.window.set_counters(counters)
+    }
+
+    /// Collective.
+    pub(crate) fn with_counters(mut self, counters: usize) -> Result<Self> {
+        self.set_counters(counters).map(|()| self)
+    }
+
+    pub(crate) fn context(&self) -> Result<Fixture<Context<'_>>> {
+        let (window, attached) = (self.window.context()?, self.attached.clone());
+        let heap = ManuallyDrop::default();
+        Ok(Fixture { window, start: self.start, bytes: self.bytes, attached, heap })
+    }
+}
+
+impl<W> Fixture<W> {
+    pub(crate) fn displacement(&self, target: usize, at: usize) -> usize {
         match self.attached.as_ref().and_then(|attached| attached.get(target)) {
             Some([start, unit_bytes]) => start.saturating_add(at.saturating_mul(*unit_bytes)),
             None => at,
@@ -160,11 +202,56 @@ impl Fixture {
 }
 
 /// Operations on contiguous elements.
-impl Fixture {
+impl<W: Deref<Target = Window>> Fixture<W> {
     pub(crate) fn send<T: Pod>(&self, values: &[T], target: usize, at: usize) -> Result<()> {
         let at = self.displacement(target, at);
         // SAFETY: see the type.
         unsafe { self.put(values.as_ptr().cast(), size_of_val(values), target, at) }
+    }
+
+    pub(crate) fn send_notifying<T: Pod>(
+        &self,
+        values: &[T],
+        target: usize,
+        at: usize,
+        counter: usize,
+    ) -> Result<()> {
+        let at = self.displacement(target, at);
+        // SAFETY: see the type.
+        unsafe { self.put_notify(values.as_ptr().cast(), size_of_val(values), target, at, counter) }
+    }
+
+    /// A notification with no data.
+    pub(crate) fn notify(&self, target: usize, counter: usize) -> Result<()> {
+        self.send_notifying::<u8>(&[], target, 0, counter)
+    }
+
+    pub(crate) fn send_signalling<T: Pod>(
+        &self,
+        values: &[T],
+        target: usize,
+        at: usize,
+        word: usize,
+        signal: Signal,
+    ) -> Result<()> {
+        let [at, word] = [at, word].map(|at| self.displacement(target, at));
+        let (origin, bytes) = (values.as_ptr().cast(), size_of_val(values));
+        // SAFETY: see the type.
+        unsafe { self.put_signal(origin, bytes, target, at, word, signal) }
+    }
+
+    /// A signal with no data.
+    pub(crate) fn signal(&self, target: usize, word: usize, signal: Signal) -> Result<()> {
+        self.send_signalling::<u8>(&[], target, word, word, signal)
+    }
+
+    /// Waits until a word of this rank's holds `at_least`, and gives its value.
+    pub(crate) fn await_word(&self, word: usize, at_least: u64) -> Result<u64> {
+        self.wait_until(self.displacement(self.group().rank(), word), |value| value >= at_least)
+    }
+
+    pub(crate) fn word(&self, word: usize) -> Result<u64> {
+        self.fetch_signal(self.displacement(self.group().rank(), word))
     }
 
     pub(crate) fn fetch<T: Pod>(&self, into: &mut [T], target: usize, at: usize) -> Result<()> {

@@ -4,26 +4,34 @@
 mod active;
 mod atomics;
 mod completion;
+mod contexts;
+mod counters;
 mod dynamic;
 mod elements;
 mod fixture;
 mod groups;
+mod handles;
 mod hints;
 mod layouts;
 mod locks;
 mod memory;
 mod misuse;
+mod notified;
+mod order;
 mod progress;
 mod random;
 mod reference;
+mod registered;
 mod report;
 mod separate;
 mod shared;
+mod signals;
 mod support;
 mod team;
 mod transfers;
 mod typed;
 mod variants;
+mod ways;
 
 use std::mem::MaybeUninit;
 use std::time::Instant;
@@ -74,6 +82,13 @@ const TOPICS: &[(&str, &[Case])] = &[
     ("locks", locks::CASES),
     ("completion", completion::CASES),
     ("progress", progress::CASES),
+    ("counters", counters::CASES),
+    ("notified", notified::CASES),
+    ("signals", signals::CASES),
+    ("order", order::CASES),
+    ("contexts", contexts::CASES),
+    ("handles", handles::CASES),
+    ("registered", registered::CASES),
     ("misuse", misuse::CASES),
     ("random", random::CASES),
     ("typed", typed::CASES),

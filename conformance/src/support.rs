@@ -147,6 +147,19 @@ impl<'a> Check<'a> {
         Ok(self.all_gather(&rounds)?.iter().sum())
     }
 
+    /// Runs `work` on that many threads at once, each with its number.
+    pub(crate) fn on_threads(
+        &self,
+        threads: usize,
+        work: impl Fn(usize) -> Result<()> + Sync,
+    ) -> Result<()> {
+        let work = &work;
+        std::thread::scope(|scope| {
+            let threads = Vec::from_iter((0..threads).map(|n| scope.spawn(move || work(n))));
+            threads.into_iter().try_for_each(|thread| thread.join().expect("no case panics"))
+        })
+    }
+
     pub(crate) fn everyone(&self) -> Vec<usize> {
         (0..self.size()).collect()
     }

@@ -203,10 +203,7 @@ fn threads_share_lock_all(check: &Check) -> Result<()> {
             all.get_value((next, slot)).map(|got| check.equal(got, round))
         })
     };
-    std::thread::scope(|scope| {
-        let threads: Vec<_> = (0..THREADS).map(|slot| scope.spawn(move || work(slot))).collect();
-        threads.into_iter().try_for_each(|thread| thread.join().expect("no thread panics"))
-    })?;
+    check.on_threads(THREADS, work)?;
     check.equal(all.get_value((next, THREADS))?, THREADS * ROUNDS);
     all.unlock()?;
     window.free()

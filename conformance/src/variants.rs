@@ -65,6 +65,11 @@ pub(crate) fn plain(variant: &Variant) -> bool {
     variant.memory == Memory::Allocated && unified(variant)
 }
 
+/// For the typed API, whose cases choose their own memory: once in each memory model.
+pub(crate) fn both_models(variant: &Variant) -> bool {
+    variant.memory == Memory::Allocated && every_flavour(variant)
+}
+
 /// Every flavour, in both memory models.
 pub(crate) fn every_flavour(variant: &Variant) -> bool {
     !variant.cpu_atomics
