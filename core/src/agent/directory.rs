@@ -11,20 +11,32 @@ use std::sync::{Arc, Weak};
 use farside_providers::shm::Segment;
 use parking_lot::Mutex;
 use rangemap::RangeSet;
+use serde::{Deserialize, Serialize};
+use siphasher::sip::SipHasher13;
 
 use crate::site::{Card, Site};
 
 /// Room for any encoded answer to a look-up.
-pub(crate) const ANSWER_BYTES: usize = 96;
+pub(crate) const ANSWER_BYTES: usize = 112;
 
-/// A region's address, as the program knows it, and its card.
-pub(crate) type Answer = Option<(usize, Card)>;
+/// What an origin learns of a region.
+#[derive(Clone, Copy, Serialize, Deserialize)]
+pub(crate) struct Listing {
+    /// As the program knows it.
+    pub(crate) address: usize,
+    /// Tells it from whatever else has been or will be attached there, in any window.
+    pub(crate) serial: u64,
+    pub(crate) card: Card,
+}
+
+pub(crate) type Answer = Option<Listing>;
 
 /// A rank, and what it calls the window.
 pub(crate) type Asker = (usize, u32);
 
 struct Attachment {
     card: Card,
+    serial: u64,
     askers: Vec<Asker>,
     /// While it is being detached: how many askers have yet to let go.
     holders: Option<usize>,
@@ -32,12 +44,17 @@ struct Attachment {
     handle: u64,
 }
 
+impl Attachment {
+    fn listing(&self, address: usize) -> Listing {
+        Listing { address, serial: self.serial, card: self.card }
+    }
+}
+
 /// An origin's copy of a region. An operation holds a reference for as long as it is being issued.
 pub(crate) struct Region {
     pub(crate) address: usize,
     pub(crate) site: Site,
-    /// The number of the handle that is known to name it, or zero.
-    pub(crate) handle: AtomicU64,
+    pub(crate) serial: u64,
     pub(crate) _mapping: Option<Arc<Segment>>,
 }
 
@@ -55,6 +72,8 @@ struct Table {
 pub(crate) struct Directory {
     /// What seals the handles of this window. All its ranks have the same.
     pub(crate) key: [u8; 16],
+    /// It starts at random.
+    next_serial: AtomicU64,
     handles_given: AtomicU64,
     /// Handles by owner and number. An owner's numbers have no gaps, so there are at most as many
     /// ranges as it has live handles, and one.
@@ -74,17 +93,18 @@ fn handle_name(owner: usize, number: u64) -> u128 {
 impl Directory {
     pub(crate) fn new(key: [u8; 16]) -> Self {
         let (handles_given, stale_handles, own, copies) = Default::default();
-        Self { key, handles_given, stale_handles, own, copies }
+        let next_serial = SipHasher13::new_with_key(&key).hash(&[]).into();
+        Self { key, next_serial, handles_given, stale_handles, own, copies }
     }
 
-    /// The card of the region that starts at `address`, and the number of its handle.
-    pub(crate) fn give_handle(&self, address: usize) -> Option<(Card, u64)> {
+    /// The listing of the region that starts at `address`, and the number of its handle.
+    pub(crate) fn give_handle(&self, address: usize) -> Option<(Listing, u64)> {
         let mut own = self.own.lock();
         let attachment = own.get_mut(&address).filter(|found| found.holders.is_none())?;
         if attachment.handle == 0 {
             attachment.handle = self.handles_given.fetch_add(1, Ordering::Relaxed) + 1;
         }
-        Some((attachment.card, attachment.handle))
+        Some((attachment.listing(address), attachment.handle))
     }
 
     pub(crate) fn is_stale(&self, owner: usize, handle: u64) -> bool {
@@ -98,7 +118,11 @@ impl Directory {
         if below.is_some_and(|(start, other)| start + other.card.bytes.max(1) > address) {
             return false;
         }
-        own.insert(address, Attachment { card, askers: Vec::new(), holders: None, handle: 0 });
+        let serial = self.next_serial.fetch_add(1, Ordering::Relaxed);
+        own.insert(
+            address,
+            Attachment { card, serial, askers: Vec::new(), holders: None, handle: 0 },
+        );
         true
     }
 
@@ -141,7 +165,7 @@ impl Directory {
         if !attachment.askers.contains(&asker) {
             attachment.askers.push(asker);
         }
-        Some((start, attachment.card))
+        Some(attachment.listing(start))
     }
 
     /// Where peers' accesses to this rank's `address` go, if `bytes` from there are attached.
@@ -188,11 +212,9 @@ impl Copies {
     pub(crate) fn remember(&self, region: Region, revocations: u64) {
         let mut table = self.0.lock();
         if table.revocations == revocations {
-            let (key, handle) =
-                ((region.site.peer(), region.address), region.handle.load(Ordering::Relaxed));
             // Another thread's copy stays, since a revocation must find all who use the region.
-            let kept = table.by_peer_and_address.entry(key).or_insert_with(|| Arc::new(region));
-            kept.handle.fetch_max(handle, Ordering::Relaxed);
+            let key = (region.site.peer(), region.address);
+            table.by_peer_and_address.entry(key).or_insert_with(|| Arc::new(region));
         }
     }
 }

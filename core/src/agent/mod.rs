@@ -17,7 +17,7 @@ use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
 use farside_providers::shm::Segment;
 use parking_lot::{Mutex, RwLock};
 
-pub(crate) use self::directory::{ANSWER_BYTES, Answer, Asker, Copies, Directory, Region};
+pub(crate) use self::directory::{ANSWER_BYTES, Answer, Asker, Copies, Directory, Listing, Region};
 use self::inbox::Inbox;
 use self::wire::{Record, kind};
 use crate::error::error;

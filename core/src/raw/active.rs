@@ -34,8 +34,7 @@ impl Window {
         let control = &self.shared.control;
         let call = if assert.has(Assert::NO_SUCCEED) { Call::LastFence } else { Call::Fence };
         let opening = if closes {
-            let finished = self.finish_operations(Scope::Remote);
-            finished.and(self.flush_contexts()).and_then(|()| control.barrier(call)).map(|()| None)
+            self.finish_epoch().and_then(|()| control.barrier(call)).map(|()| None)
         } else {
             control.open()
         };

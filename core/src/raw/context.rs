@@ -5,13 +5,16 @@ use std::marker::PhantomData;
 use std::ops::Deref;
 use std::rc::Rc;
 use std::sync::Arc;
-use std::sync::atomic::Ordering;
+use std::sync::atomic::{AtomicUsize, Ordering};
 
 use super::Window;
 use crate::Result;
 use crate::agent::Directory;
 use crate::engine::Engine;
 use crate::link::Scope;
+
+/// How many contexts this process has made.
+static NUMBERED: AtomicUsize = AtomicUsize::new(0);
 
 /// A window, reached through the queues of the thread that made this. It offers all of its calls.
 ///
@@ -39,6 +42,7 @@ impl Window {
         let first = self.shared.control.engine();
         let mut view =
             self.through(if self.uses_links { first.lend_context()? } else { first.clone() });
+        view.context = NUMBERED.fetch_add(1, Ordering::Relaxed) + 1;
         view.counts = self.counts.as_ref().map(|_| Arc::default());
         view.copies = self.shared.directory.as_deref().map(Directory::new_copies);
         // Whoever closes an epoch has synchronised with the threads that used it.

@@ -4,12 +4,13 @@ use std::sync::Arc;
 
 use super::Window;
 use super::exposed::Exposed;
+use super::handle::is_marked;
 use super::make::check_memory;
 use crate::agent::wire::{Record, kind};
-use crate::agent::{ANSWER_BYTES, Answer, Copies, Directory, Region, malformed};
+use crate::agent::{ANSWER_BYTES, Answer, Copies, Directory, Listing, Region, malformed};
 use crate::error::error;
 use crate::piece::Piece;
-use crate::site::{Card, Site};
+use crate::site::Site;
 use crate::{Address, Error, Result};
 
 #[cold]
@@ -87,6 +88,10 @@ impl Window {
         piece: &Piece,
         mut visit: impl FnMut(&Region, &Piece) -> Result<()>,
     ) -> Result<()> {
+        if is_marked(piece.offset) {
+            let (region, part) = self.marked_region(rank, piece)?;
+            return visit(&region, &part);
+        }
         if let Some((low, bytes)) = piece.span()
             && let Some(region) = self.region_around(rank, low)?
             && bytes <= region.site.bytes - (low - region.address)
@@ -128,30 +133,24 @@ impl Window {
         Ok(())
     }
 
-    fn region_around(&self, rank: usize, address: usize) -> Result<Option<Arc<Region>>> {
+    pub(super) fn region_around(&self, rank: usize, address: usize) -> Result<Option<Arc<Region>>> {
         let (copies, peer) = (self.copies(), self.group.peer(rank));
         loop {
             let revocations = match copies.find(peer, address) {
                 (None, revocations) => revocations,
                 (region, _) => return Ok(region),
             };
-            let Some((address, card)) = self.look_up(rank, address)? else {
+            let Some(listing) = self.look_up(rank, address)? else {
                 return Ok(None);
             };
-            copies.remember(self.open_region(peer, address, &card, 0)?, revocations);
+            copies.remember(self.open_region(peer, listing)?, revocations);
         }
     }
 
-    pub(super) fn open_region(
-        &self,
-        peer: usize,
-        address: usize,
-        card: &Card,
-        handle: u64,
-    ) -> Result<Region> {
-        let (site, mapping) =
-            Site::open(card, peer, self.engine.route_to(peer), &self.engine.segments)?;
-        Ok(Region { address, site, handle: handle.into(), _mapping: mapping })
+    pub(super) fn open_region(&self, peer: usize, listing: Listing) -> Result<Region> {
+        let (Listing { address, serial, card }, engine) = (listing, &self.engine);
+        let (site, _mapping) = Site::open(&card, peer, engine.route_to(peer), &engine.segments)?;
+        Ok(Region { address, serial, site, _mapping })
     }
 
     #[cold]

@@ -5,7 +5,7 @@
 //!
 //! No thread waits, or uses a link, while it holds the epoch's lock.
 
-use std::collections::VecDeque;
+use std::collections::{BTreeSet, VecDeque};
 use std::sync::atomic::{AtomicBool, AtomicU32, AtomicUsize, Ordering};
 
 use bytemuck::Contiguous;
@@ -93,6 +93,10 @@ pub(super) struct Epoch {
     pub(super) held_back: VecDeque<HeldBack>,
     /// What an operation met that had been held back, for the next flush to report.
     pub(super) late_error: Option<Error>,
+    /// How many operations with a sequel have had a late target.
+    pub(super) operations: u64,
+    /// Those of them whose data was refused, and whose sequel has yet to be dropped.
+    pub(super) refused: BTreeSet<u64>,
     /// How many threads are sending what was held back.
     pub(super) senders: usize,
     /// Whether a thread is closing the access epoch, which no second one may then do.

@@ -191,8 +191,14 @@ impl Window {
 
     /// Completes all operations, also those that are held back. An error ends their loans too.
     pub(super) fn finish_operations(&self, scope: Scope) -> Result<()> {
-        let arrived = self.await_late_targets();
+        let arrived = self.await_late_targets(Some(self.context));
         self.flush_all_links(scope).and(arrived)
+    }
+
+    /// The same at their targets, and for every context.
+    pub(super) fn finish_epoch(&self) -> Result<()> {
+        let arrived = self.await_late_targets(None);
+        self.flush_all_links(Scope::Remote).and(self.flush_contexts()).and(arrived)
     }
 
     #[inline]

@@ -2,15 +2,32 @@
 
 use std::fmt;
 use std::mem::offset_of;
-use std::sync::atomic::Ordering;
+use std::sync::Arc;
 
 use bytemuck::{Pod, Zeroable};
 use siphasher::sip::SipHasher13;
 
 use super::Window;
 use crate::Result;
-use crate::agent::Directory;
+use crate::agent::{Directory, Listing, Region};
 use crate::error::error;
+use crate::piece::Piece;
+
+/// Linux gives a program no higher address unless it asks for one.
+const ADDRESS_BITS: u32 = 48;
+const ADDRESS_MASK: usize = (1 << ADDRESS_BITS) - 1;
+
+/// An operation may be carried out long after its handle was checked, when something else has been
+/// attached at that address. So its displacement carries this mark of the attachment that it means:
+/// the top bit, which no address has, and the serial's low bits.
+fn mark(serial: u64) -> usize {
+    (1 << 63) | ((serial as usize) << ADDRESS_BITS)
+}
+
+#[inline]
+pub(super) fn is_marked(displacement: usize) -> bool {
+    displacement >> 63 != 0
+}
 
 /// Names memory that a rank has attached, so that even the first access to it needs no look-up.
 ///
@@ -22,10 +39,11 @@ pub struct Handle {
     rank: u64,
     address: u64,
     bytes: u64,
+    serial: u64,
     /// Among its owner's handles in this window, from one.
     number: u64,
     /// Encoded.
-    card: [u8; 88],
+    card: [u8; 80],
     seal: u64,
 }
 
@@ -60,12 +78,18 @@ impl Window {
     /// Nobody knows where a handle goes, so from now on detaching that memory tells every rank.
     pub fn handle(&self, start: *const u8) -> Result<Handle> {
         let directory = self.directory("make a handle")?;
-        let (card, number) = directory
+        if start.addr() > ADDRESS_MASK {
+            return Err(error!(
+                Argument,
+                "{start:p} has more than {ADDRESS_BITS} bits; give its address in place of a handle"
+            ));
+        }
+        let (Listing { serial, card, .. }, number) = directory
             .give_handle(start.addr())
             .ok_or_else(|| super::dynamic::not_attached(start))?;
         let (rank, address, bytes) =
             (self.group.rank() as u64, start.addr() as u64, card.bytes as u64);
-        let mut handle = Handle { rank, address, bytes, number, ..Handle::zeroed() };
+        let mut handle = Handle { rank, address, bytes, serial, number, ..Handle::zeroed() };
         postcard::to_slice(&card, &mut handle.card).expect("any card fits");
         Ok(Handle { seal: handle.seal(directory), ..handle })
     }
@@ -73,7 +97,8 @@ impl Window {
     /// The target and the displacement for an operation on `bytes` bytes of a handle's memory, from
     /// `offset_bytes` on. It sends nothing, and the operation will need no look-up.
     ///
-    /// Call it for each operation: a displacement alone cannot tell when it has gone stale.
+    /// The displacement is no plain address: an operation with it reaches only this attachment. One
+    /// that is kept while the target attaches 32,768 more times may no longer tell them apart.
     pub fn resolve(
         &self,
         handle: &Handle,
@@ -86,10 +111,8 @@ impl Window {
         let (peer, copies) = (self.group.peer(rank), self.copies());
         loop {
             let (copy, revocations) = copies.find(peer, address);
-            if copy.is_some_and(|copy| {
-                let known = (copy.handle.load(Ordering::Relaxed), copy.address, copy.site.bytes);
-                handle.number != 0 && known == (handle.number, address, handle.bytes())
-            }) {
+            let named = (handle.serial, address, handle.bytes());
+            if copy.is_some_and(|copy| (copy.serial, copy.address, copy.site.bytes) == named) {
                 break;
             }
             if handle.seal != handle.seal(directory) {
@@ -98,7 +121,8 @@ impl Window {
             if directory.is_stale(peer, handle.number) {
                 return Err(error!(
                     Range,
-                    "the handle to {handle:?} is stale, as that rank has detached them; ask it for a new one"
+                    "the handle to {handle:?} is stale, as that rank has detached them; ask it \
+                     for a new one"
                 ));
             }
             // No address lies in it, so no copy could be found.
@@ -106,15 +130,35 @@ impl Window {
                 break;
             }
             let card = postcard::from_bytes(&handle.card).expect("it is sealed");
-            copies.remember(self.open_region(peer, address, &card, handle.number)?, revocations);
+            let listing = Listing { address, serial: handle.serial, card };
+            copies.remember(self.open_region(peer, listing)?, revocations);
         }
         if offset_bytes.checked_add(bytes).is_none_or(|end| end > handle.bytes()) {
             return Err(error!(
                 Range,
-                "{bytes} bytes from byte {offset_bytes} end outside the handle's {handle:?}; stay inside them"
+                "{bytes} bytes from byte {offset_bytes} end outside the handle's {handle:?}; stay \
+                 inside them"
             ));
         }
-        Ok((rank, address + offset_bytes))
+        Ok((rank, (address + offset_bytes) | mark(handle.serial)))
+    }
+
+    /// The region that a marked piece lies in, and the piece with its offset from there.
+    pub(super) fn marked_region(&self, rank: usize, piece: &Piece) -> Result<(Arc<Region>, Piece)> {
+        let (address, its_mark) = (piece.offset & ADDRESS_MASK, piece.offset & !ADDRESS_MASK);
+        if let Some((low, bytes)) = (Piece { offset: address, ..*piece }).span()
+            && let Some(region) = self.region_around(rank, low)?
+            && mark(region.serial) == its_mark
+            && bytes <= region.site.bytes - (low - region.address)
+        {
+            let offset = address - region.address;
+            return Ok((region, Piece { offset, ..*piece }));
+        }
+        Err(error!(
+            Range,
+            "address {address:#x} of rank {rank} is outside its handle's memory, or that has been \
+             detached; stay inside it, or ask for a new handle"
+        ))
     }
 }
 

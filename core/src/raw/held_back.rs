@@ -21,6 +21,8 @@ pub(super) struct HeldBack {
     work: Work,
     /// Whose flush must cover it.
     engine: Arc<Engine>,
+    /// The number of the context that issued it, or zero.
+    context: usize,
 }
 
 // SAFETY: a piece's buffers are lent to the window, not to a thread.
@@ -29,7 +31,8 @@ unsafe impl Send for HeldBack {}
 pub(super) enum Work {
     /// With the origin's blocks, if they are few enough to have been promised back at once.
     Piece(Piece, Manner, Option<[u8; SMALL_BYTES]>),
-    Sequel(Sequel),
+    /// With the number of its operation.
+    Sequel(Sequel, u64),
 }
 
 impl Work {
@@ -63,22 +66,34 @@ impl Window {
             return self.await_target(rank).map(|()| false);
         }
         target.set_standing(&mut epoch, Standing::Late);
-        epoch.held_back.push_back(HeldBack { rank, work, engine: self.engine.clone() });
+        epoch.held_back.push_back(HeldBack {
+            rank,
+            work,
+            engine: self.engine.clone(),
+            context: self.context,
+        });
         Ok(true)
+    }
+
+    #[cold]
+    pub(super) fn number_operation(&self) -> u64 {
+        let mut epoch = self.epochs.current.lock();
+        epoch.operations += 1;
+        epoch.operations
     }
 
     /// Puts a sequel behind work that has been held back, or was until now.
     #[cold]
-    pub(super) fn follow_late(&self, rank: usize, sequel: Sequel) -> Result<()> {
+    pub(super) fn follow_late(&self, rank: usize, sequel: Sequel, operation: u64) -> Result<()> {
         // SAFETY: it has no buffer.
-        let is_held = unsafe { self.hold_back(rank, Work::Sequel(sequel)) }?;
-        if is_held { Ok(()) } else { self.follow_unless_failed(rank, sequel) }
+        let is_held = unsafe { self.hold_back(rank, Work::Sequel(sequel, operation)) }?;
+        if is_held { Ok(()) } else { self.follow_unless_failed(rank, sequel, operation) }
     }
 
     /// No target may be told of data that was refused.
-    fn follow_unless_failed(&self, rank: usize, sequel: Sequel) -> Result<()> {
-        let has_failed = self.epochs.current.lock().late_error.is_some();
-        if has_failed && sequel != Sequel::Order { Ok(()) } else { self.follow(rank, sequel) }
+    fn follow_unless_failed(&self, rank: usize, sequel: Sequel, operation: u64) -> Result<()> {
+        let has_failed = self.epochs.current.lock().refused.remove(&operation);
+        if has_failed { Ok(()) } else { self.follow(rank, sequel) }
     }
 
     /// Carries out what was kept for a target, in order.
@@ -100,14 +115,18 @@ impl Window {
 
     fn send(&self, rank: usize, work: Work) -> Result<()> {
         match work {
-            Work::Sequel(sequel) => self.follow_unless_failed(rank, sequel),
+            Work::Sequel(sequel, operation) => self.follow_unless_failed(rank, sequel, operation),
             Work::Piece(mut piece, manner, ref copy) => {
                 if let Some(copy) = copy {
                     let stride = piece.bytes as isize;
                     piece.origin = Side { start: copy.as_ptr().cast_mut(), stride };
                 }
                 // SAFETY: `hold_back` was promised this, and a copy is short enough to be copied again.
-                unsafe { self.perform(rank, &piece, manner) }
+                let performed = unsafe { self.perform(rank, &piece, manner) };
+                if performed.is_err() && manner.is_followed {
+                    self.epochs.current.lock().refused.insert(manner.operation);
+                }
+                performed
             }
         }
     }
@@ -125,11 +144,13 @@ impl Window {
         }
     }
 
-    /// Waits for every late target, so that nothing is held back any more.
-    pub(super) fn await_late_targets(&self) -> Result<()> {
+    /// Waits for every late target, so that nothing is held back any more: for one context, or at all.
+    pub(super) fn await_late_targets(&self, context: Option<usize>) -> Result<()> {
         loop {
             let epoch = self.epochs.current.lock();
-            let (next, senders) = (epoch.held_back.front().map(|held| held.rank), epoch.senders);
+            let is_ours = |held: &&HeldBack| context.is_none_or(|context| held.context == context);
+            let (next, senders) =
+                (epoch.held_back.iter().find(is_ours).map(|held| held.rank), epoch.senders);
             drop(epoch);
             match next {
                 Some(rank) => self.await_target(rank)?,

@@ -94,7 +94,9 @@ impl Window {
             Action::Get => Count::Gets,
             Action::Update(..) | Action::CompareSwap(_) => Count::Atomics,
         });
-        let manner = Manner { is_scattered, is_followed: sequel.is_some(), is_signal: false };
+        let is_followed = sequel.is_some();
+        let operation = if was_late && is_followed { self.number_operation() } else { 0 };
+        let manner = Manner { is_scattered, is_followed, operation, is_signal: false };
         let mut is_late = was_late;
         // SAFETY: the same contract.
         pieces.try_for_each(|piece| unsafe {
@@ -103,7 +105,7 @@ impl Window {
         })?;
         match sequel {
             None => Ok(()),
-            Some(sequel) if was_late => self.follow_late(rank, sequel),
+            Some(sequel) if was_late => self.follow_late(rank, sequel, operation),
             Some(sequel) => self.follow(rank, sequel),
         }
     }

@@ -182,6 +182,7 @@ impl Window {
             neighbours: group.neighbours().clone(),
             copies: shared.directory.as_deref().map(Directory::new_copies),
             counters: None,
+            context: 0,
             shared,
             group: group.clone(),
             base: base.expose_provenance(),

@@ -10,7 +10,7 @@ use crate::{Result, World, engine};
 /// Keeps memory registered with the network, so that an origin buffer inside it needs neither a
 /// copy nor a registration of its own. It opens nothing to other ranks.
 ///
-/// Dropping it first completes, at the origin, all that this rank has issued.
+/// Dropping it does not stand in for a flush.
 pub struct Registration(
     #[allow(dead_code, reason = "held to be dropped")] Option<engine::Registration>,
 );

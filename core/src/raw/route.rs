@@ -28,6 +28,8 @@ pub(super) struct Manner {
     pub(super) is_scattered: bool,
     /// A notification or a signal follows, which is to share its trip.
     pub(super) is_followed: bool,
+    /// What ties it to that, if its target is late. Otherwise zero.
+    pub(super) operation: u64,
     /// It is the put of a word that must not be seen torn.
     pub(super) is_signal: bool,
 }

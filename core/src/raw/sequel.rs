@@ -37,7 +37,7 @@ impl Window {
         if self.admitted(target).is_none() {
             self.check_covers(target)?;
             if self.is_late(target)? {
-                return self.follow_late(target, Sequel::Order);
+                return self.follow_late(target, Sequel::Order, 0);
             }
         }
         self.follow(target, Sequel::Order)

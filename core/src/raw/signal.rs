@@ -52,35 +52,33 @@ impl Window {
         word_displacement: usize,
         mut is_met: impl FnMut(u64) -> bool,
     ) -> Result<u64> {
-        self.watch(word_displacement, |load| {
-            self.send_off_operations()?;
-            self.engine.first().wait(|| match load() {
-                value if is_met(value) => Ok(Some(value)),
-                _ => self.keep_sending().map(|()| None),
-            })
-        })
+        let offset = self.check_span(self.group.rank(), word_displacement, Some(0..8))?;
+        self.send_off_operations()?;
+        let value = self.engine.first().wait(|| match self.load_word(offset)? {
+            value if is_met(value) => Ok(Some(value)),
+            _ => self.keep_sending().map(|()| None),
+        })?;
+        self.reconcile(Mirror::refresh);
+        Ok(value)
     }
 
     /// The value of such a word now. A loop may poll with it.
     pub fn fetch_signal(&self, word_displacement: usize) -> Result<u64> {
-        self.watch(word_displacement, |load| self.poll_for_news().map(|()| load()))
+        self.poll_for_news()?;
+        self.wait_until(word_displacement, |_| true)
     }
 
-    /// Lends `look` a way to read a word of this rank's.
+    /// Finds the word anew each time, or a wait would keep another thread from detaching it.
     #[inline]
-    fn watch(
-        &self,
-        displacement: usize,
-        mut look: impl FnMut(&dyn Fn() -> u64) -> Result<u64>,
-    ) -> Result<u64> {
-        let (rank, mut value) = (self.group.rank(), 0);
-        self.with_word(rank, self.check_span(rank, displacement, Some(0..8))?, |address| {
+    fn load_word(&self, offset: usize) -> Result<u64> {
+        let mut value = 0;
+        self.with_word(self.group.rank(), offset, |address| {
             // SAFETY: it is an aligned word of our own, which stays attached during this call.
             let word = unsafe { AtomicU64::from_ptr(address.cast()) };
             // Acquire pairs with the fence that orders a signal behind its data.
-            look(&|| word.load(Ordering::Acquire)).map(|seen| value = seen)
+            value = word.load(Ordering::Acquire);
+            Ok(())
         })?;
-        self.reconcile(Mirror::refresh);
         Ok(value)
     }
 

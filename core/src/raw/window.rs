@@ -59,6 +59,8 @@ pub struct Window {
     pub(super) counts: Option<Arc<Counts>>,
     /// The first engine, unless this is what a [`Context`](super::Context) shows.
     pub(super) engine: Arc<Engine>,
+    /// Tells that context from the window's others. Zero in the window itself.
+    pub(super) context: usize,
     /// The link for express calls: the network, if the window is registered with it.
     pub(super) link: Arc<OwnerLock<Link>>,
     pub(super) actor: Actor,
@@ -92,9 +94,17 @@ pub(super) struct Shared {
     pub(super) control: Control,
 }
 
+impl Shared {
+    fn withdraw(&self) {
+        self.control.engine().agent.withdraw(self.control.name_at(self.control.rank()));
+        // Ending a registration waits, so not under the lock.
+        let _exposed = std::mem::take(&mut *self.exposed.lock());
+    }
+}
+
 impl Drop for Shared {
     fn drop(&mut self) {
-        self.control.engine().agent.withdraw(self.control.name_at(self.control.rank()));
+        self.withdraw();
     }
 }
 
@@ -192,6 +202,8 @@ impl Window {
         self.shared.control.barrier(Call::Free)?;
         self.reconcile(Mirror::refresh);
         self.needs_burial = false;
+        // Now, since a forgotten context would keep the memory registered for ever.
+        self.shared.withdraw();
         Ok(())
     }
 

@@ -2,6 +2,7 @@
 
 mod collectives;
 mod heap;
+mod late;
 mod scale;
 mod schedules;
 mod trips;
