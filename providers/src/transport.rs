@@ -23,7 +23,7 @@ pub struct Capabilities {
     /// Whether atomics to one peer apply in the order of posting.
     pub orders_atomics: bool,
     /// Whether a write is in its target's memory before any later write, atomic or frame from this
-    /// endpoint to that peer takes effect, and an aligned write of 8 bytes lands whole.
+    /// endpoint to that peer takes effect. While it lands, even a word may be seen in part.
     pub orders_writes: bool,
     /// Whether writes, reads and atomics may wait until their target polls.
     pub needs_target_progress: bool,

@@ -108,7 +108,7 @@ fn only_a_fence_keeps_a_write_behind_a_fetch() {
 }
 
 #[test]
-fn a_word_is_seen_half_written_only_where_writes_are_not_ordered() {
+fn a_word_is_seen_half_written_whether_or_not_writes_are_ordered() {
     for (seed, orders_writes) in [(1, false), (2, true)] {
         simulate(Conditions::adapter(seed), |[mut origin, mut target]| {
             assert_eq!(origin.capabilities().orders_writes, orders_writes);
@@ -124,7 +124,7 @@ fn a_word_is_seen_half_written_only_where_writes_are_not_ordered() {
                     seen() == value
                 });
             }
-            assert_eq!(was_torn, !orders_writes);
+            assert!(was_torn);
         });
     }
 }

@@ -20,7 +20,7 @@ const CONTEXTS_MAX: u16 = 512;
 /// What only a context's engine has.
 pub(super) struct Context {
     first: Arc<Engine>,
-    /// Whether a frame that a peer is waiting for may still need this context to be polled.
+    /// Whether a peer may still need this context to be polled.
     is_unsettled: AtomicBool,
 }
 
@@ -114,11 +114,12 @@ impl Engine {
         self.first().flush_all(scope)
     }
 
-    /// Has the background thread see a frame off, should this context's thread not come back.
+    /// Has the background thread see things through, should this context's thread not come back. A
+    /// frame may not leave without that, and answers that nobody takes use up their sender's buffers.
     #[inline]
     pub(super) fn note_unsettled(&self, lane: Lane) {
         if let Some(Context { is_unsettled, .. }) = &self.context
-            && self.traits(lane).needs_progress
+            && lane == Lane::Network
             && !is_unsettled.load(Ordering::Relaxed)
         {
             is_unsettled.store(true, Ordering::Relaxed);

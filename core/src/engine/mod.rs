@@ -59,8 +59,6 @@ pub(crate) struct Traits {
     /// Whether to store control words by its writes. Nothing awaits those, so one that landed
     /// again could undo the word's next store.
     pub(crate) signals: bool,
-    /// Whether its writes stay in order, and an aligned word lands whole.
-    pub(crate) orders_writes: bool,
     /// Whether what it has accepted may not leave until it is polled.
     needs_progress: bool,
     pub(crate) payload_bytes_max: usize,
@@ -75,7 +73,6 @@ impl Traits {
             atomics: capabilities.atomics && !prefers_frames,
             batches: prefers_frames && !capabilities.offloads_transfers,
             signals: !prefers_frames && !capabilities.repeats_writes,
-            orders_writes: capabilities.orders_writes,
             needs_progress: capabilities.needs_target_progress,
             payload_bytes_max: link.payload_bytes_max(),
         }

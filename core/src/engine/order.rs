@@ -60,7 +60,9 @@ impl Engine {
         self.drive(Lane::Network, |link| unsafe {
             link.atomic(peer, add, std::ptr::null_mut(), word, false)
         })?;
-        self.note_unsettled(Lane::Network);
+        if self.traits(Lane::Network).needs_progress {
+            self.note_unsettled(Lane::Network);
+        }
         Ok(())
     }
 }

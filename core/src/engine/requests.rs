@@ -21,7 +21,9 @@ impl Engine {
             let record = Record::of_piece(window, &part);
             // SAFETY: the same contract.
             self.drive(lane, |link| unsafe { link.request(peer, record, (origin, count), sink) })
-        })
+        })?;
+        self.note_unsettled(lane);
+        Ok(())
     }
 
     /// Sends a request with no payload and no answer on its way. Flushes wait for it.

@@ -30,7 +30,7 @@ pub(super) struct Manner {
     pub(super) is_followed: bool,
     /// What ties it to that, if its target is late. Otherwise zero.
     pub(super) operation: u64,
-    /// It is the put of a word that must not be seen torn.
+    /// It is the put of a word that must not be seen torn, as a provider's write could be.
     pub(super) is_signal: bool,
 }
 
@@ -100,7 +100,7 @@ impl Window {
             || !traits.transfers
             || (manner.is_scattered && piece.bytes <= PACKED_BYTES_MAX)
             || (manner.is_followed && traits.batches)
-            || (manner.is_signal && !traits.orders_writes);
+            || manner.is_signal;
         if is_for_agent || (traits.batches && self.gains_from_batching(peer, piece)?) {
             let piece = Piece { offset: address + piece.offset, ..*piece };
             // SAFETY: the same contract.

@@ -124,11 +124,8 @@ impl Window {
         self.check_word(rank, offset)?;
         self.for_each_site(rank, &piece, |site, address, piece| {
             let lane = self.engine.lane_to(site.peer());
-            let is_framed = site.route != Route::Mapped
-                && match signal {
-                    Signal::Set(_) => !self.engine.traits(lane).orders_writes,
-                    Signal::Add(_) => self.actor == Actor::Cpu,
-                };
+            let is_framed =
+                site.route != Route::Mapped && (action == Action::Put || self.actor == Actor::Cpu);
             self.order_before(rank, lead, is_framed.then_some(lane))?;
             let manner = Manner { is_signal: true, ..Manner::default() };
             // SAFETY: the word lies in the site, and so short an origin is copied at once.

@@ -9,7 +9,7 @@ use super::order::{Kind, Order};
 use super::scheduler::as_simulator;
 use crate::{Access, Capabilities, Post, Ticket};
 
-/// The chance that a write's end lands before its start, unless writes are ordered.
+/// The chance that a write's end lands before its start.
 const TORN_PERCENT: u8 = 12;
 
 /// How a simulated network behaves.
@@ -208,8 +208,11 @@ impl State {
         let Some((connection, tick)) = accepted else { return Post::Busy };
         let ticket = connection.last_ticket + 1;
         (connection.last_ticket, operation.ticket) = (ticket, ticket);
+        let is_alone = connection.unacknowledged.is_empty();
         connection.unacknowledged.push_back(ticket);
-        let may_tear = matches!(kind, Kind::Write) && !self.conditions.capabilities.orders_writes;
+        // Where writes are ordered, the early part must not pass the one before.
+        let is_ordered = self.conditions.capabilities.orders_writes;
+        let may_tear = matches!(kind, Kind::Write) && (!is_ordered || is_alone);
         if may_tear && bytes > 1 && self.random.u8(..100) < TORN_PERCENT {
             let part = operation.split_off(self.random.usize(1..bytes));
             let earlier = self.random.u64(self.tick + 1..=tick);

@@ -145,18 +145,3 @@ fn a_write_lands_before_a_later_write_atomic_or_frame() {
     }
     target.verbs.deregister(region);
 }
-
-#[test]
-fn a_word_is_never_seen_half_written() {
-    let [mut origin, target] = job();
-    let (there, word) = (target.region.remote, &target.words[0]);
-    thread::scope(|scope| {
-        let writer = scope.spawn(|| {
-            (0..2000_u64).for_each(|round| origin.deliver(1, (round % 2).wrapping_neg(), there));
-        });
-        while !writer.is_finished() {
-            let seen = word.load(SeqCst);
-            assert!(seen == 0 || seen == u64::MAX, "{seen:#x}");
-        }
-    });
-}
