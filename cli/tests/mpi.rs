@@ -1,4 +1,4 @@
-//! Unchanged MPI programs under `farside mpi`, on every host. They are in `mpi/tests/programs`.
+//! MPI programs under `farside mpi`, on every host. They are in `mpi/tests/programs`.
 //!
 //! `ci/test` installs the hosts and runs this. The ignored tests also need `nwchem-openmpi`.
 
@@ -16,6 +16,7 @@ use Network::{Shm, SoftRoce, Tcp};
 use support::{FARSIDE, Outcome, Run, command, farside, newer_mpi};
 
 const PROGRAMS: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/../mpi/tests/programs");
+const INCLUDE: &str = concat!("-I", env!("CARGO_MANIFEST_DIR"), "/../mpi/include");
 const WITH_SOFTROCE: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/../ci/softroce/with-softroce");
 const LIMIT_SECONDS: u64 = 240;
 const EVERY_KIND: [&str; 3] = ["puts", "gets", "atomics"];
@@ -95,9 +96,13 @@ impl Host {
             // gcc takes MPICH's MPI_STATUSES_IGNORE for an array that is too short.
             let options = ["-pthread", "-Wall", "-Wextra", "-Werror", "-Wno-stringop-overflow"];
             arguments.extend(options.map(PathBuf::from));
-            let compiler = if matches!(self, Mpich5Abi) { "mpicc_abi" } else { "mpicc" };
-            self.compile(compiler, "cases", &arguments)
+            arguments.push(INCLUDE.into());
+            self.compile(self.c_compiler(), "cases", &arguments)
         })
+    }
+
+    fn c_compiler(self) -> &'static str {
+        if matches!(self, Mpich5Abi) { "mpicc_abi" } else { "mpicc" }
     }
 
     /// Keeps the host's own traffic to shared memory and loopback.
@@ -163,16 +168,26 @@ struct Job {
 }
 
 impl Job {
-    /// One job at a time, since ranks spin while they wait.
     #[track_caller]
     fn launch(self, program: impl AsRef<OsStr>, arguments: &[&str]) -> Outcome {
+        self.launch_under(&[FARSIDE, "mpi"], program, arguments)
+    }
+
+    /// One job at a time, since ranks spin while they wait.
+    #[track_caller]
+    fn launch_under(
+        self,
+        wrapper: &[&str],
+        program: impl AsRef<OsStr>,
+        arguments: &[&str],
+    ) -> Outcome {
         static CORES: Mutex<()> = Mutex::new(());
         build_library();
         let mut job = self.network.enclosure();
         // Ranks leave the launcher's process group, so it must be asked to end them.
         job.args(["timeout", "-k", "5", &LIMIT_SECONDS.to_string()]).arg(self.host.tool("mpiexec"));
         job.args(self.host.launcher_options().split(' ')).args(["-n", &self.ranks.to_string()]);
-        job.args([FARSIDE, "mpi"]).arg(program).args(arguments).env("FARSIDE_STATS", "1");
+        job.args(wrapper).arg(program).args(arguments).env("FARSIDE_STATS", "1");
 
         let _turn = CORES.lock();
         println!("{self:?} {arguments:?}");
@@ -253,6 +268,22 @@ fn c_on_open_mpi_5() {
     serves_c(OpenMpi5);
 }
 
+/// Not position-independent, which is where weak symbols would fail.
+#[test]
+fn the_header_needs_no_library_and_says_when_farside_is_missing() {
+    let source = format!("{PROGRAMS}/header.c");
+    let options = "-std=c99 -pedantic -Wall -Wextra -Werror -O2 -fno-pie -no-pie";
+    let arguments: Vec<_> = options.split(' ').chain([INCLUDE, &source]).collect();
+    for host in [Mpich4, Mpich5, Mpich5Abi, OpenMpi4, OpenMpi5] {
+        let (job, program) =
+            (host.job(1, Shm), host.compile(host.c_compiler(), "include", &arguments));
+        job.is_right(&program, &[], &["puts"]);
+        let outcome = job.launch_under(&[], &program, &[]).succeeds();
+        let outcome = outcome.says("MPIX_Win_set_num_notify needs Farside; start each rank with");
+        assert!(outcome.stdout.contains("has notify: 0\nunsupported\n"), "{outcome}");
+    }
+}
+
 #[test]
 fn c_over_tcp() {
     Mpich5.job(2, TCP).passes("multiple all -crowd/ -fatal/ -limits/windows");
@@ -283,7 +314,8 @@ fn c_beyond_the_limits() {
 #[test]
 fn c_on_softroce() {
     Mpich4.job(2, SoftRoce).passes(
-        "plain epochs/ transfers/ constructors/irregular requests/all atomics/compare progress/",
+        "plain epochs/ transfers/ constructors/irregular requests/all atomics/compare progress/ \
+        notify/each notify/thresholds",
     );
 }
 

@@ -3,7 +3,7 @@
 use std::ffi::c_int;
 
 use farside::Op;
-use farside::raw::{Element, Place, Shape};
+use farside::raw::{Element, Shape};
 
 use crate::datatype::{self, Basic, Datatype, Makeup};
 use crate::fault::{Result, fault};
@@ -73,20 +73,33 @@ fn check_buffers<const N: usize>(buffers: [*const u8; N]) -> Result {
 
 impl Win {
     #[inline(always)]
-    unsafe fn accumulate(&self, origin: Local, target: Remote, op: Handle) -> Result {
+    unsafe fn accumulate(
+        &self,
+        origin: Local,
+        target: Remote,
+        op: Handle,
+        counter: Option<usize>,
+    ) -> Result {
         let op = operation(op)?;
         let Some((plain, bytes)) = origin.same_block_as(target) else {
             // SAFETY: the same contract.
-            return unsafe { self.accumulate_shaped(origin, target, op) };
+            return unsafe { self.accumulate_shaped(origin, target, op, counter) };
         };
         let (block, element) = (Shape::contiguous(bytes), element_for(plain.basic, op)?);
-        let place = Place::new(target.rank as usize, target.displacement as usize, block);
+        let (rank, displacement) = (target.rank as usize, target.displacement as usize);
+        let place = Position { rank, displacement }.place(block, counter);
         // SAFETY: MPI lends the buffer for as long as the engine needs it.
         Ok(unsafe { self.raw.accumulate(origin.buffer(block), place, element, op) }?)
     }
 
     #[inline(never)]
-    unsafe fn accumulate_shaped(&self, origin: Local, target: Remote, op: Op) -> Result {
+    unsafe fn accumulate_shaped(
+        &self,
+        origin: Local,
+        target: Remote,
+        op: Op,
+        counter: Option<usize>,
+    ) -> Result {
         let Some(position) = target.position()? else { return Ok(()) };
         // SAFETY: as above.
         unsafe {
@@ -94,7 +107,7 @@ impl Win {
             let (element, op) = common_element(&room, [&sent, &room], op)?;
             filled(sent.elements(), room.elements(), |room| {
                 let origin = origin.buffer(sent.elements());
-                Ok(self.raw.accumulate(origin, position.place(room), element, op)?)
+                Ok(self.raw.accumulate(origin, position.place(room, counter), element, op)?)
             })
         }
     }
@@ -105,6 +118,7 @@ impl Win {
         result: Local,
         target: Remote,
         op: Handle,
+        counter: Option<usize>,
     ) -> Result {
         let op = operation(op)?;
         let Some(position) = target.position()? else { return Ok(()) };
@@ -115,13 +129,13 @@ impl Win {
             let operands = (op != Op::NoOp).then(|| origin.data()).transpose()?;
             let sent = operands.as_ref().unwrap_or(&held);
             let (element, op) = common_element(&held, [sent, &room], op)?;
-            let fetch = |part: Shape<'_>, op| {
+            let fetch = |part: Shape<'_>, op, counter| {
                 filled(part, room.elements(), |room| {
                     let (origin, result) = (origin.buffer(sent.elements()), result.buffer(room));
                     Ok(self.raw.get_accumulate(
                         origin,
                         result,
-                        position.place(part),
+                        position.place(part, counter),
                         element,
                         op,
                     )?)
@@ -130,20 +144,20 @@ impl Win {
             filled(sent.elements(), held.elements(), |updated| {
                 // All of the target is fetched, also where the origin is too short to update it.
                 if updated.total_bytes() != held.elements().total_bytes() {
-                    fetch(held.elements(), Op::NoOp)?;
+                    fetch(held.elements(), Op::NoOp, None)?;
                     self.raw.flush_local(position.rank)?;
                 }
-                fetch(updated, op)
+                fetch(updated, op, counter)
             })
         }
     }
 }
 
-/// The four differ in whether they fetch, and in whether they give a request.
+/// They differ in whether they fetch, notify and give a request.
 macro_rules! accumulate {
     (
         $function:ident, $call:literal, $method:ident($($result:ident, $result_count:ident, $result_datatype:ident)?)
-        $(, $request:ident)?
+        $([$index:ident])? $(, $request:ident)?
     ) => {
         pub(crate) unsafe extern "C-unwind" fn $function<Count: Into<i64>>(
             start: *const u8,
@@ -155,6 +169,7 @@ macro_rules! accumulate {
             target_count: Count,
             target_datatype: Handle,
             op: Handle,
+            $($index: c_int,)?
             window: Handle,
             $($request: HandlePlace,)?
         ) -> Code {
@@ -163,7 +178,8 @@ macro_rules! accumulate {
             let target = Remote::new(rank, displacement, target_count, target_datatype);
             // SAFETY: the program's own arguments.
             on_window($call, window, |win| unsafe {
-                let issue = || win.$method(origin, $($result,)? target, op);
+                let counter = None $(.or(win.counter_at(rank, $index)?))?;
+                let issue = || win.$method(origin, $($result,)? target, op, counter);
                 $(let issue = || with_request(win, rank, $request, issue);)?
                 issue()
             })
@@ -178,6 +194,19 @@ accumulate!(
     request_get_accumulate,
     "Rget_accumulate",
     get_accumulate(result, count, datatype),
+    request
+);
+accumulate!(accumulate_notify, "Accumulate_notify", accumulate()[index]);
+accumulate!(request_accumulate_notify, "Raccumulate_notify", accumulate()[index], request);
+accumulate!(
+    get_accumulate_notify,
+    "Get_accumulate_notify",
+    get_accumulate(result, count, datatype)[index]
+);
+accumulate!(
+    request_get_accumulate_notify,
+    "Rget_accumulate_notify",
+    get_accumulate(result, count, datatype)[index],
     request
 );
 

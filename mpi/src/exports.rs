@@ -1,10 +1,12 @@
-//! Every symbol that is taken over from the host.
+//! Every symbol that is taken over from the host, or added to its own.
 
 use std::arch::naked_asm;
 use std::ffi::c_int;
 
 use crate::window::{attributes, epochs, info, life};
-use crate::{accumulates, completion, datatype, fault, job, memory, transfers};
+use crate::{
+    accumulates, completion, counters, datatype, fault, job, memory, thresholds, transfers,
+};
 
 /// The count of the large-count forms.
 type Large = i64;
@@ -27,12 +29,13 @@ macro_rules! symbols {
 
 /// Under both prefixes, since Fortran bindings and profilers call the `PMPI_` names.
 macro_rules! export {
-    ($($name:ident => $function:expr,)+) => {$(
-        symbols!($function => concat!("MPI_", stringify!($name)), concat!("PMPI_", stringify!($name)));
+    ($prefix:literal: $($name:ident => $function:expr,)+) => {$(
+        symbols!($function => concat!($prefix, stringify!($name)), concat!("P", $prefix, stringify!($name)));
     )+};
 }
 
 export! {
+    "MPI_":
     Init => job::init,
     Init_thread => job::init_thread,
     Finalize => job::finalize,
@@ -108,6 +111,25 @@ export! {
     Request_get_status_all => completion::get_status_all,
     Request_get_status_any => completion::get_status_any,
     Request_get_status_some => completion::get_status_some,
+}
+
+// Programs find these through `include/farside_mpi.h`.
+export! {
+    "MPIX_":
+    Win_set_num_notify => counters::set_number,
+    Win_get_num_notify => counters::get_number,
+    Win_get_notify_value => counters::get_value,
+    Win_reset_notify_value => counters::reset_value,
+    Win_notify_threshold => thresholds::request,
+
+    Put_notify => transfers::put_notify::<c_int>,
+    Get_notify => transfers::get_notify::<c_int>,
+    Rput_notify => transfers::request_put_notify::<c_int>,
+    Rget_notify => transfers::request_get_notify::<c_int>,
+    Accumulate_notify => accumulates::accumulate_notify::<c_int>,
+    Get_accumulate_notify => accumulates::get_accumulate_notify::<c_int>,
+    Raccumulate_notify => accumulates::request_accumulate_notify::<c_int>,
+    Rget_accumulate_notify => accumulates::request_get_accumulate_notify::<c_int>,
 }
 
 // The one call that no host's Fortran bindings pass to C, as compilers spell it.

@@ -105,7 +105,8 @@ impl Fault {
         };
         tracing::debug!(call, "{}", self.0.1);
         if host.ends_the_job(subject) {
-            tell(&format!("MPI_{call}: {}", self.0.1));
+            let prefix = if call.contains("notify") { "MPIX" } else { "MPI" };
+            tell(&format!("{prefix}_{call}: {}", self.0.1));
         }
         // The thread may be ending.
         let _ = LAST.try_with(|last| last.replace(Some(self)));

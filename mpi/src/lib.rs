@@ -8,6 +8,7 @@
 
 mod accumulates;
 mod completion;
+mod counters;
 mod datatype;
 mod exports;
 mod fault;
@@ -18,5 +19,6 @@ mod memory;
 mod operands;
 mod requests;
 mod shortcuts;
+mod thresholds;
 mod transfers;
 mod window;

@@ -102,8 +102,9 @@ impl Position {
     }
 
     #[inline(always)]
-    pub(crate) fn place(self, shape: Shape<'_>) -> Place<'_> {
-        Place::new(self.rank, self.displacement, shape)
+    pub(crate) fn place(self, shape: Shape<'_>, counter: Option<usize>) -> Place<'_> {
+        let place = Place::new(self.rank, self.displacement, shape);
+        counter.map_or(place, |counter| place.notifying(counter))
     }
 }
 

@@ -11,8 +11,8 @@ use rustc_hash::{FxBuildHasher, FxHashMap};
 
 use crate::fault::{Result, Subject, caught, place};
 use crate::host::{Code, Handle, HandlePlace, host};
-use crate::operands;
 use crate::window::Win;
+use crate::{operands, thresholds};
 
 /// Those to one target of one window. They complete in order, so only the first is looked at.
 type Queue = VecDeque<(Request, Handle)>;
@@ -57,7 +57,7 @@ pub(crate) unsafe fn with_request(
         .check("make a request")
 }
 
-unsafe extern "C" fn describe(_: *mut c_void, status: *mut c_void) -> Code {
+pub(crate) unsafe extern "C" fn describe(_: *mut c_void, status: *mut c_void) -> Code {
     // SAFETY: the status is the host's.
     unsafe {
         let _ = (host().Status_set_cancelled)(status, 0);
@@ -75,16 +75,19 @@ extern "C" fn cancel(_: *mut c_void, _: c_int) -> Code {
 
 #[inline]
 pub(crate) fn any_pending() -> bool {
-    ANY_PENDING.load(Ordering::Relaxed)
+    ANY_PENDING.load(Ordering::Relaxed) || thresholds::any_pending()
 }
 
 /// Tells the host of the requests that are complete. A fault goes to the window's handler.
 #[inline]
 pub(crate) fn advance() -> Code {
+    if !any_pending() {
+        return Code::SUCCESS;
+    }
     // A thread that has the lock is doing this for us. It may be this one, calling the host.
-    match any_pending().then(|| PENDING.try_lock()).flatten() {
-        Some(pending) => advance_all(pending),
-        None => Code::SUCCESS,
+    match PENDING.try_lock().map_or(Code::SUCCESS, advance_all) {
+        Code::SUCCESS => thresholds::advance(),
+        failure => failure,
     }
 }
 

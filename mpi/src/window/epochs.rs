@@ -31,7 +31,7 @@ fn assertion(bits: c_int) -> Result<Assert> {
 impl Win {
     /// A program may poll a flag that another rank sets only when a message from here has arrived.
     #[inline(always)]
-    fn note_poll(&self) -> Result {
+    pub(crate) fn note_poll(&self) -> Result {
         #[cold]
         fn progress() -> Result {
             Ok(job()?.world.progress()?)

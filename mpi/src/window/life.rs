@@ -13,7 +13,7 @@ use crate::fault::{Class, Fault, Result, Subject, fault, guard, place};
 use crate::host::{Code, Communicator, Handle, HandlePlace, host};
 use crate::job::{Job, job, running};
 use crate::memory::size;
-use crate::requests;
+use crate::{requests, thresholds};
 
 /// What a call that makes a window is given.
 struct Order {
@@ -170,6 +170,7 @@ pub(crate) unsafe extern "C-unwind" fn free(window: HandlePlace) -> Code {
         Ok(win.raw.check_free()?)
     });
     let (Code::SUCCESS, Some(win)) = (checked, found) else { return checked };
+    thresholds::withdraw(handle).cancel();
     let settled = requests::settle();
     // SAFETY: the program's own argument. Its attributes' callbacks still find the window whole.
     let outcome = unsafe { (host().Win_free)(window) };

@@ -51,7 +51,7 @@ impl Win {
     }
 
     #[cold]
-    fn look_up(handle: Handle) -> Result<NonNull<Self>> {
+    pub(crate) fn look_up(handle: Handle) -> Result<NonNull<Self>> {
         let address = ALL.read().get(&handle.key()).copied().unwrap_or_default();
         NonNull::new(std::ptr::with_exposed_provenance_mut(address))
             .ok_or_else(|| fault!(Win, "the window is null or freed; give one that exists"))
