@@ -70,18 +70,20 @@ fn a_flag_of_any_kind_finds_the_data(check: &Check) -> Result<()> {
     window.free()
 }
 
+/// Each origin has a part of each window, whose first word is a plain flag.
 fn of_all_targets_at_once(check: &Check) -> Result<()> {
     const EACH: usize = 1100;
-    let window = check.window::<usize>(EACH * check.size())?.with_counters(1)?;
+    let (window, at) = (Fixture::aligned::<u64>(check, EACH * check.size())?, EACH * check.rank());
     window.lock_all(Assert::NONE)?;
-    for round in 1..=check.repeats(20) {
+    for round in 1..=check.repeats(20) as u64 {
         let values = [round; EACH];
-        (0..check.size())
-            .try_for_each(|target| window.send(&values, target, EACH * check.rank()))?;
+        (0..check.size()).try_for_each(|target| window.send(&values[1..], target, at + 1))?;
         window.order_all()?;
-        (0..check.size()).try_for_each(|target| window.notify(target, 0))?;
-        window.counter(0)?.wait((round * check.size()) as u64)?;
-        check.same(&window.peek(), &values.repeat(check.size()));
+        (0..check.size()).try_for_each(|target| window.send(&[round], target, at))?;
+        for origin in 0..check.size() {
+            window.await_word(EACH * origin, round)?;
+            check.same(&window.peek()[EACH * origin..][..EACH], &values);
+        }
         window.flush_all()?;
         check.barrier()?;
     }

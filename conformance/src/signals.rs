@@ -153,9 +153,11 @@ fn typed_words(check: &Check) -> Result<()> {
             check.refused(epoch.fetch_signal((next, 0)), ErrorKind::Argument);
         }
         epoch.put_signal(&[7, 8], (next, 3), (next, 0), Signal::Set(5 << 32))?;
-        epoch.put_signal(&[], (next, 0), (next, 0), Signal::Add(6))?;
-        check.equal(epoch.wait_until((rank, 0), |word| word > 5 << 32)?, (5 << 32) + 6);
+        check.equal(epoch.wait_until((rank, 0), |word| word > 0)?, 5 << 32);
         check.equal(epoch.get_value((rank, 4))?, 8);
+        epoch.fence()?;
+        epoch.put_signal(&[], (next, 0), (next, 0), Signal::Add(6))?;
+        epoch.fence()?;
         epoch.fetch_signal((rank, 0)).map(|word| check.equal(word, (5 << 32) + 6))
     })?;
     check.same(window.local()?, &[6, 5, 0, 7, 8]);
