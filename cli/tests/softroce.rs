@@ -5,6 +5,7 @@
 mod support;
 
 use std::fs::DirEntry;
+use std::path::Path;
 use std::process::Command;
 use std::sync::Mutex;
 use std::sync::atomic::{AtomicU64, Ordering::SeqCst};
@@ -67,7 +68,8 @@ fn conformance_over_a_slow_link() {
         $F run -n 2 sh -c 'FARSIDE_DEVICE=rxe$((PMI_RANK + 1)) exec $F check $CASES'"#,
     );
     let cases = "small_and_large active/ locks/ completion/a_ progress/ atomics/mixed \
-        atomics/one_origin dynamic/a dynamic/d";
+        atomics/one_origin dynamic/a dynamic/d order/ notified/behind signals/one_origin \
+        contexts/the_end contexts/dropping";
     // With two processors the link reorders packets, and each costs a timeout of seconds.
     conforms(guest.env("CASES", cases).env("SOFTROCE_CPUS", "1"));
 }
@@ -136,6 +138,66 @@ fn a_locked_put_costs_at_most_six_packets_and_a_dynamic_one_two() {
     // A put and its acknowledgement alone make two, so more shows that the lock was taken.
     assert!(locked > 2000.0 && locked <= 6000.0, "{outcome}");
     assert_eq!(dynamic, 2000.0, "{outcome}");
+}
+
+/// Everything that the target sends is lost until it has seen the notification.
+#[test]
+fn a_notified_put_arrives_in_two_packets_before_any_answer() {
+    const IS_CUT: &str = "/run/is-cut";
+    if !is_rank() {
+        let script = r#"$SCRIPTS/rxe-pair
+            echo 0 >/sys/class/infiniband/rxe1/ports/1/hw_counters/lifespan
+            $F run -n 2 sh -c 'FARSIDE_DEVICE=rxe$((PMI_RANK + 1)) exec "$@"' sh "$0" --exact "$1""#;
+        let test = std::thread::current().name().unwrap().to_owned();
+        boot(guest(script).arg(std::env::current_exe().unwrap()).arg(test));
+        return;
+    }
+    let world = World::init().unwrap();
+    let mut window = Window::allocate(&world, 8, 1, &Hints::default()).unwrap();
+    window.set_counters(1).unwrap();
+    window.lock_all(Assert::NO_CHECK).unwrap();
+    let other = 1 - world.rank();
+    // SAFETY: so few bytes are copied at once.
+    let notify = |byte| unsafe { window.put_notify([byte; 8].as_ptr(), 8, other, 0, 0) }.unwrap();
+    // In turn, so that rank 0 is owed nothing when the link is cut.
+    for turn in 0..2 {
+        if world.rank() == turn {
+            notify(1);
+            window.flush(other).unwrap();
+        }
+        world.barrier().unwrap();
+    }
+    if world.rank() == 0 {
+        let await_link = |is_cut| {
+            while Path::new(IS_CUT).exists() != is_cut {
+                std::thread::yield_now();
+            }
+        };
+        await_link(true);
+        notify(2);
+        await_link(false);
+    } else {
+        let tc = |words: &str| command("tc").args(words.split(' ')).run().succeeds();
+        let origins_packets = || {
+            ["sent_pkts", "rcvd_pkts"].map(|name| {
+                let path = format!("/sys/class/infiniband/rxe1/ports/1/hw_counters/{name}");
+                std::fs::read_to_string(path).unwrap().trim().parse::<u64>().unwrap()
+            })
+        };
+        notify(1);
+        window.flush(other).unwrap();
+        tc("qdisc add dev vb root netem loss 100%");
+        let [sent, received] = origins_packets();
+        std::fs::write(IS_CUT, "").unwrap();
+        window.counter(0).unwrap().wait(2).unwrap();
+        // SAFETY: this is the window's memory, and the notification vouches for it.
+        assert_eq!(unsafe { window.base().cast::<[u8; 8]>().read() }, [2; 8]);
+        assert_eq!(origins_packets(), [sent + 2, received]);
+        tc("qdisc del dev vb root");
+        std::fs::remove_file(IS_CUT).unwrap();
+    }
+    window.unlock_all().unwrap();
+    window.free().unwrap();
 }
 
 /// Both processes have a sleeping thread, which makes the driver's system call cost more.
