@@ -26,8 +26,8 @@ impl Registration {
     ) -> Result<Self> {
         let _span = tracing::debug_span!("register", bytes).entered();
         // The inner result, since a refusal here is no failure of the link.
-        // SAFETY: the same contract.
         let region = engine.drive(Lane::Network, |link| {
+            // SAFETY: the same contract.
             Ok(Some(unsafe { link.register(start, bytes, access) }))
         })??;
         engine.contexts.iter().for_each(|context| context.copy_regions());
