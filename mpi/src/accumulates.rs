@@ -178,8 +178,10 @@ macro_rules! accumulate {
             let target = Remote::new(rank, displacement, target_count, target_datatype);
             // SAFETY: the program's own arguments.
             on_window($call, window, |win| unsafe {
-                let counter = None $(.or(win.counter_at(rank, $index)?))?;
-                let issue = || win.$method(origin, $($result,)? target, op, counter);
+                let issue = || {
+                    let counter = None $(.or(win.counter_at(rank, $index)?))?;
+                    win.$method(origin, $($result,)? target, op, counter)
+                };
                 $(let issue = || with_request(win, rank, $request, issue);)?
                 issue()
             })

@@ -3,7 +3,7 @@
 use std::collections::VecDeque;
 use std::ffi::{c_int, c_void};
 use std::ptr::null_mut;
-use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::atomic::{AtomicU8, Ordering};
 
 use farside::raw::Request;
 use parking_lot::{Mutex, MutexGuard};
@@ -21,8 +21,28 @@ type Queue = VecDeque<(Request, Handle)>;
 type Pending = FxHashMap<(usize, usize), (Handle, Queue)>;
 
 static PENDING: Mutex<Pending> = Mutex::new(Pending::with_hasher(FxBuildHasher));
-/// Whether there are any. A thread that is handed a request learns of this with it.
-static ANY_PENDING: AtomicBool = AtomicBool::new(false);
+/// The kinds of which any is pending, in one word since every Wait and Test call reads it. A thread
+/// that is handed a request learns of this with it.
+static KINDS_PENDING: AtomicU8 = AtomicU8::new(0);
+
+#[derive(Clone, Copy)]
+pub(crate) enum Kind {
+    Operation = 1,
+    Threshold = 2,
+}
+
+impl Kind {
+    pub(crate) fn is_pending(self) -> bool {
+        KINDS_PENDING.load(Ordering::Relaxed) & self as u8 != 0
+    }
+
+    /// Under the lock of this kind's list.
+    pub(crate) fn set_pending(self, is_pending: bool) {
+        if is_pending != self.is_pending() {
+            KINDS_PENDING.fetch_xor(self as u8, Ordering::Relaxed);
+        }
+    }
+}
 
 /// Has `issue` start an operation on `rank`, and gives the program a request for it.
 pub(crate) unsafe fn with_request(
@@ -48,7 +68,7 @@ pub(crate) unsafe fn with_request(
             let entry =
                 pending.entry((win.handle.key(), rank)).or_insert((win.handle, Queue::new()));
             entry.1.push_back((request, handle));
-            ANY_PENDING.store(true, Ordering::Relaxed);
+            Kind::Operation.set_pending(true);
             return Ok(());
         }
     }
@@ -75,15 +95,17 @@ extern "C" fn cancel(_: *mut c_void, _: c_int) -> Code {
 
 #[inline]
 pub(crate) fn any_pending() -> bool {
-    ANY_PENDING.load(Ordering::Relaxed) || thresholds::any_pending()
+    KINDS_PENDING.load(Ordering::Relaxed) != 0
 }
 
 /// Tells the host of the requests that are complete. A fault goes to the window's handler.
 #[inline]
 pub(crate) fn advance() -> Code {
-    if !any_pending() {
-        return Code::SUCCESS;
-    }
+    if any_pending() { advance_both_kinds() } else { Code::SUCCESS }
+}
+
+#[inline(never)]
+fn advance_both_kinds() -> Code {
     // A thread that has the lock is doing this for us. It may be this one, calling the host.
     match PENDING.try_lock().map_or(Code::SUCCESS, advance_all) {
         Code::SUCCESS => thresholds::advance(),
@@ -113,7 +135,7 @@ fn advance_all(mut pending: MutexGuard<'_, Pending>) -> Code {
         }
         !queue.is_empty()
     });
-    ANY_PENDING.store(!pending.is_empty(), Ordering::Relaxed);
+    Kind::Operation.set_pending(!pending.is_empty());
     drop(pending);
     failure.map_or(Code::SUCCESS, |(window, fault)| fault.raise("Wait", Subject::Window(window)))
 }

@@ -8,7 +8,7 @@ use parking_lot::Mutex;
 
 use crate::fault::{Result, Subject, caught, fault, place};
 use crate::host::{Code, Handle, HandlePlace, host};
-use crate::requests;
+use crate::requests::{self, Kind};
 use crate::window::{Win, on_window};
 
 struct Threshold {
@@ -21,8 +21,6 @@ struct Threshold {
 }
 
 static PENDING: Mutex<Vec<Threshold>> = Mutex::new(Vec::new());
-/// Whether there are any. A thread that is handed a request learns of this with it.
-static ANY_PENDING: AtomicBool = AtomicBool::new(false);
 
 pub(crate) unsafe extern "C-unwind" fn request(
     window: Handle,
@@ -92,19 +90,15 @@ impl Threshold {
 fn change<R>(body: impl FnOnce(&mut Vec<Threshold>) -> R) -> R {
     let mut pending = PENDING.lock();
     let outcome = body(&mut pending);
-    ANY_PENDING.store(!pending.is_empty(), Ordering::Relaxed);
+    Kind::Threshold.set_pending(!pending.is_empty());
     outcome
-}
-
-#[inline]
-pub(crate) fn any_pending() -> bool {
-    ANY_PENDING.load(Ordering::Relaxed)
 }
 
 /// Tells the host of those that are reached or cancelled. A fault goes to the window's handler.
 pub(crate) fn advance() -> Code {
     // A thread that has the lock is doing this for us. It may be this one, calling the host.
-    let Some(mut pending) = any_pending().then(|| PENDING.try_lock()).flatten() else {
+    let Some(mut pending) = Kind::Threshold.is_pending().then(|| PENDING.try_lock()).flatten()
+    else {
         return Code::SUCCESS;
     };
     let mut failure = None;
@@ -113,7 +107,7 @@ pub(crate) fn advance() -> Code {
         outcome.map_err(|fault| failure = Some((threshold.window, fault))).unwrap_or(true)
     };
     pending.extract_if(.., is_over).for_each(Threshold::complete);
-    ANY_PENDING.store(!pending.is_empty(), Ordering::Relaxed);
+    Kind::Threshold.set_pending(!pending.is_empty());
     drop(pending);
     failure.map_or(Code::SUCCESS, |(window, fault)| fault.raise("Wait", Subject::Window(window)))
 }

@@ -88,8 +88,7 @@ macro_rules! transfer {
             let target = Remote::new(rank, displacement, target_count, target_datatype);
             // SAFETY: the program's own arguments.
             on_window($call, window, #[inline(always)] |win| unsafe {
-                let counter = None $(.or(win.counter_at(rank, $index)?))?;
-                let issue = || win.$method(local, target, counter);
+                let issue = || win.$method(local, target, None $(.or(win.counter_at(rank, $index)?))?);
                 $(let issue = || with_request(win, rank, $request, issue);)?
                 issue()
             })
