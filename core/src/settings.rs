@@ -3,11 +3,15 @@
 use std::fmt::Display;
 use std::num::NonZeroUsize;
 use std::str::FromStr;
+use std::time::Duration;
 
 use tracing_subscriber::EnvFilter;
 
 use crate::error::error;
 use crate::{Provider, Result};
+
+/// Ranks do wait minutes for one that reads the input.
+const STUCK_AFTER: Duration = Duration::from_secs(300);
 
 /// What the environment asks for. A variable that is empty counts as unset.
 #[derive(Debug, Default)]
@@ -20,6 +24,7 @@ pub(crate) struct Settings {
     pub(crate) batches: bool,
     pub(crate) flush_reads: bool,
     pub(crate) stats: bool,
+    pub(crate) stuck_after: Option<Duration>,
     pub(crate) log: Option<EnvFilter>,
 }
 
@@ -40,6 +45,9 @@ impl Settings {
             batches: switch("FARSIDE_BATCH")?.unwrap_or(true),
             flush_reads: switch("FARSIDE_FLUSH_READ")?.unwrap_or(false),
             stats: switch("FARSIDE_STATS")?.unwrap_or(false),
+            stuck_after: variables
+                .get("FARSIDE_STUCK_AFTER", "; use a time such as 30s or 5min, or 0 for never")?
+                .map_or(Some(STUCK_AFTER), |Span(time)| (!time.is_zero()).then_some(time)),
             log: variables.get("FARSIDE_LOG", "; use a tracing filter, such as debug")?,
         })
     }
@@ -72,6 +80,18 @@ impl FromStr for Switch {
     }
 }
 
+/// A length of time. A bare number counts seconds.
+struct Span(Duration);
+
+impl FromStr for Span {
+    type Err = humantime::DurationError;
+
+    fn from_str(text: &str) -> Result<Self, Self::Err> {
+        let unit = if text.ends_with(|last: char| last.is_ascii_digit()) { "s" } else { "" };
+        humantime::parse_duration(&(text.to_ascii_lowercase() + unit)).map(Self)
+    }
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;
@@ -91,6 +111,11 @@ mod tests {
         assert_eq!(with("FARSIDE_DEVICE", "mlx5_0 ")?.device.as_deref(), Some("mlx5_0"));
         assert!(with("FARSIDE_STATS", "Yes")?.stats);
         assert!(!with("FARSIDE_STATS", "OFF")?.stats);
+        for (typed, millis) in [("2", 2000), ("0.5", 500), ("500 ms", 500), ("1 Min", 60_000)] {
+            let time = with("FARSIDE_STUCK_AFTER", typed)?.stuck_after;
+            assert_eq!(time, Some(Duration::from_millis(millis)));
+        }
+        assert_eq!(with("FARSIDE_STUCK_AFTER", "0")?.stuck_after, None);
         Ok(())
     }
 
@@ -102,6 +127,7 @@ mod tests {
             ("FARSIDE_RANKS_PER_NODE", "0", "from 1 up"),
             ("FARSIDE_GID_INDEX", "256", "0 to 255"),
             ("FARSIDE_STATS", "maybe", "1 or 0"),
+            ("FARSIDE_STUCK_AFTER", "soon", "30s"),
             ("FARSIDE_LOG", "farside=loud", "debug"),
         ] {
             let error = with(name, value).unwrap_err();

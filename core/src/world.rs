@@ -162,7 +162,7 @@ impl Deref for World {
 }
 
 /// In one write, so that the ranks' output cannot split it.
-fn tell(line: &str) {
+pub(crate) fn tell(line: &str) {
     // With stderr closed there is nobody left to tell.
     let _ = std::io::stderr().write_all(line.as_bytes());
 }

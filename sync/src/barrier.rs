@@ -31,30 +31,78 @@ pub struct Sequence {
 
 impl Sequence {
     /// Returns once every member has entered.
+    #[inline]
     pub fn barrier<W: Words>(&mut self, words: &W, kind: Kind) -> Result<Agreement, W::Error> {
-        debug_assert!(kind < OPENING);
-        self.calls = self.calls.wrapping_add(1);
-        self.barriers = self.barriers.wrapping_add(1);
-        let ours = Stamp::new(self.calls, kind, self.barriers);
+        let ours = self.enter(words, kind)?;
         let (rank, members) = (words.rank(), words.members());
-        self.unchecked_calls = 0;
-        words.store(rank, Word::ENTERED, ours.word())?;
         let mut signal = ours;
         for round in 0..rounds(members) {
-            // A member can be one barrier ahead, never two: two words a round are enough.
-            let word = Word::barrier(round, self.barriers % 2);
-            let distance = 1 << round;
-            words.store((rank + distance) % members, word, signal.word())?;
-            let theirs =
-                words.wait(Awaited::Barrier((rank + members - distance) % members), || {
-                    let stamp = Stamp::of_word(words.own(word));
-                    // The words start as zeroes, which no stamp of the first two barriers ends in.
-                    Ok(stamp.filter(|stamp| stamp.is_of_barrier(self.barriers)))
-                })?;
+            self.send(words, round, signal)?;
+            let sender = around(rank + members - (1 << round), members);
+            let theirs = words.wait(Awaited::Barrier(sender), || {
+                Ok(self.signal_in(words.own(self.word(round))))
+            })?;
             if theirs != ours {
                 signal = Stamp::new(self.calls, MISMATCH, self.barriers);
             }
         }
         Ok(if signal == ours { Agreement::Same } else { Agreement::Mismatch })
     }
+
+    /// The same barrier, for members that take turns on too few cores, where each round would cost
+    /// every member a turn. It reads everyone's first signal, and then sends all the others at once.
+    /// Each member of two or more may choose either way.
+    ///
+    /// It uses other members' blocks after they have left, so none may release its block next.
+    pub fn barrier_in_one_round<W: Words>(
+        &mut self,
+        words: &W,
+        kind: Kind,
+    ) -> Result<Agreement, W::Error> {
+        let ours = self.enter(words, kind)?;
+        let (members, mut signal) = (words.members(), ours);
+        self.send(words, 0, ours)?;
+        for sender in 0..members {
+            let first = || words.load(around(sender + 1, members), self.word(0));
+            if words.wait(Awaited::Barrier(sender), || Ok(self.signal_in(first()?)))? != ours {
+                signal = Stamp::new(self.calls, MISMATCH, self.barriers);
+            }
+        }
+        (1..rounds(members)).try_for_each(|round| self.send(words, round, signal))?;
+        Ok(if signal == ours { Agreement::Same } else { Agreement::Mismatch })
+    }
+
+    #[inline]
+    fn enter<W: Words>(&mut self, words: &W, kind: Kind) -> Result<Stamp, W::Error> {
+        debug_assert!(kind < OPENING);
+        self.calls = self.calls.wrapping_add(1);
+        self.barriers = self.barriers.wrapping_add(1);
+        self.unchecked_calls = 0;
+        let ours = Stamp::new(self.calls, kind, self.barriers);
+        words.store(words.rank(), Word::ENTERED, ours.word()).map(|()| ours)
+    }
+
+    /// A member can be one barrier ahead, never two: two words a round are enough.
+    #[inline]
+    fn word(&self, round: u32) -> Word {
+        Word::barrier(round, self.barriers % 2)
+    }
+
+    #[inline]
+    fn send<W: Words>(&self, words: &W, round: u32, signal: Stamp) -> Result<(), W::Error> {
+        let receiver = around(words.rank() + (1 << round), words.members());
+        words.store(receiver, self.word(round), signal.word())
+    }
+
+    /// The words start as zeroes, which no stamp of the first two barriers ends in.
+    #[inline]
+    fn signal_in(&self, word: u64) -> Option<Stamp> {
+        Stamp::of_word(word).filter(|stamp| stamp.is_of_barrier(self.barriers))
+    }
+}
+
+/// A place under twice `members`, as a member. A division would cost as much as a round.
+#[inline]
+fn around(place: usize, members: usize) -> usize {
+    place.checked_sub(members).unwrap_or(place)
 }

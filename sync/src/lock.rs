@@ -106,6 +106,12 @@ impl<'a, W: Words> Lock<'a, W> {
         self.words.add(self.member, Word::LOCK, change)
     }
 
+    /// How many writers hold the lock or wait for it, and the ticket of the first.
+    pub fn queue(&self) -> Result<(u64, u64), W::Error> {
+        let now = self.look()?;
+        Ok((now.next_ticket().wrapping_sub(now.serving()) % TICKETS, now.serving()))
+    }
+
     #[cold]
     fn enter_among_writers(&self, mut seen: State) -> Result<(), W::Error> {
         if seen.is_yielding() {
@@ -143,9 +149,14 @@ impl<'a, W: Words> Lock<'a, W> {
         self.words.fetch_add(self.member, Word::LOCK, change).map(State)
     }
 
+    #[inline]
+    fn look(&self) -> Result<State, W::Error> {
+        self.words.count(self.member, Word::LOCK).map(State)
+    }
+
     fn watch(&self, is_ready: impl Fn(State) -> bool) -> Result<State, W::Error> {
         self.words.wait(Awaited::Lock(self.member), || {
-            Ok(Some(self.fetch_add(0)?).filter(|&state| is_ready(state)))
+            Ok(Some(self.look()?).filter(|&state| is_ready(state)))
         })
     }
 }

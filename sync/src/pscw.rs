@@ -35,8 +35,3 @@ pub fn complete<W: Words>(words: &W, target: usize) -> Result<(), W::Error> {
 pub fn is_completed<W: Words>(words: &W, posts: u32) -> bool {
     has_reached(words.own(Word::COMPLETES), posts)
 }
-
-/// Waits for [`is_completed`].
-pub fn await_completes<W: Words>(words: &W, posts: u32) -> Result<(), W::Error> {
-    words.wait(Awaited::Completes, || Ok(is_completed(words, posts).then_some(())))
-}

@@ -50,8 +50,6 @@ pub enum Awaited {
     Fence(usize),
     /// A member's post.
     Post(usize),
-    /// The origins' completes.
-    Completes,
     /// Notifications on the counter with this index, from any member.
     Counter(usize),
 }
@@ -85,6 +83,12 @@ pub trait Words {
 
     /// Like [`add`](Self::add), but waits for the word's earlier value.
     fn fetch_add(&self, member: usize, word: Word, value: u64) -> Result<u64, Self::Error>;
+
+    /// Reads a counted word.
+    #[inline]
+    fn count(&self, member: usize, word: Word) -> Result<u64, Self::Error> {
+        self.fetch_add(member, word, 0)
+    }
 
     /// Repeats `attempt` until it gives a value.
     fn wait<T>(

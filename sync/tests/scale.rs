@@ -202,7 +202,8 @@ fn epochs_on_six_neighbours_cost_what_they_touch() {
                 pscw::await_post(member, target, 1)?;
                 pscw::complete(member, target)?;
             }
-            pscw::await_completes(member, neighbours.len() as u32)
+            let is_done = || pscw::is_completed(member, neighbours.len() as u32);
+            member.wait(Awaited::Post(member.rank()), || Ok(is_done().then_some(())))
         });
         assert_eq!(posted?, 2 * neighbours.len());
         assert_eq!(sequence.barrier(member, 0)?, Agreement::Same);

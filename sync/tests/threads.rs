@@ -125,6 +125,26 @@ fn everyone_hears_of_one_different_call() {
 }
 
 #[test]
+fn the_barrier_in_one_round_mixes_with_the_other() {
+    for members in 2..=7 {
+        let entered = AtomicUsize::new(0);
+        Memory::new(members).run(|member| {
+            let mut sequence = Sequence::default();
+            let mut barrier = |turn: usize, kind| match (turn >> member.rank()) % 2 {
+                0 => sequence.barrier(member, kind),
+                _ => sequence.barrier_in_one_round(member, kind),
+            };
+            for turn in 0..128 {
+                entered.fetch_add(1, SeqCst);
+                assert_eq!(barrier(turn, 0), Ok(Agreement::Same));
+                assert!(entered.load(SeqCst) >= (turn + 1) * members);
+            }
+            assert_eq!(barrier(0b101_0101, u8::from(member.rank() == 1)), Ok(Agreement::Mismatch));
+        });
+    }
+}
+
+#[test]
 fn a_writer_is_alone() {
     let inside = AtomicI64::new(0);
     Memory::new(5).run(|member| {

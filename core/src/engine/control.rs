@@ -1,12 +1,14 @@
 //! The control words of a group or window, as the protocols of `farside-sync` use them.
 
 use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, AtomicU64, Ordering, fence};
+use std::sync::atomic::{AtomicBool, AtomicU8, AtomicU64, Ordering, fence};
 use std::time::Duration;
 
+use bytemuck::Contiguous;
 use farside_providers::Atomic;
 use farside_sync::barrier::{Agreement, Sequence};
 use farside_sync::fence::Opening;
+use farside_sync::lock::Lock;
 use farside_sync::{Awaited, Word, Words};
 use parking_lot::Mutex;
 
@@ -19,6 +21,8 @@ use crate::{Error, Result};
 
 /// The longest pause between two looks at a word on another node.
 const PAUSE_MAX: Duration = Duration::from_millis(1);
+const YIELDS_TO_QUEUE_MAX: usize = 256;
+    std::sync::LazyLock::new(|| std::env::var("YM").unwrap().parse().unwrap());
 
 /// Who updates a window's counted words and aligned 64-bit integers. It must be one or the other
 /// for every origin, since neither's atomics exclude the other's.
@@ -39,6 +43,10 @@ pub(crate) struct Control {
     offsets: Box<[u32]>,
     actor: Actor,
     sequence: Mutex<Sequence>,
+    /// The last collective call, for a wait to name.
+    call: AtomicU8,
+    /// Whether all members are on this node, and take turns on its cores.
+    is_crowded: bool,
     is_broken: AtomicBool,
     /// The lock and ticket that this rank last stepped back for, and how often in a row.
     stepped_back: Mutex<((usize, u64), u32)>,
@@ -53,7 +61,21 @@ impl Control {
         actor: Actor,
     ) -> Self {
         let (sequence, is_broken, stepped_back) = Default::default();
-        Self { block, rank, peers, offsets, actor, sequence, is_broken, stepped_back }
+        let (engine, call) = (&block.engine, AtomicU8::new(Call::Barrier as u8));
+        let is_near = |&peer: &u32| engine.lane_to(peer as usize) == Lane::Node;
+        let is_crowded = engine.is_crowded && peers.len() > 2 && peers.iter().all(is_near);
+        Self {
+            block,
+            rank,
+            peers,
+            offsets,
+            actor,
+            sequence,
+            call,
+            is_crowded,
+            is_broken,
+            stepped_back,
+        }
     }
 
     #[inline]
@@ -97,7 +119,14 @@ impl Control {
     /// Returns once every member has made the same call.
     pub(crate) fn barrier(&self, call: Call) -> Result<()> {
         self.check_health()?;
-        let agreement = self.sequence.lock().barrier(self, call as u8)?;
+        self.call.store(call as u8, Ordering::Relaxed);
+        let mut sequence = self.sequence.lock();
+        // No block is released behind a fence.
+        let agreement = if self.is_crowded && matches!(call, Call::Fence | Call::LastFence) {
+            sequence.barrier_in_one_round(self, call as u8)?
+        } else {
+            sequence.barrier(self, call as u8)?
+        };
         self.check_agreement(agreement, call)
     }
 
@@ -144,7 +173,9 @@ impl Control {
     /// The next message from `member`.
     pub(crate) fn receive(&self, member: usize) -> Result<Vec<u8>> {
         let (engine, peer, group) = (self.engine(), self.peer(member), self.block.offset());
-        let take = |bytes| engine.wait(|| Ok(engine.agent.inbox.take(peer, group, bytes)));
+        let what = || format!("rank {peer} to send its part of {}", self.call());
+        let take =
+            |bytes| engine.wait_for(what, || Ok(engine.agent.inbox.take(peer, group, bytes)));
         match bytemuck::pod_read_unaligned(&take(size_of::<usize>())?) {
             0 => Ok(Vec::new()),
             bytes => take(bytes),
@@ -226,20 +257,86 @@ impl Control {
             .drive(Lane::Network, |link| link.signal(peer, value, engine.arena.remote(peer, word)))
     }
 
+    #[inline(never)]
+    fn keep_waiting<T>(
+        &self,
+        awaited: Awaited,
+        attempt: impl FnMut() -> Result<Option<T>>,
+    ) -> Result<T> {
+        let is_remote = match awaited {
+            Awaited::Lock(member) => self.countable(member, Word(0)).is_none(),
+            Awaited::Fence(member) => self.mapped(member, Word(0)).is_none(),
+            Awaited::Barrier(_) | Awaited::Post(_) | Awaited::Counter(_) => {
+                false
+            }
+        };
+        if is_remote {
+            return self.wait_remotely(awaited, attempt);
+        }
+        self.engine().wait_for(|| self.describe(awaited), attempt)
+    }
+
+    fn describe(&self, awaited: Awaited) -> String {
+        match awaited {
+            Awaited::Barrier(member) => format!("rank {} in {}", self.peer(member), self.call()),
+            Awaited::Lock(member) => format!("the lock of rank {}", self.peer(member)),
+            Awaited::Fence(member) => format!("rank {} to reach its fence", self.peer(member)),
+            Awaited::Post(member) => format!("rank {} to post", self.peer(member)),
+            Awaited::Counter(index) => format!("any rank to notify its counter {index}"),
+        }
+    }
+
+    fn call(&self) -> String {
+        let call = Call::from_integer(self.call.load(Ordering::Relaxed)).expect("it was a call");
+        format!("the collective call {call:?}")
+    }
+
+    /// Among too many ranks, a writer that loses its core while it holds a ticket holds up all
+    /// behind it, and each of those loses its core in turn. The queue then lasts for as long as they
+    /// come back. So a rank that has left it gives way, for as long as the queue moves.
+    #[inline]
+    pub(crate) fn let_queue_drain(&self, member: usize) -> Result<()> {
+        if self.engine().is_crowded { self.give_way_to_queue(member) } else { Ok(()) }
+    }
+
+    #[inline(never)]
+    fn give_way_to_queue(&self, member: usize) -> Result<()> {
+        if self.countable(member, Word(0)).is_none() {
+            return Ok(());
+        }
+        let (lock, mut first_before) = (Lock::of(self, member), None);
+        for _ in 0..YIELDS_TO_QUEUE_MAX {
+            let (writers, first) = lock.queue()?;
+            // One may well be running on another core.
+            if writers <= 1 || first_before.replace(first) == Some(first) {
+                break;
+            }
+            std::thread::yield_now();
+        }
+        Ok(())
+    }
+
     /// Each attempt loads the network and perhaps a target that computes, so they grow rarer.
     #[inline(never)]
-    fn wait_remotely<T>(&self, mut attempt: impl FnMut() -> Result<Option<T>>) -> Result<T> {
+    fn wait_remotely<T>(
+        &self,
+        awaited: Awaited,
+        mut attempt: impl FnMut() -> Result<Option<T>>,
+    ) -> Result<T> {
         let started = self.now();
         let mut next = started;
-        self.engine().wait(|| {
-            if self.now() < next {
-                return Ok(None);
-            }
-            let outcome = attempt();
-            let now = self.now();
-            next = now + PAUSE_MAX.min((now - started) / 8);
-            outcome
-        })
+        self.engine().wait_for(
+            || self.describe(awaited),
+            || {
+                if self.now() < next {
+                    return Ok(None);
+                }
+                let outcome = attempt();
+                let now = self.now();
+                next = now + PAUSE_MAX.min((now - started) / 8);
+                outcome
+            },
+        )
     }
 }
 
@@ -301,15 +398,21 @@ impl Words for Control {
     }
 
     #[inline]
-    fn wait<T>(&self, awaited: Awaited, attempt: impl FnMut() -> Result<Option<T>>) -> Result<T> {
-        let is_remote = match awaited {
-            Awaited::Lock(member) => self.countable(member, Word(0)).is_none(),
-            Awaited::Fence(member) => self.mapped(member, Word(0)).is_none(),
-            Awaited::Barrier(_) | Awaited::Post(_) | Awaited::Completes | Awaited::Counter(_) => {
-                false
-            }
-        };
-        if is_remote { self.wait_remotely(attempt) } else { self.engine().wait(attempt) }
+    fn count(&self, member: usize, word: Word) -> Result<u64> {
+        match self.countable(member, word) {
+            // Acquire pairs with the Release in `add`.
+            Some(word) => Ok(word.load(Ordering::Acquire)),
+            None => self.add_remotely(member, word, 0, true),
+        }
+    }
+
+    #[inline]
+    fn wait<T>(
+        &self,
+        awaited: Awaited,
+        mut attempt: impl FnMut() -> Result<Option<T>>,
+    ) -> Result<T> {
+        attempt()?.map_or_else(|| self.keep_waiting(awaited, attempt), Ok)
     }
 
     fn step_back(&self, member: usize, ticket: u64) -> u32 {

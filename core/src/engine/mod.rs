@@ -5,6 +5,7 @@ mod contexts;
 mod control;
 mod flush;
 mod heap;
+mod idle;
 mod order;
 mod progress;
 mod registration;
@@ -12,12 +13,13 @@ mod requests;
 mod revocation;
 mod start;
 mod statistics;
+mod stuck;
 mod wait;
 
 use std::ops::Deref;
 use std::sync::atomic::{AtomicBool, AtomicU64};
 use std::sync::{Arc, OnceLock};
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use farside_providers::Connector;
 use farside_providers::shm::Segments;
@@ -30,6 +32,7 @@ use self::heap::Heap;
 use self::progress::Progress;
 pub(crate) use self::registration::Registration;
 pub(crate) use self::statistics::{Count, Counts};
+pub(crate) use self::stuck::name_ranks;
 use crate::agent::{Agent, ELEMENT_LOCK_WORD};
 use crate::bootstrap::Bootstrap;
 use crate::link::Link;
@@ -109,7 +112,9 @@ pub(crate) struct Common {
     revocations: revocation::Revocations,
     progress: Progress,
     /// Whether ranks share cores, so that spinning would keep another from running.
-    is_crowded: bool,
+    pub(crate) is_crowded: bool,
+    /// How long a wait lasts before it explains itself, if ever.
+    stuck_after: Option<Duration>,
     started: Instant,
     /// The number of the last look for dead neighbours.
     roll_call: AtomicU64,

@@ -10,7 +10,7 @@ use std::time::{Duration, Instant};
 use parking_lot::Mutex;
 
 use super::Engine;
-use super::wait::{Alarms, readable, sleep_on};
+use super::idle::{Alarms, readable, sleep_on};
 use crate::{Error, Result};
 
 /// Operations come in bursts, and waking up costs more than this.

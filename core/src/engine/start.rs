@@ -199,6 +199,7 @@ impl Engine {
             revocations: Default::default(),
             progress: Default::default(),
             is_crowded,
+            stuck_after: settings.stuck_after,
             started: Instant::now(),
             roll_call: Default::default(),
             failure: OnceLock::new(),

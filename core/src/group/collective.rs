@@ -1,6 +1,7 @@
 //! The exchanges that collective calls are made of. All use the barrier's partners, so a rank
 //! talks to O(log ranks) others.
 
+use bytemuck::Contiguous;
 use farside_sync::Words;
 use parking_lot::MutexGuard;
 use serde::Serialize;
@@ -12,7 +13,8 @@ use crate::agreement::exchange;
 use crate::error::error;
 
 /// The collective calls. Ranks that make different ones at the same point get an error.
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Copy, Debug, Contiguous)]
+#[repr(u8)]
 pub(crate) enum Call {
     Barrier,
     Broadcast,

@@ -93,6 +93,13 @@ impl Link {
         state.has_reached(state.latest(Scope::Remote))
     }
 
+    /// Those of the first `ranks` peers that have yet to take or complete something.
+    pub(crate) fn busy_ranks(&self, ranks: usize) -> Vec<usize> {
+        (0..ranks)
+            .filter(|&peer| !self.is_idle(peer) || self.ledger.backlog.contains(&peer))
+            .collect()
+    }
+
     /// Whether only requests are in flight to `peer`, which a further one cannot overtake.
     pub(crate) fn has_only_requests(&self, peer: usize) -> bool {
         let state = &self.ledger.peers[peer];

@@ -9,7 +9,7 @@ use super::flush::publish;
 use super::mirror::Mirror;
 use super::{Assert, Window};
 use crate::Result;
-use crate::engine::Count;
+use crate::engine::{Count, name_ranks};
 use crate::error::error;
 use crate::group::Call;
 use crate::link::Scope;
@@ -65,6 +65,7 @@ impl Window {
             self.enter(&mut epoch, Access::None);
         }
         epoch.is_posted = true;
+        origins.clone_into(&mut epoch.origins);
         epoch.posts = epoch.posts.wrapping_add(origins.len() as u32);
         drop(epoch);
         self.count(Count::Epochs);
@@ -113,7 +114,15 @@ impl Window {
     /// Waits until every origin of [`post`](Self::post) has completed, and closes that epoch.
     pub fn wait(&self) -> Result<()> {
         let _span = tracing::trace_span!("wait", window = self.serial).entered();
-        pscw::await_completes(&self.shared.control, self.posts("wait")?)?;
+        let (control, posts) = (&self.shared.control, self.posts("wait")?);
+        let what = || {
+            let origins = self.epochs.current.lock().origins.clone();
+            format!(
+                "a complete from {}",
+                name_ranks(origins.into_iter().map(|rank| control.peer(rank)))
+            )
+        };
+        control.engine().wait_for(what, || Ok(pscw::is_completed(control, posts).then_some(())))?;
         self.close_exposure();
         Ok(())
     }

@@ -88,7 +88,11 @@ impl Window {
             match (access, standing) {
                 (_, Standing::Busy) => {
                     drop(epoch);
-                    self.engine.wait(|| Ok((target.standing() != Standing::Busy).then_some(())))?;
+                    let what =
+                        || format!("another thread, which waits for rank {}", target.site.peer());
+                    self.engine.wait_for(what, || {
+                        Ok((target.standing() != Standing::Busy).then_some(()))
+                    })?;
                     continue;
                 }
                 (Access::None | Access::Locks(_), _) | (Access::Start, Standing::Outside) => {

@@ -8,6 +8,7 @@ use super::handle::is_marked;
 use super::make::check_memory;
 use crate::agent::wire::{Record, kind};
 use crate::agent::{ANSWER_BYTES, Answer, Copies, Directory, Listing, Region, malformed};
+use crate::engine::name_ranks;
 use crate::error::error;
 use crate::piece::Piece;
 use crate::site::Site;
@@ -53,7 +54,7 @@ impl Window {
         let (askers, handle) =
             directory.begin_detach(address, everyone).ok_or_else(|| not_attached(start))?;
         let name = control.name_at(self.group.rank());
-        for (peer, window) in askers {
+        for &(peer, window) in &askers {
             if peer == engine.rank {
                 engine.agent.revoke(window, (peer, name), address, handle);
             } else {
@@ -62,7 +63,9 @@ impl Window {
             }
         }
         let mut exposed = None;
-        engine.wait(|| {
+        let what =
+            || format!("{} to let go of detached memory", name_ranks(askers.iter().map(|a| a.0)));
+        engine.wait_for(what, || {
             // Under one lock, or another thread's new attachment here could be taken for ours.
             let mut all = self.shared.exposed.lock();
             Ok(directory.finish_detach(address).then(|| exposed = all.remove(&address)))

@@ -102,6 +102,8 @@ pub(super) struct Epoch {
     /// Whether a thread is closing the access epoch, which no second one may then do.
     is_closing: bool,
     pub(super) is_posted: bool,
+    /// The origins of the last post.
+    pub(super) origins: Vec<usize>,
     /// How many origins this rank has ever posted to.
     pub(super) posts: u32,
 }

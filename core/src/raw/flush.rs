@@ -92,7 +92,9 @@ impl Window {
         if self.is_held_up(&request)? {
             self.await_target(request.rank)?;
         }
-        self.engine.wait(|| Ok(self.is_complete(&mut request)?.then_some(())))
+        let peer = self.group.peer(request.rank);
+        let what = || format!("rank {peer} to answer a request");
+        self.engine.wait_for(what, || Ok(self.is_complete(&mut request)?.then_some(())))
     }
 
     fn is_held_up(&self, request: &Request) -> Result<bool> {

@@ -103,7 +103,8 @@ impl Window {
             Access::Locks(count @ 2..) => epoch.access = Access::Locks(count - 1),
             _ => self.enter(&mut epoch, Access::None),
         }
-        released
+        drop(epoch);
+        released.and_then(|()| self.shared.control.let_queue_drain(target))
     }
 
     /// Opens an epoch on all targets, under a shared lock on each. It takes the locks of this

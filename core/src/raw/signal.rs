@@ -54,7 +54,8 @@ impl Window {
     ) -> Result<u64> {
         let offset = self.check_span(self.group.rank(), word_displacement, Some(0..8))?;
         self.send_off_operations()?;
-        let value = self.engine.first().wait(|| match self.load_word(offset)? {
+        let what = || format!("any rank to signal in its word at displacement {word_displacement}");
+        let value = self.engine.first().wait_for(what, || match self.load_word(offset)? {
             value if is_met(value) => Ok(Some(value)),
             _ => self.keep_sending().map(|()| None),
         })?;
