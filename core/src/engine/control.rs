@@ -22,7 +22,6 @@ use crate::{Error, Result};
 /// The longest pause between two looks at a word on another node.
 const PAUSE_MAX: Duration = Duration::from_millis(1);
 const YIELDS_TO_QUEUE_MAX: usize = 256;
-    std::sync::LazyLock::new(|| std::env::var("YM").unwrap().parse().unwrap());
 
 /// Who updates a window's counted words and aligned 64-bit integers. It must be one or the other
 /// for every origin, since neither's atomics exclude the other's.
@@ -266,9 +265,7 @@ impl Control {
         let is_remote = match awaited {
             Awaited::Lock(member) => self.countable(member, Word(0)).is_none(),
             Awaited::Fence(member) => self.mapped(member, Word(0)).is_none(),
-            Awaited::Barrier(_) | Awaited::Post(_) | Awaited::Counter(_) => {
-                false
-            }
+            Awaited::Barrier(_) | Awaited::Post(_) | Awaited::Counter(_) => false,
         };
         if is_remote {
             return self.wait_remotely(awaited, attempt);
