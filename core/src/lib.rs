@@ -44,6 +44,7 @@ mod error;
 mod group;
 mod hints;
 mod layout;
+mod leak;
 mod link;
 mod owner_lock;
 mod piece;

@@ -3,8 +3,10 @@
 mod contexts;
 
 use contexts::{Job, News, repeat_until};
-use farside_providers::sim::{Conditions, Network, Sim, pass_turn};
-use farside_providers::{Access, Atomic, Local, Post, Remote, Result, Transport};
+use farside_providers::sim::{Conditions, DEATH_NEWS_TICKS_MAX, Network, Sim, pass_turn, ticks};
+use farside_providers::{
+    Access, Atomic, Capabilities, Fault, Local, Post, Remote, Result, Transport,
+};
 
 /// Rank 0's turns drive both endpoints.
 fn simulate(conditions: Conditions, test: impl Fn([Sim; 2])) {
@@ -127,4 +129,146 @@ fn a_word_is_seen_half_written_whether_or_not_writes_are_ordered() {
             assert!(was_torn);
         });
     }
+}
+
+/// A word as its own processor sees it.
+struct Word(Local);
+
+impl Word {
+    fn load(&self) -> u64 {
+        // SAFETY: the word is leaked, and the network writes it only between turns.
+        unsafe { self.0.start.cast::<u64>().read() }
+    }
+
+    fn store(&self, value: u64) {
+        // SAFETY: as above.
+        unsafe { self.0.start.cast::<u64>().write(value) }
+    }
+}
+
+/// Repeats a post until it is taken. What it returns polls, and says whether that has completed.
+fn post(origin: &mut Sim, mut post: impl FnMut(&mut Sim) -> Result<Post>) -> impl FnMut() -> bool {
+    struct Completions(u64);
+    impl farside_providers::Events for Completions {
+        fn completed(&mut self, _: usize, through: u64) {
+            self.0 = through;
+        }
+        fn frame(&mut self, _: &[u8]) {}
+    }
+    let ticket = loop {
+        if let Post::InFlight(ticket) = post(origin).unwrap() {
+            break ticket;
+        }
+    };
+    let mut completions = Completions(0);
+    move || origin.poll(&mut completions).map(|_| completions.0 >= ticket).unwrap()
+}
+
+fn write(origin: &mut Sim, value: u8, there: Remote) -> impl FnMut() -> bool {
+    // SAFETY: the value has one byte.
+    post(origin, move |origin| unsafe { origin.write_inline(1, &value, 1, there) })
+}
+
+/// Whether `happens` says so under any seed, on an adapter that `adjust` has changed.
+fn ever(adjust: fn(&mut Capabilities), happens: impl Fn(&mut Sim, &Word, Remote) -> bool) -> bool {
+    let has_happened = std::cell::Cell::new(false);
+    for seed in 0..50 {
+        let mut conditions = Conditions::adapter(seed);
+        conditions.capabilities.orders_writes = false;
+        adjust(&mut conditions.capabilities);
+        simulate(conditions, |[mut origin, mut target]| {
+            let (word, there) = word_of(&mut target);
+            has_happened.update(|before| before | happens(&mut origin, &Word(word), there));
+        });
+    }
+    has_happened.get()
+}
+
+#[test]
+fn a_completed_write_stays_hidden_until_it_drains_or_its_origin_reads() {
+    let hides = |capabilities: &mut Capabilities| capabilities.completes_before_visible = true;
+    let is_hidden = |origin: &mut Sim, word: &Word, there| {
+        repeat_until(write(origin, 1, there));
+        let is_hidden = word.load() == 0;
+        repeat_until(|| word.load() == 1);
+        is_hidden
+    };
+    assert!(ever(hides, is_hidden) && !ever(|_| {}, is_hidden));
+
+    let reads_old = |reader: &mut Sim, there| {
+        let sink = word_of(reader).0;
+        // SAFETY: the word is leaked.
+        repeat_until(post(reader, |reader| unsafe { reader.read(1, sink, there) }));
+        Word(sink).load() == 0
+    };
+    assert!(!ever(hides, |origin, word, there| {
+        drop(write(origin, 1, there));
+        reads_old(origin, there) || word.load() == 0
+    }));
+    assert!(ever(hides, |origin, _, there| {
+        repeat_until(write(origin, 1, there));
+        reads_old(&mut origin.open_context().unwrap(), there)
+    }));
+}
+
+#[test]
+fn a_repeated_write_undoes_a_later_store_but_only_before_it_completes() {
+    let repeats = |capabilities: &mut Capabilities| capabilities.repeats_writes = true;
+    let undoes = |origin: &mut Sim, word: &Word, there| {
+        let is_complete = write(origin, 1, there);
+        repeat_until(|| word.load() == 1);
+        word.store(2);
+        repeat_until(is_complete);
+        let is_undone = word.load() == 1;
+        word.store(3);
+        (0..100).for_each(|_| _ = pass_turn());
+        assert_eq!(word.load(), 3);
+        is_undone
+    };
+    assert!(ever(repeats, undoes) && !ever(|_| {}, undoes));
+}
+
+#[test]
+fn an_adapters_atomics_exclude_each_other_but_not_a_processor() {
+    let loses = |processor_adds: u64| {
+        move |origin: &mut Sim, word: &Word, there| {
+            let (sink, mut total) = (word_of(origin).0, 4);
+            // SAFETY: the words are leaked.
+            let add = |sim: &mut Sim| unsafe { sim.atomic(1, Atomic::FetchAdd(1), sink, there) };
+            (0..3).for_each(|_| drop(post(origin, add)));
+            let mut is_complete = post(origin, add);
+            repeat_until(|| {
+                word.store(word.load() + processor_adds);
+                total += processor_adds;
+                is_complete()
+            });
+            word.load() != total
+        }
+    };
+    assert!(ever(|_| {}, loses(1)) && !ever(|_| {}, loses(0)));
+}
+
+#[test]
+fn a_dead_rank_gets_no_turn_until_the_others_have_heard_and_ended() {
+    let network = Network::new(4, Conditions::adapter(0));
+    network.kill(2, 5);
+    let ends = network.run(|rank| {
+        let mut endpoint = Sim::open(&network, rank);
+        loop {
+            match endpoint.poll(&mut News::default()) {
+                Ok(_) => pass_turn(),
+                Err(error) => break (error.fault(), ticks()),
+            };
+        }
+    });
+    for (fault, tick) in [0, 1, 3].map(|survivor| ends[survivor]) {
+        assert_eq!(fault, Fault::PeerLost(2));
+        assert!((6..=5 + DEATH_NEWS_TICKS_MAX).contains(&tick) && tick < ends[2].1);
+    }
+}
+
+#[test]
+#[should_panic(expected = "1 ranks are stuck")]
+fn a_hang_is_a_failure() {
+    simulate(Conditions::adapter(0), |_| while pass_turn() {});
 }

@@ -22,6 +22,11 @@ pub(crate) struct Placement {
 
 impl Placement {
     pub(crate) fn here(rank: usize, ranks_per_node: Option<NonZeroUsize>) -> Result<Self> {
+        let partition = ranks_per_node.map_or(0, |ranks| rank / ranks);
+        #[cfg(test)]
+        if farside_providers::sim::running_rank().is_some() {
+            return Ok(Self::simulated(partition));
+        }
         let unreadable = |cause| Error::system("read /proc, which must be mounted", cause);
         let namespace = |name| fs::metadata(format!("/proc/self/ns/{name}")).map_err(unreadable);
         // SAFETY: a CPU set is plain data, and the size is its own.
@@ -34,10 +39,17 @@ impl Placement {
             boot: fs::read_to_string("/proc/sys/kernel/random/boot_id").map_err(unreadable)?,
             pid_namespace: namespace("pid")?.ino(),
             net_namespace: namespace("net")?.ino(),
-            partition: ranks_per_node.map_or(0, |ranks| rank / ranks),
+            partition,
             first_core: allowed.unwrap_or(0),
             cores: std::thread::available_parallelism().map_or(1, NonZeroUsize::get),
         })
+    }
+
+    /// The same on every machine, and as long on the wire as a real one.
+    #[cfg(test)]
+    fn simulated(partition: usize) -> Self {
+        let (boot, pid_namespace, net_namespace) = ("0".repeat(37), 1 << 31, 1 << 31);
+        Self { boot, pid_namespace, net_namespace, partition, first_core: 0, cores: 64 }
     }
 
     /// Equal for ranks that are to share memory if they turn out to be able to.

@@ -124,6 +124,11 @@ impl Engine {
 
     /// Fails the engine if a rank of this node has died, unless it has looked just now.
     fn call_the_roll(&self) -> Result<()> {
+        // Simulated ranks are one process, and learn of deaths from their network.
+        #[cfg(test)]
+        if farside_providers::sim::running_rank().is_some() {
+            return Ok(());
+        }
         let number = (self.started.elapsed().as_millis() / BETWEEN_ROLL_CALLS.as_millis()) as u64;
         if self.roll_call.load(Ordering::Relaxed) == number {
             return Ok(());

@@ -181,7 +181,7 @@ impl Drop for Shared {
             // Each collective call has waited for all that it sends here, and none is to come.
             Origin::Assembled if is_healthy && remains.0.is_empty() => {}
             // Nobody can tell when the other ranks are done with it.
-            _ => std::mem::forget(remains),
+            _ => crate::leak::keep_for_ever(remains),
         }
     }
 }

@@ -143,6 +143,8 @@ impl Link {
         if self.capabilities.needs_target_progress {
             let channel = self.ledger.peers[peer].channel.get_or_insert_default();
             let now = Instant::now();
+            #[cfg(test)]
+            let now = crate::simulation::instant().unwrap_or(now);
             if channel.closed.is_empty()
                 && channel.nudged.is_none_or(|at| now - at >= BETWEEN_NUDGES)
             {

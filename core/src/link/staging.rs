@@ -72,6 +72,14 @@ pub(super) struct Staging {
     spent_regions: Vec<Region>,
 }
 
+#[cfg(test)]
+impl Drop for Staging {
+    fn drop(&mut self) {
+        // SAFETY: it came from a box, which is dropped only once a simulated network has stopped.
+        crate::leak::keep_for_ever(unsafe { Box::from_raw(self.space) });
+    }
+}
+
 impl Staging {
     pub(super) fn new(endpoint: &mut Endpoint) -> Result<Self> {
         let space = Box::into_raw(bytemuck::zeroed_box::<Space>());

@@ -166,7 +166,7 @@ impl Window {
         let targets = collective.confirm(opened).inspect_err(|_| {
             // The job may have failed only after a neighbour got its window in our segment.
             if engine.check_health().is_err() {
-                std::mem::forget(shared.clone());
+                crate::leak::keep_for_ever(shared.clone());
             }
         })?;
 

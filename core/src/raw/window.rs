@@ -274,6 +274,8 @@ impl Drop for Window {
         self.abandon();
         if self.check_health().is_ok() {
             self.group.bury(self.serial, ManuallyDrop::into_inner(shared));
+        } else {
+            crate::leak::keep_for_ever(ManuallyDrop::into_inner(shared));
         }
     }
 }

@@ -20,7 +20,10 @@ thread_local! {
 }
 
 pub(super) fn start_counting(ranks: usize) {
-    USAGES.set(vec![Cell::default(); ranks].leak());
+    if USAGES.get().len() < ranks {
+        USAGES.set(vec![Cell::default(); ranks].leak());
+    }
+    USAGES.get().iter().for_each(|usage| _ = usage.take());
 }
 
 pub(super) fn uncounted(work: impl FnOnce()) {

@@ -1,17 +1,19 @@
-//! Whole jobs in one thread: an engine and a node for each rank, on a simulated network.
+//! Whole jobs in one thread: an engine for each rank, on a simulated network.
 
 mod collectives;
 mod heap;
 mod late;
+mod random;
 mod scale;
-mod schedules;
 mod trips;
 
+use std::any::Any;
 use std::cell::RefCell;
 use std::fmt;
 use std::num::NonZeroUsize;
-use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering};
+use std::sync::{Arc, LazyLock};
+use std::time::Instant;
 
 use farside_providers::Config;
 use farside_providers::sim::{self, Conditions, Endpoint, Network, Sim, Traffic};
@@ -25,6 +27,23 @@ use crate::{Group, Provider, Result};
 thread_local! {
     /// That of the job which this thread is running.
     static NETWORK: RefCell<Option<Network>> = const { RefCell::new(None) };
+    /// What that job would leak if it were real.
+    static REMAINS: RefCell<Vec<Box<dyn Any>>> = const { RefCell::new(Vec::new()) };
+}
+
+/// Gives `remains` back unless this thread is running a job.
+pub(crate) fn keep_until_the_end<T: Any>(remains: T) -> Option<T> {
+    if !NETWORK.try_with(|network| network.borrow().is_some()).unwrap_or(false) {
+        return Some(remains);
+    }
+    heap::uncounted(|| REMAINS.with_borrow_mut(|all| all.push(Box::new(remains))));
+    None
+}
+
+/// The simulated time, if the caller is a simulated rank.
+pub(crate) fn instant() -> Option<Instant> {
+    static START: LazyLock<Instant> = LazyLock::new(Instant::now);
+    sim::now().map(|elapsed| *START + elapsed)
 }
 
 /// Opens the simulated network in place of this provider, for a simulated rank.
@@ -119,29 +138,47 @@ impl Rank {
     }
 }
 
-/// Starts a job, and gives what `program` returns on each rank. The engines are never released.
+/// Runs a job with a node for each rank, and gives what `program` returns on each.
 fn run<T>(size: usize, conditions: Conditions, program: impl Fn(&Rank) -> Result<T>) -> Vec<T> {
+    let settings =
+        Settings { ranks_per_node: NonZeroUsize::new(1), batches: true, ..Settings::default() };
+    launch(size, conditions, settings, |rank| {
+        let outcome = program(rank).and_then(|outcome| rank.meet().map(|()| outcome));
+        outcome.unwrap_or_else(|error| panic!("rank {}: {error}", rank.world.rank()))
+    })
+}
+
+/// Runs any job, and then releases its engines. A rank that has returned serves nobody.
+fn launch<T>(
+    size: usize,
+    conditions: Conditions,
+    settings: Settings,
+    program: impl Fn(&Rank) -> T,
+) -> Vec<T> {
     allow_all_descriptors();
     heap::start_counting(size);
     let network = Network::new(size, conditions);
     NETWORK.set(Some(network.clone()));
     let (gatherings, arrivals) = Default::default();
     let job = Arc::new(Job { network, size, gatherings, arrivals });
-    let settings = Settings {
-        // The stand-in replaces it. Any other, or none, could load a library.
-        provider: Some(Provider::Shm),
-        ranks_per_node: NonZeroUsize::new(1),
-        batches: true,
-        ..Settings::default()
-    };
-    let live = |rank| {
-        let launcher = Launcher { job: job.clone(), rank, gatherings: 0.into() };
-        let engine = Engine::start(Arc::new(launcher), &settings)?;
-        let rank = Rank { world: Group::of_all(&engine)?, job: job.clone() };
-        let outcome = program(&rank)?;
-        rank.meet().map(|()| outcome)
-    };
-    job.network.run(|rank| live(rank).unwrap_or_else(|error| panic!("rank {rank}: {error}")))
+    // The stand-in replaces it. Any other, or none, could load a library.
+    let settings = Settings { provider: Some(Provider::Shm), ..settings };
+    // After a panic the network is not quiet, so nothing that it can reach may go.
+    let _leak = scopeguard::guard_on_unwind((), |()| std::mem::forget(REMAINS.take()));
+    let (engines, outcomes): (Vec<_>, _) = (job.network)
+        .run(|rank| {
+            let launcher = Launcher { job: job.clone(), rank, gatherings: 0.into() };
+            let engine = Engine::start(Arc::new(launcher), &settings).expect("the engine starts");
+            let world = Group::of_all(&engine).expect("the arena is empty");
+            (engine, program(&Rank { world, job: job.clone() }))
+        })
+        .into_iter()
+        .unzip();
+    engines.into_iter().for_each(|engine| engine.stop());
+    // Dropping some leaves others.
+    while !REMAINS.take().is_empty() {}
+    NETWORK.set(None);
+    outcomes
 }
 
 /// Each rank holds a few.

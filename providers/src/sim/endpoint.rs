@@ -150,7 +150,8 @@ impl Transport for Sim {
                 Message::Operation(ref operation) => {
                     network.with(|state| state.carry_out(*port, operation));
                 }
-                Message::Frame(ref frame) => events.frame(frame),
+                Message::Frame(_, ref frame) => events.frame(frame),
+                Message::Death(rank) => network.with(|state| state.ports[*port].lost = Some(rank)),
                 Message::Acknowledgement(peer, ticket) => {
                     let through = network.with(|s| s.ports[*port].acknowledge(peer, ticket));
                     through.into_iter().for_each(|through| events.completed(peer, through));
@@ -166,13 +167,6 @@ impl Transport for Sim {
     }
 
     fn abort(&mut self) {
-        self.network.with(|state| {
-            state.ports[self.port].is_aborted = true;
-            for message in std::mem::take(&mut state.ports[self.port].arrivals) {
-                if let Message::Operation(operation) = message {
-                    state.carry_out(self.port, &operation);
-                }
-            }
-        });
+        self.network.with(|state| state.abort(self.port));
     }
 }

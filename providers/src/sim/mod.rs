@@ -1,11 +1,14 @@
 //! A simulated network, for tests: every rank of a job runs on one thread, as a coroutine.
 //!
 //! Time passes in *ticks*. In each, the network delivers what is due and every rank has one turn,
-//! which lasts until it calls [`pass_turn`]. One seed decides the order of the turns, the delays
-//! and the busy answers, so a run can be replayed.
+//! which lasts until it calls [`pass_turn`]. One seed decides the order of the turns, the delays,
+//! the busy answers and every other mishap, so a run can be replayed.
 //!
 //! No rank may block its thread, or pass its turn while it holds a lock that another rank takes.
 
+mod adapter;
+mod conditions;
+mod death;
 mod either;
 mod endpoint;
 mod network;
@@ -13,7 +16,9 @@ mod operation;
 mod order;
 mod scheduler;
 
+pub use conditions::Conditions;
+pub use death::DEATH_NEWS_TICKS_MAX;
 pub use either::Endpoint;
 pub use endpoint::Sim;
-pub use network::{Conditions, Network, Traffic};
-pub use scheduler::{now, pass_turn, running_rank};
+pub use network::{Network, Traffic};
+pub use scheduler::{now, pass_turn, running_rank, ticks};

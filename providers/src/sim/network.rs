@@ -4,6 +4,9 @@ use std::collections::{BTreeMap, VecDeque};
 use std::ops::{Range, Sub};
 use std::sync::{Arc, Mutex, PoisonError};
 
+use super::Conditions;
+use super::adapter::Hidden;
+use super::death::Death;
 use super::operation::{Action, Operation};
 use super::order::{Kind, Order};
 use super::scheduler::as_simulator;
@@ -11,52 +14,8 @@ use crate::{Access, Capabilities, Post, Ticket};
 
 /// The chance that a write's end lands before its start.
 const TORN_PERCENT: u8 = 12;
-
-/// How a simulated network behaves.
-#[derive(Clone, Debug)]
-pub struct Conditions {
-    /// What its endpoints state. They promise no more: whatever may be reordered is.
-    pub capabilities: Capabilities,
-    /// Decides all that is left to chance.
-    pub seed: u64,
-    /// A message takes from one tick to this many.
-    pub delay_ticks_max: u64,
-    /// The chance that a post or a send is answered with busy.
-    pub busy_percent: u8,
-}
-
-impl Conditions {
-    /// An RDMA device, whose operations need nothing of their target. Under an even seed it orders
-    /// writes.
-    pub fn adapter(seed: u64) -> Self {
-        let capabilities = Capabilities {
-            device: "simulation".into(),
-            inline_bytes_max: 64,
-            transfer_bytes_max: 1 << 30,
-            frame_bytes_max: 8 << 10,
-            atomics: true,
-            orders_atomics: true,
-            orders_writes: seed.is_multiple_of(2),
-            needs_target_progress: false,
-            offloads_transfers: false,
-            repeats_writes: false,
-            needs_local_registration: true,
-            shares_regions: true,
-            completes_before_visible: false,
-        };
-        Self { capabilities, seed, delay_ticks_max: 4, busy_percent: 10 }
-    }
-
-    /// A software provider, whose operations wait for their target to poll, and keep no order.
-    pub fn software(seed: u64) -> Self {
-        let mut conditions = Self::adapter(seed);
-        conditions.capabilities.needs_target_progress = true;
-        conditions.capabilities.orders_atomics = false;
-        conditions.capabilities.orders_writes = false;
-        conditions.capabilities.shares_regions = false;
-        conditions
-    }
-}
+/// The chance that a write lands twice, where one may.
+const REPEATED_PERCENT: u8 = 25;
 
 /// What one rank has done on the network, through all its endpoints.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -86,9 +45,12 @@ impl Sub for Traffic {
 
 pub(super) enum Message {
     Operation(Operation),
-    Frame(Vec<u8>),
+    /// From this port.
+    Frame(usize, Vec<u8>),
     /// The operation with this ticket, to this peer, has been carried out.
     Acknowledgement(usize, Ticket),
+    /// This rank has died.
+    Death(usize),
 }
 
 /// One end of a connection.
@@ -109,6 +71,8 @@ pub(super) struct Port {
     pub(super) regions: BTreeMap<usize, (Range<usize>, Access)>,
     /// What waits for the rank to poll.
     pub(super) arrivals: VecDeque<Message>,
+    /// In the order of their arrival.
+    pub(super) hidden: Vec<Hidden>,
     traffic: Traffic,
     pub(super) is_aborted: bool,
     /// A peer that did not answer.
@@ -132,15 +96,18 @@ impl Port {
 }
 
 pub(super) struct State {
-    conditions: Conditions,
+    pub(super) conditions: Conditions,
     pub(super) random: fastrand::Rng,
     pub(super) ranks: usize,
     /// The first endpoints by rank, then the contexts.
     pub(super) ports: Vec<Port>,
     pub(super) last_key: usize,
-    tick: u64,
+    pub(super) tick: u64,
     /// Each with its receiver, by the tick of their arrival and then in the order of sending.
-    under_way: BTreeMap<u64, Vec<(usize, Message)>>,
+    pub(super) under_way: BTreeMap<u64, Vec<(usize, Message)>>,
+    /// The words that atomics have read in this tick, by address.
+    pub(super) latched: Vec<(usize, u64)>,
+    pub(super) death: Option<Death>,
 }
 
 impl State {
@@ -153,37 +120,85 @@ impl State {
     /// Moves time on, and delivers what is due.
     pub(super) fn tick(&mut self) {
         self.tick += 1;
-        let needs_target = self.conditions.capabilities.needs_target_progress;
-        for (rank, message) in self.under_way.remove(&self.tick).unwrap_or_default() {
+        self.strike_if_due();
+        let Capabilities { needs_target_progress, orders_writes, completes_before_visible, .. } =
+            self.conditions.capabilities;
+        self.resume_atomics();
+        if completes_before_visible {
+            self.drain();
+        }
+        for (port, message) in self.under_way.remove(&self.tick).unwrap_or_default() {
             match message {
-                Message::Operation(operation) if !needs_target || self.ports[rank].is_aborted => {
-                    self.carry_out(rank, &operation);
+                Message::Operation(operation)
+                    if !needs_target_progress || self.ports[port].is_aborted =>
+                {
+                    self.carry_out(port, &operation);
                 }
-                _ => self.ports[rank].arrivals.push_back(message),
+                // Like the writes ahead of it.
+                Message::Frame(origin, _) if self.ports[origin].is_aborted => {}
+                Message::Frame(origin, _) if orders_writes => {
+                    self.push_through(port, origin);
+                    self.ports[port].arrivals.push_back(message);
+                }
+                _ => self.ports[port].arrivals.push_back(message),
             }
+        }
+        if !needs_target_progress {
+            self.begin_atomics();
         }
     }
 
     /// Applies an operation that has reached `rank`.
     pub(super) fn carry_out(&mut self, rank: usize, operation: &Operation) {
-        let &Operation { origin, ticket, target, ref action } = operation;
+        let &Operation { origin, ticket, ref action, .. } = operation;
         if self.ports[origin].is_aborted {
             return;
         }
         if self.ports[rank].is_aborted {
-            self.ports[origin].lost = Some(rank);
+            // News of a death travels faster than a survivor's silence is noticed.
+            if self.dead_rank().is_none_or(|dead| dead == rank) {
+                self.ports[origin].lost = Some(rank);
+            }
             return;
         }
         self.check_local(origin, action);
-        let (key, address) = (target.key as usize, target.address as usize);
-        let access = self.ports[rank].access(key, address, action.bytes());
-        let is_allowed = access == Some(Access::Remote) || matches!(action, Action::Fence);
-        assert!(is_allowed, "rank {} missed the regions of rank {rank}", self.ports[origin].rank);
+        let Capabilities { orders_writes, completes_before_visible, .. } =
+            self.conditions.capabilities;
+        let kind = Kind::of(action);
+        if kind == Kind::Read || (kind == Kind::Atomic && orders_writes) {
+            self.push_through(rank, origin);
+        }
         // SAFETY: the bytes are registered, and the origin has neither aborted nor seen completion.
-        unsafe { action.apply(std::ptr::with_exposed_provenance_mut(address)) };
+        unsafe {
+            match kind {
+                Kind::Fence => {}
+                Kind::Write if completes_before_visible => self.hide(rank, operation),
+                _ => action.apply(self.locate(rank, operation)),
+            }
+        }
         if ticket > 0 {
             let tick = self.draw_arrival();
             self.dispatch(tick, origin, Message::Acknowledgement(rank, ticket));
+        }
+    }
+
+    /// The bytes that an operation names, which must be registered.
+    pub(super) fn locate(&self, rank: usize, operation: &Operation) -> *mut u8 {
+        let (key, address) = (operation.target.key as usize, operation.target.address as usize);
+        let access = self.ports[rank].access(key, address, operation.action.bytes());
+        let origin = self.ports[operation.origin].rank;
+        assert!(access == Some(Access::Remote), "rank {origin} missed the regions of rank {rank}");
+        std::ptr::with_exposed_provenance_mut(address)
+    }
+
+    /// From now on nothing touches memory through this port.
+    pub(super) fn abort(&mut self, port: usize) {
+        self.ports[port].is_aborted = true;
+        self.ports[port].hidden.clear();
+        for message in std::mem::take(&mut self.ports[port].arrivals) {
+            if let Message::Operation(operation) = message {
+                self.carry_out(port, &operation);
+            }
         }
     }
 
@@ -205,14 +220,21 @@ impl State {
         let Operation { origin, ref action, .. } = operation;
         let (kind, bytes) = (Kind::of(action), action.bytes());
         let accepted = self.accept(origin, peer, kind, bytes);
-        let Some((connection, tick)) = accepted else { return Post::Busy };
+        let Some((connection, mut tick)) = accepted else { return Post::Busy };
         let ticket = connection.last_ticket + 1;
         (connection.last_ticket, operation.ticket) = (ticket, ticket);
         let is_alone = connection.unacknowledged.is_empty();
         connection.unacknowledged.push_back(ticket);
+        let may_repeat = kind == Kind::Write && self.conditions.capabilities.repeats_writes;
+        if may_repeat && self.random.u8(..100) < REPEATED_PERCENT {
+            self.dispatch(tick, peer, Message::Operation(operation.unacknowledged_copy()));
+            tick += self.random.u64(1..=self.conditions.delay_ticks_worst());
+            let connection = self.ports[origin].connections.entry(peer).or_default();
+            tick = connection.order.place(kind, tick, &self.conditions.capabilities);
+        }
         // Where writes are ordered, the early part must not pass the one before.
         let is_ordered = self.conditions.capabilities.orders_writes;
-        let may_tear = matches!(kind, Kind::Write) && (!is_ordered || is_alone);
+        let may_tear = kind == Kind::Write && (!is_ordered || is_alone);
         if may_tear && bytes > 1 && self.random.u8(..100) < TORN_PERCENT {
             let part = operation.split_off(self.random.usize(1..bytes));
             let earlier = self.random.u64(self.tick + 1..=tick);
@@ -226,7 +248,7 @@ impl State {
         let Some((_, tick)) = self.accept(port, peer, Kind::Frame, frame.len()) else {
             return false;
         };
-        self.dispatch(tick, peer, Message::Frame(frame.to_vec()));
+        self.dispatch(tick, peer, Message::Frame(port, frame.to_vec()));
         true
     }
 
@@ -239,6 +261,9 @@ impl State {
         bytes: usize,
     ) -> Option<(&mut Connection, u64)> {
         let (rank, far_rank) = (self.ports[port].rank, self.ports[peer].rank);
+        if self.dead_rank() == Some(rank) {
+            return None;
+        }
         assert!(!self.ports[port].is_aborted, "rank {rank} posted after it had aborted");
         if self.random.u8(..100) < self.conditions.busy_percent {
             return None;
@@ -258,10 +283,13 @@ impl State {
     }
 
     fn draw_arrival(&mut self) -> u64 {
-        self.tick + self.random.u64(1..=self.conditions.delay_ticks_max)
+        let Conditions { delay_ticks_max, straggler_percent, .. } = self.conditions;
+        let straggles = straggler_percent > 0 && self.random.u8(..100) < straggler_percent;
+        let longest = if straggles { self.conditions.delay_ticks_worst() } else { delay_ticks_max };
+        self.tick + self.random.u64(1..=longest)
     }
 
-    fn dispatch(&mut self, tick: u64, receiver: usize, message: Message) {
+    pub(super) fn dispatch(&mut self, tick: u64, receiver: usize, message: Message) {
         self.under_way.entry(tick).or_default().push((receiver, message));
     }
 }
@@ -273,8 +301,8 @@ pub struct Network(Arc<Mutex<State>>);
 impl Network {
     /// A network of so many ranks, none of them connected.
     pub fn new(ranks: usize, conditions: Conditions) -> Self {
-        let Capabilities { completes_before_visible, repeats_writes, .. } = conditions.capabilities;
-        assert!(!completes_before_visible && !repeats_writes, "neither is simulated");
+        let Capabilities { orders_writes, repeats_writes, .. } = conditions.capabilities;
+        assert!(!(orders_writes && repeats_writes), "a write that lands again is out of order");
         Self(Arc::new(Mutex::new(State {
             random: fastrand::Rng::with_seed(conditions.seed),
             conditions,
@@ -283,6 +311,8 @@ impl Network {
             last_key: 0,
             tick: 0,
             under_way: BTreeMap::new(),
+            latched: Vec::new(),
+            death: None,
         })))
     }
 

@@ -5,6 +5,7 @@ use std::ptr;
 use crate::{Atomic, Local, Remote, Ticket};
 
 /// The origin's buffer is touched only on arrival, which exposes one that is reused too soon.
+#[derive(Clone)]
 pub(super) enum Action {
     WriteInline(Vec<u8>),
     Write(Local),
@@ -16,7 +17,7 @@ pub(super) enum Action {
 pub(super) struct Operation {
     /// The port that it comes from.
     pub(super) origin: usize,
-    /// Zero for the early part of a write, which is not acknowledged.
+    /// Zero for the early part or the first landing of a write, which is not acknowledged.
     pub(super) ticket: Ticket,
     pub(super) target: Remote,
     pub(super) action: Action,
@@ -26,6 +27,10 @@ pub(super) struct Operation {
 unsafe impl Send for Operation {}
 
 impl Operation {
+    pub(super) fn unacknowledged_copy(&self) -> Self {
+        Self { ticket: 0, action: self.action.clone(), ..*self }
+    }
+
     /// Takes away the bytes of a write from `cut` on, which lies inside it, to land by themselves.
     pub(super) fn split_off(&mut self, cut: usize) -> Self {
         let action = match &mut self.action {

@@ -3,7 +3,7 @@
 use super::operation::Action;
 use crate::Capabilities;
 
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, PartialEq, Eq)]
 pub(super) enum Kind {
     Write,
     Read,
@@ -34,6 +34,7 @@ impl Order {
         let follows = |earlier: &Kind| match (*earlier, kind) {
             (Frame, Frame) | (Read | Atomic, Fence) | (Fence, _) => true,
             (Write, Write | Atomic | Frame) => promises.orders_writes,
+            (Write, Read) => promises.completes_before_visible,
             (Atomic, Atomic) => promises.orders_atomics,
             _ => false,
         };

@@ -23,7 +23,7 @@ struct Turn {
 
 thread_local! {
     static TURN: Cell<Option<Turn>> = const { Cell::new(None) };
-    static NOW: Cell<Duration> = const { Cell::new(Duration::ZERO) };
+    static TICKS: Cell<u32> = const { Cell::new(0) };
 }
 
 /// The rank whose own code this thread is running. None inside the simulator, so that an allocator
@@ -34,7 +34,12 @@ pub fn running_rank() -> Option<usize> {
 
 /// The simulated time, if the caller is a simulated rank.
 pub fn now() -> Option<Duration> {
-    TURN.get().map(|_| NOW.get())
+    TURN.get().map(|_| TICK * TICKS.get())
+}
+
+/// The number of the present tick in this thread's job, from one.
+pub fn ticks() -> u64 {
+    TICKS.get().into()
 }
 
 /// Returns in the next tick. False, at once, if the caller is no simulated rank.
@@ -80,13 +85,17 @@ impl Network {
         // Leaked by a panic: a rank that was unwound would wait for the others in its destructors.
         let mut running = ManuallyDrop::new((0..self.ranks()).map(start).collect::<Vec<_>>());
         let mut outcomes: Vec<_> = running.iter().map(|_| None).collect();
-        for tick in 0..TICKS_MAX {
-            NOW.set(TICK * tick);
-            self.with(|state| {
+        for tick in 1..=TICKS_MAX {
+            TICKS.set(tick);
+            let dead = self.with(|state| {
                 state.tick();
                 state.random.shuffle(&mut running);
+                state.dead_rank().filter(|_| running.len() > 1)
             });
             running.retain_mut(|(rank, coroutine)| {
+                if dead == Some(*rank) {
+                    return true;
+                }
                 if let CoroutineResult::Return(outcome) = coroutine.resume(()) {
                     outcomes[*rank] = Some(outcome);
                 }
@@ -97,6 +106,7 @@ impl Network {
                 return outcomes.into_iter().flatten().collect();
             }
         }
-        panic!("{} ranks are stuck, rank {} among them", running.len(), running[0].0);
+        let (stuck, one) = (running.len(), running[0].0);
+        panic!("{stuck} ranks are stuck after {TICKS_MAX} ticks, rank {one} among them");
     }
 }

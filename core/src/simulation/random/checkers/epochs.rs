@@ -1,0 +1,44 @@
+//! Opening an epoch waits for nobody, and yet nothing lands before its target has opened.
+
+use farside_providers::sim;
+
+use crate::Result;
+use crate::simulation::random::memory::Memory;
+
+pub(crate) fn opens(call: impl FnOnce() -> Result<()>) -> Result<()> {
+    let before = sim::ticks();
+    call()?;
+    assert_eq!(sim::ticks(), before, "epochs: an opening call has waited");
+    Ok(())
+}
+
+pub(crate) struct Epochs {
+    /// By rank, its memory when it last sealed it.
+    sealed: Vec<Vec<u8>>,
+    /// By rank, the last epoch in which it has made a call that may wait for a late target.
+    waiting: Vec<usize>,
+}
+
+impl Epochs {
+    pub(crate) fn new(ranks: usize) -> Self {
+        Self { sealed: vec![Vec::new(); ranks], waiting: vec![0; ranks] }
+    }
+
+    pub(crate) fn seal(&mut self, memory: &Memory, rank: usize) {
+        memory.peek(rank, 0..memory.bytes(), |bytes| bytes.clone_into(&mut self.sealed[rank]));
+    }
+
+    pub(crate) fn unseal(&self, memory: &Memory, rank: usize) {
+        let is_untouched = memory.peek(rank, 0..memory.bytes(), |now| now == self.sealed[rank]);
+        assert!(is_untouched, "epochs: an operation has landed before rank {rank} opened");
+    }
+
+    pub(crate) fn may_wait(&mut self, rank: usize, epoch: usize) {
+        self.waiting[rank] = epoch;
+    }
+
+    /// If an operation waited for a late target, this would never come true, and the job be stuck.
+    pub(crate) fn all_wait_for(&self, laggard: usize, epoch: usize) -> bool {
+        self.waiting.iter().enumerate().all(|(rank, &last)| rank == laggard || last >= epoch)
+    }
+}
