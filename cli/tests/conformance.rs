@@ -2,7 +2,11 @@
 
 mod support;
 
-use support::{Run, farside};
+use std::os::unix::process::CommandExt;
+use std::process::Command;
+
+use seccompiler::{BpfProgram, SeccompAction, SeccompFilter};
+use support::{Run, farside, is_rank, this_test_on_ranks};
 
 const BATCHING: (&str, &str) = ("FARSIDE_BATCH", "1");
 const NO_BATCHING: (&str, &str) = ("FARSIDE_BATCH", "0");
@@ -67,4 +71,59 @@ fn tcp_with_two_ranks_a_node_and_reads_behind_writes() {
 #[test]
 fn sockets() {
     conforms("sockets", "-n 3 --provider sockets --ranks-per-node 1", &[NO_BATCHING, (SEED, "4")]);
+}
+
+/// The cases that move data to and from memory that a neighbour cannot map.
+const COPYING: &[&str] =
+    &["transfers/small", "layouts/every", "notified/puts", "order/every", "random/"];
+
+/// Runs `farside check` while a seccomp filter, like a container's, refuses some ranks these calls.
+#[track_caller]
+fn conforms_without(calls: &[libc::c_long], ranks: &[&str], options: &str, cases: &[&str]) {
+    if is_rank() {
+        if ranks.contains(&&*std::env::var("PMI_RANK").unwrap()) {
+            let rules = calls.iter().map(|&call| (call, Vec::new())).collect();
+            let refusal = SeccompAction::Errno(libc::EPERM as u32);
+            let machine = std::env::consts::ARCH.try_into().unwrap();
+            let filter = SeccompFilter::new(rules, SeccompAction::Allow, refusal, machine).unwrap();
+            seccompiler::apply_filter(&BpfProgram::try_from(filter).unwrap()).unwrap();
+        }
+        panic!("{}", Command::new(support::FARSIDE).arg("check").args(cases).exec());
+    }
+    let mut job = this_test_on_ranks(options, &[]);
+    let outcome = job.env("FARSIDE_LOG", "farside_providers::shm=debug").run().succeeds();
+    let outcome = outcome.says("the kernel forbids process_vm_*");
+    assert!(outcome.stdout.ends_with(" right, 0 wrong\n"), "{outcome}");
+}
+
+const KERNEL_COPIES: [libc::c_long; 2] = [libc::SYS_process_vm_writev, libc::SYS_process_vm_readv];
+
+#[test]
+fn shm_without_kernel_copies() {
+    conforms_without(&KERNEL_COPIES, &["0", "1", "2"], "-n 3", &[]);
+}
+
+#[test]
+fn shm_without_kernel_writes() {
+    conforms_without(&KERNEL_COPIES[..1], &["0", "1"], "-n 2", COPYING);
+}
+
+#[test]
+fn shm_without_kernel_reads() {
+    conforms_without(&KERNEL_COPIES[1..], &["0", "1"], "-n 2", COPYING);
+}
+
+#[test]
+fn shm_with_one_rank_without_kernel_copies() {
+    conforms_without(&KERNEL_COPIES, &["0"], "-n 3", COPYING);
+}
+
+#[test]
+fn tcp_with_a_node_without_kernel_copies() {
+    conforms_without(
+        &KERNEL_COPIES,
+        &["0", "1"],
+        "-n 3 --provider tcp --ranks-per-node 2",
+        COPYING,
+    );
 }

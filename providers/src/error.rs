@@ -48,6 +48,12 @@ impl Error {
         Self::new(fault, format!("cannot {action}: {cause}{cure}"))
     }
 
+    /// The allocator's refusal of `buffers`, which reads like "bounce buffers".
+    #[cold]
+    pub fn no_memory(buffers: &str) -> Self {
+        Self::system(&format!("allocate {buffers}"), io::Error::from_raw_os_error(libc::ENOMEM))
+    }
+
     /// The refusal of an address that `rank` gave for one of its contexts.
     #[cold]
     pub(crate) fn not_a_context(rank: usize) -> Self {

@@ -84,7 +84,11 @@ impl Engine {
         // The inner result, since a refusal here is no failure of the link.
         let open =
             |lane| self.drive(lane, |link| Ok(Some(link.open_context(self.size(), number))))?;
-        let links = self.lanes().map(open).collect::<Result<_>>()?;
+        let links = self.lanes().map(open).collect::<Result<_>>().inspect_err(|_| {
+            // No peer has heard of the number, so it is free again unless a later one is taken.
+            let (numbered, order) = (&self.contexts.numbered, Ordering::Relaxed);
+            _ = numbered.compare_exchange(number, number - 1, order, order);
+        })?;
         let context = Context { first: self.clone(), is_unsettled: false.into() };
         let engine = Self::new(self.common.clone(), links, Some(context));
         self.contexts.pool.lock().push(Loan { engine: engine.clone(), thread, uses: 1 });

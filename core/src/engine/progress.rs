@@ -11,6 +11,7 @@ use parking_lot::Mutex;
 
 use super::Engine;
 use super::idle::{Alarms, readable, sleep_on};
+use crate::error::error;
 use crate::{Error, Result};
 
 /// Operations come in bursts, and waking up costs more than this.
@@ -59,7 +60,10 @@ impl Engine {
         let serve = move || _ = engine.serve(alarms, alarm, halt.as_raw_fd());
         let started =
             without_signals(|| thread::Builder::new().name("farside".into()).spawn(serve));
-        *thread = Some((started.map_err(|cause| Error::system("start a thread", cause))?, halter));
+        let refusal = |cause| {
+            error!(Exhausted, "cannot start a thread: {cause}; raise `ulimit -u` or `ulimit -v`")
+        };
+        *thread = Some((started.map_err(refusal)?, halter));
         Ok(())
     }
 

@@ -82,12 +82,13 @@ impl Drop for Staging {
 
 impl Staging {
     pub(super) fn new(endpoint: &mut Endpoint) -> Result<Self> {
-        let space = Box::into_raw(bytemuck::zeroed_box::<Space>());
+        let mut space = bytemuck::try_zeroed_box::<Space>()
+            .map_err(|()| farside_providers::Error::no_memory("bounce buffers"))?;
         let mut descriptor = 0;
         if endpoint.capabilities().needs_local_registration {
-            // SAFETY: the space is never freed.
-            let region =
-                unsafe { endpoint.register(space.cast(), size_of::<Space>(), Access::Local) };
+            let start = (&raw mut *space).cast();
+            // SAFETY: once registered, the space is never freed.
+            let region = unsafe { endpoint.register(start, size_of::<Space>(), Access::Local) };
             descriptor = region?.descriptor;
         }
         let idle = |_| Chore {
@@ -99,7 +100,7 @@ impl Staging {
             region: None,
         };
         Ok(Self {
-            space,
+            space: Box::into_raw(space),
             descriptor,
             chores: (0..CHORES).map(idle).collect(),
             free_chores: (0..CHORES as u16).collect(),

@@ -38,7 +38,7 @@ impl Exposed {
                 segment.commit(offset, bytes)?;
                 public = segment.start().wrapping_add(offset);
                 // SAFETY: the segment is new, and is kept as long as the mirror.
-                mirror = Some(unsafe { Mirror::new(start, public, bytes) });
+                mirror = Some(unsafe { Mirror::new(start, public, bytes) }?);
                 Some((segment, offset))
             }
         };

@@ -2,7 +2,9 @@
 
 use parking_lot::Mutex;
 
+use crate::Result;
 use crate::copy::copy;
+use crate::error::error;
 
 /// Copies are compared this much at a time, and byte by byte only where they differ.
 const STEP_BYTES: usize = 1024;
@@ -22,10 +24,17 @@ unsafe impl Sync for Mirror {}
 impl Mirror {
     /// # Safety
     /// Both copies must stay valid for as long as this is used, and the public one be zeroes.
-    pub(super) unsafe fn new(private: *mut u8, public: *mut u8, bytes: usize) -> Self {
-        let mirror = Self { private, public, agreed: Mutex::new(vec![0; bytes].into()) };
+    pub(super) unsafe fn new(private: *mut u8, public: *mut u8, bytes: usize) -> Result<Self> {
+        let agreed = bytemuck::try_zeroed_slice_box(bytes).map_err(|()| {
+            error!(
+                Exhausted,
+                "cannot allocate {bytes} more bytes for the separate model; use the unified one, \
+                 or ask for less memory"
+            )
+        })?;
+        let mirror = Self { private, public, agreed: Mutex::new(agreed) };
         mirror.publish();
-        mirror
+        Ok(mirror)
     }
 
     /// Shows the owner's stores to origins.

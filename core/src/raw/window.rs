@@ -200,7 +200,10 @@ impl Window {
         // The release of a lock may still be on its way.
         self.engine.flush_all(Scope::Remote)?;
         self.shared.control.barrier(Call::Free)?;
-        self.reconcile(Mirror::refresh);
+        // Allocated memory is a neighbour's to reuse from here on.
+        if self.flavour != Flavour::Allocate {
+            self.reconcile(Mirror::refresh);
+        }
         self.needs_burial = false;
         // Now, since a forgotten context would keep the memory registered for ever.
         self.shared.withdraw();

@@ -38,12 +38,13 @@ impl<T: Pod, Mode> Window<T, Mode> {
             return Err(error!(Argument, "there is nothing to attach; pass at least one element"));
         }
         let start = memory.cast::<u8>();
-        // Kept even if the call fails, since an origin may have found it by then.
+        // Before the call, which may panic after an origin has found the memory.
         let mut attachments = self.attachments()?.lock();
         attachments.insert(Address::of(start), owned);
         // SAFETY: the memory stays among the attachments, which the window keeps alive, until it
         // has been detached.
-        let address = unsafe { self.raw.attach(start, memory.len() * size_of::<T>()) }?;
+        let address = unsafe { self.raw.attach(start, memory.len() * size_of::<T>()) }
+            .inspect_err(|_| drop(attachments.remove(&Address::of(start))))?;
         Ok(Remote::new(self.group().rank(), address))
     }
 

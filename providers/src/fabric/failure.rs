@@ -13,12 +13,22 @@ const FIRST_OWN_CODE: c_int = 256;
 #[cold]
 pub(super) fn local(action: &str, code: c_int) -> Error {
     match code.abs() {
+        // `tcp` says this for a socket that it could not make, whatever the cause.
+        libc::EIO => Error::system(
+            action,
+            spare_descriptors().err().unwrap_or(io::Error::from_raw_os_error(libc::EIO)),
+        ),
         code @ ..FIRST_OWN_CODE => Error::system(action, io::Error::from_raw_os_error(code)),
         code => {
             let cure = "FI_LOG_LEVEL=warn makes libfabric say more";
             Error::new(Fault::System, format!("cannot {action}: {}; {cure}", explain(code)))
         }
     }
+}
+
+/// Tries for as many descriptors as a provider may have closed again before it reported a failure.
+fn spare_descriptors() -> io::Result<Vec<(io::PipeReader, io::PipeWriter)>> {
+    (0..4).map(|_| io::pipe()).collect()
 }
 
 /// A failure of an action that locks pages in memory.

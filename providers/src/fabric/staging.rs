@@ -63,7 +63,7 @@ impl Staging {
         // SAFETY: the layout is not empty.
         let start = unsafe { alloc::alloc_zeroed(layout) };
         if start.is_null() {
-            alloc::handle_alloc_error(layout);
+            return Err(crate::Error::no_memory("buffers for frames"));
         }
         let mut this = Self { memory: start.cast(), descriptor: std::ptr::null_mut() };
         if endpoint.terms.local_registration {

@@ -8,7 +8,7 @@ use std::sync::Arc;
 use serde::{Deserialize, Serialize};
 
 use super::mailbox::{FRAME_BYTES_MAX, Mailbox};
-use super::mapping::{Descriptor, anonymous_file};
+use super::mapping::{Descriptor, anonymous_file, grow};
 use super::peer::{Doorbell, Peer};
 use crate::{
     Access, Atomic, Capabilities, Error, Events, Fault, Local, Post, Region, Remote, Result, Sleep,
@@ -85,8 +85,7 @@ impl Shm {
 
     fn with_mailbox(capabilities: Capabilities, peers: Arc<[Option<Arc<Peer>>]>) -> Result<Self> {
         let file = anonymous_file(c"farside-mailbox")?;
-        let sized = file.set_len(size_of::<Mailbox>() as u64);
-        sized.map_err(|cause| Error::system("size a mailbox", cause))?;
+        grow(&file, size_of::<Mailbox>() as u64)?;
         let (pipe, _) = io::pipe().map_err(|cause| Error::system("create a doorbell", cause))?;
         let pipe = File::from(OwnedFd::from(pipe));
         let doorbell = Arc::new(Descriptor::of(&pipe).open()?);

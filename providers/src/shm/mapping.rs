@@ -10,7 +10,7 @@ use std::ptr;
 
 use serde::{Deserialize, Serialize};
 
-use crate::{Error, Result};
+use crate::{Error, Fault, Result};
 
 /// The size of a page.
 pub fn page_bytes() -> usize {
@@ -30,6 +30,23 @@ pub(super) fn anonymous_file(name: &CStr) -> Result<File> {
     let fd = checked(fd, "create shared memory")?;
     // SAFETY: the descriptor is new, and nothing else owns it.
     Ok(unsafe { File::from_raw_fd(fd) })
+}
+
+/// Lengthens an anonymous file. Beyond the file-size limit the kernel would raise SIGXFSZ, which
+/// ends the process, so this asks first.
+pub(super) fn grow(file: &File, bytes: u64) -> Result<()> {
+    let mut limit = libc::rlimit { rlim_cur: libc::RLIM_INFINITY, rlim_max: 0 };
+    // SAFETY: the call fills in our local.
+    unsafe { libc::getrlimit(libc::RLIMIT_FSIZE, &mut limit) };
+    if bytes > limit.rlim_cur {
+        let message = format!(
+            "cannot grow shared memory to {bytes} bytes, as the file-size limit is {}; raise \
+             `ulimit -f`",
+            limit.rlim_cur
+        );
+        return Err(Error::new(Fault::Exhausted, message));
+    }
+    file.set_len(bytes).map_err(|cause| Error::system("grow shared memory", cause))
 }
 
 /// A descriptor of another process, and the file that it must lead to.

@@ -1,16 +1,18 @@
 //! Memory that every rank of a node can map.
 //!
 //! Each rank owns one sparse anonymous file, which its peers open once. A segment is a range of
-//! such a file, so it costs no descriptor. Ranges are never reused: freeing one punches a hole.
+//! such a file, so it costs no descriptor. Freeing one punches a hole, which a later one may fill:
+//! the file's length counts against `ulimit -f`.
 
 use std::fs::{self, File};
 use std::os::fd::AsRawFd;
 use std::os::unix::fs::MetadataExt;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError, Weak};
 
+use range_alloc::RangeAllocator;
 use serde::{Deserialize, Serialize};
 
-use super::mapping::{Descriptor, Mapping, anonymous_file, checked, page_bytes};
+use super::mapping::{Descriptor, Mapping, anonymous_file, checked, grow, page_bytes};
 use crate::{Error, Fault, Result};
 
 /// Below this size, asking the kernel how much memory is left costs more than it protects.
@@ -29,8 +31,16 @@ pub struct Extent {
 pub struct Segments {
     rank: usize,
     own: Arc<File>,
+    space: Arc<Space>,
     state: Mutex<State>,
     peers: Vec<Option<Arc<File>>>,
+}
+
+/// The offsets of this rank's file. It has its own lock, as a segment may drop under the state's.
+type Space = Mutex<RangeAllocator<u64>>;
+
+fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }
 
 #[derive(Debug, Default)]
@@ -59,7 +69,8 @@ impl Segments {
         // SAFETY: the argument is a valid `flock`.
         let status = unsafe { libc::fcntl(own.as_raw_fd(), libc::F_SETLK, &sign_of_life()) };
         checked(status, "lock shared memory")?;
-        Ok(Self { rank, own: Arc::new(own), state: Mutex::default(), peers: Vec::new() })
+        let space = Arc::new(Mutex::new(RangeAllocator::new(0..i64::MAX as u64)));
+        Ok(Self { rank, own: Arc::new(own), space, state: Mutex::default(), peers: Vec::new() })
     }
 
     /// What the node's other ranks need to open this rank's file.
@@ -85,13 +96,17 @@ impl Segments {
         }
         let bytes = bytes.max(1).next_multiple_of(page_bytes());
         let mut state = self.state();
-        let offset = state.file_bytes;
-        let end = offset + bytes as u64;
-        self.own.set_len(end).map_err(|cause| Error::system("grow shared memory", cause))?;
-        state.file_bytes = end;
-        let mapping = Mapping::new(&self.own, offset, bytes, alignment)?;
-        let extent = Extent { owner: self.rank, offset, bytes };
-        Ok(state.record(Segment { mapping, extent, file: self.own.clone(), is_own: true }))
+        let range = lock(&self.space).allocate_range(bytes as u64).expect("it fits in memory");
+        let mapping = Mapping::new(&self.own, range.start, bytes, alignment)
+            .inspect_err(|_| lock(&self.space).free_range(range.clone()))?;
+        let extent = Extent { owner: self.rank, offset: range.start, bytes };
+        let (file, space) = (self.own.clone(), Some(self.space.clone()));
+        let segment = Segment { mapping, extent, file, space };
+        if range.end > state.file_bytes {
+            grow(&self.own, range.end)?;
+            state.file_bytes = range.end;
+        }
+        Ok(state.record(segment))
     }
 
     /// How much more memory this rank's segments will take when all their pages are touched.
@@ -99,7 +114,8 @@ impl Segments {
         let file =
             self.own.metadata().map_err(|cause| Error::system("size shared memory", cause))?;
         let segments: Vec<_> = self.state().mapped.iter().flat_map(Weak::upgrade).collect();
-        let promised: usize = segments.iter().filter(|s| s.is_own).map(|s| s.bytes()).sum();
+        let promised: usize =
+            segments.iter().filter(|s| s.space.is_some()).map(|s| s.bytes()).sum();
         Ok(promised.saturating_sub(512 * file.blocks() as usize))
     }
 
@@ -112,7 +128,7 @@ impl Segments {
         }
         let file = self.peers[extent.owner].clone().expect("the owner is on this node");
         let mapping = Mapping::new(&file, extent.offset, extent.bytes, alignment)?;
-        Ok(state.record(Segment { mapping, extent, file, is_own: false }))
+        Ok(state.record(Segment { mapping, extent, file, space: None }))
     }
 
     /// The segment that this memory lies in, if any, and its offset there.
@@ -126,7 +142,7 @@ impl Segments {
     }
 
     fn state(&self) -> MutexGuard<'_, State> {
-        self.state.lock().unwrap_or_else(PoisonError::into_inner)
+        lock(&self.state)
     }
 
     /// Whether `rank` is on this node and its process has ended. A stopped one has not.
@@ -168,13 +184,15 @@ fn check_available(bytes: usize, promised_bytes: usize) -> Result<()> {
     Err(Error::new(Fault::Exhausted, message))
 }
 
-/// A mapped segment. Its memory goes back to the system when its maker drops it.
+/// A mapped segment. Its memory goes back to the system when its maker drops it, after which
+/// no rank may touch it.
 #[derive(Debug)]
 pub struct Segment {
     mapping: Mapping,
     extent: Extent,
     file: Arc<File>,
-    is_own: bool,
+    /// Where its range goes back to, if this rank made it.
+    space: Option<Arc<Space>>,
 }
 
 impl Segment {
@@ -212,8 +230,11 @@ impl Segment {
 
 impl Drop for Segment {
     fn drop(&mut self) {
-        if self.is_own {
-            self.allocate(libc::FALLOC_FL_PUNCH_HOLE | libc::FALLOC_FL_KEEP_SIZE, 0, self.bytes());
+        let Some(space) = &self.space else { return };
+        let Extent { offset, bytes, .. } = self.extent;
+        // Only a hole reads as the zeroes that the next segment must have.
+        if self.allocate(libc::FALLOC_FL_PUNCH_HOLE | libc::FALLOC_FL_KEEP_SIZE, 0, bytes) == 0 {
+            lock(space).free_range(offset..offset + bytes as u64);
         }
     }
 }

@@ -98,7 +98,9 @@ impl<const BYTES: usize> Buffers<BYTES> {
     /// Drop them before `domain`.
     pub fn new(domain: &Domain, count: u16, access: Access) -> Result<Self> {
         let count = (usize::from(count) * BYTES).div_ceil(size_of::<Page>());
-        let pages: Vec<_> = (0..count).map(|_| Page(UnsafeCell::new([0; 4096]))).collect();
+        let mut pages = Vec::new();
+        pages.try_reserve_exact(count).map_err(|_| Error::no_memory("the adapter's buffers"))?;
+        pages.resize_with(count, || Page(UnsafeCell::new([0; 4096])));
         let (start, bytes) = (pages.as_ptr().cast_mut().cast(), size_of_val(pages.as_slice()));
         // SAFETY: the pages never move, and are dropped after the registration.
         Ok(Self { registration: unsafe { domain.register(start, bytes, access) }?, pages })

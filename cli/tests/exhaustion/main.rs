@@ -1,0 +1,35 @@
+//! Farside at the end of its resources, under floods, over many cycles and beyond 4 GiB.
+//!
+//! The ignored tests need 5 GB of memory or the emulated machine. `ci/test` runs them one at a time.
+
+mod cycles;
+mod flood;
+mod huge;
+mod shortage;
+#[path = "../support/mod.rs"]
+mod support;
+mod usage;
+
+use std::process::Command;
+
+use support::{command, this_test_on_ranks};
+
+/// The calling test on each rank of a job.
+fn job(options: &str) -> Command {
+    let mut job = this_test_on_ranks(options, &[]);
+    job.arg("--include-ignored");
+    job
+}
+
+/// The same on two nodes with SoftRoCE, without root's right to ignore the locked-memory limit.
+fn job_on_softroce() -> Command {
+    let job = job("-n 2 --provider verbs --ranks-per-node 1");
+    let mut guest = command(concat!(env!("CARGO_MANIFEST_DIR"), "/../ci/softroce/with-softroce"));
+    guest.args(["setpriv", "--bounding-set=-ipc_lock"]).arg(job.get_program()).args(job.get_args());
+    guest
+}
+
+/// A number that the test gave its ranks, or that a user gave the test.
+fn number(variable: &str) -> Option<usize> {
+    std::env::var(variable).ok().map(|number| number.parse().expect("a number"))
+}
