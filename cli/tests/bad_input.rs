@@ -172,5 +172,5 @@ fn a_wait_for_a_dead_rank_names_it() {
     // The shell outlives its rank, so the launcher leaves the survivor to find out for itself.
     let outlive = r#""$@"; [ "$PMI_RANK" = 1 ] && exec sleep 200; exit 4"#;
     let mut job = this_test_on_ranks("-n 2", &["sh", "-c", outlive, "sh"]);
-    job.run().exits_with(4).says("survivor: rank 1 has died");
+    job.run().exits_with(4).says("survivor: rank 1 has failed or exited early");
 }

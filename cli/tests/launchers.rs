@@ -13,7 +13,7 @@ use std::io::{BufRead, BufReader};
 use std::path::{Path, PathBuf};
 use std::process::{Child, Command, Stdio};
 use std::sync::OnceLock;
-use std::time::Instant;
+use std::time::{Duration, Instant};
 use std::{env, thread};
 
 use Launcher::{Hydra, OpenMpi4, OpenMpi5, Srun};
@@ -215,10 +215,41 @@ fn a_peer_that_cannot_be_reached_ends_the_job() {
     outcome.says("lost rank").says("FARSIDE_DEVICE names a network that reaches it");
 }
 
+/// As a profiler's interval timer would.
+fn keep_interrupting_this_thread() {
+    extern "C" fn ignore(_: libc::c_int) {}
+    // SAFETY: the handler does nothing, and the thread lives until the process ends.
+    unsafe {
+        libc::signal(libc::SIGALRM, ignore as *const () as _);
+        let this = libc::pthread_self();
+        thread::spawn(move || {
+            while libc::pthread_kill(this, libc::SIGALRM) == 0 {
+                thread::sleep(Duration::from_millis(50));
+            }
+        });
+    }
+}
+
+/// Plain `srun` ends no rank for another's death, and two of the survivors are on another node.
+#[test]
+fn a_killed_rank_is_named_by_every_survivor_and_ends_the_job() {
+    if World::has_launcher() {
+        let world = World::init().unwrap();
+        if world.rank() == 3 {
+            nix::sys::signal::raise(nix::sys::signal::SIGKILL).unwrap();
+        }
+        eprintln!("survivor: {}", world.barrier().unwrap_err());
+        std::process::exit(4);
+    }
+    let outcome = ends_in_failure(Srun("pmi2").job().args(this_test()));
+    assert_eq!(outcome.stderr.matches("survivor: rank 3 has died").count(), 3, "{outcome}");
+}
+
 #[test]
 fn a_rank_that_fails_alone_ends_the_job() {
     if World::has_launcher() {
         if World::init().unwrap().rank() == 3 {
+            keep_interrupting_this_thread();
             std::process::exit(7);
         }
         loop {

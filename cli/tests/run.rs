@@ -230,6 +230,25 @@ fn ranks_die_with_a_killed_launcher() {
 }
 
 #[test]
+fn wrapped_programs_die_with_either_process_of_a_killed_launcher() {
+    let wrapper = "trap '' TERM HUP; setsid sleep 600 &";
+    let (launcher, pid) = start_pair(wrapper, "wait");
+    kill(pid, Signal::SIGKILL).unwrap();
+    assert_eq!(finish(launcher, PROMPTLY).status, None);
+    let outcome = job("-n 1", &format!("{wrapper} kill -KILL $PPID; wait")).run_within(PROMPTLY);
+    outcome.exits_with(128 + 9).says("the launcher was killed by SIGKILL");
+}
+
+#[test]
+fn a_survivor_is_named_only_if_no_other_rank_fails() {
+    let script = |last| {
+        format!("[ $PMI_RANK = 0 ] && echo cmd=farside_survivor >&$PMI_FD && exit 4; {last}")
+    };
+    job("-n 2", &script("exec sleep 600")).run_within(PROMPTLY).exits_with(4).says("rank 0 exited");
+    job("-n 2", &script("exit 0")).run().exits_with(4).says("rank 0 exited");
+}
+
+#[test]
 fn each_rank_gets_a_core_when_there_are_enough() {
     let cpus = allowed_cpus();
     let outcome = job(&format!("-n {}", cpus.len()), PRINT_AFFINITY).run().succeeds();

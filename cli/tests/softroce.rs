@@ -247,13 +247,17 @@ fn a_low_locked_memory_limit_refuses_a_window_but_no_transfer() {
 
 /// Barriers and all-gathers among eight ranks leave those that are three apart unconnected.
 #[test]
-fn a_first_access_connects_to_a_target_that_computes_and_gives_up_on_a_stopped_one() {
-    const LOST: i32 = 7;
+fn a_first_access_connects_to_a_target_that_computes_and_waits_for_a_stopped_one() {
+    const DONE: i32 = 7;
+    /// Beyond the timeout, for which an unreachable rank would be given up.
+    const STOP: Duration = Duration::from_secs(14);
     if !is_rank() {
-        let script = format!(r#"$F run -n 8 "$0" --exact "$1" --nocapture || [ $? = {LOST} ]"#);
+        let script = format!(r#"$F run -n 8 "$0" --exact "$1" --nocapture || [ $? = {DONE} ]"#);
         let test = std::thread::current().name().unwrap().to_owned();
-        boot(guest(&script).arg(std::env::current_exe().unwrap()).arg(test))
-            .says("cannot connect to rank 5: it has not answered in 25 s");
+        let mut guest = guest(&script);
+        boot(
+            guest.arg(std::env::current_exe().unwrap()).arg(test).env("FARSIDE_LINK_TIMEOUT", "10"),
+        );
         return;
     }
     let world = World::init().unwrap();
@@ -303,10 +307,15 @@ fn a_first_access_connects_to_a_target_that_computes_and_gives_up_on_a_stopped_o
     while !threads_of(5).all(|thread| status(thread).contains("(stopped)")) {
         std::thread::yield_now();
     }
-    let error = put(5).unwrap_err();
-    assert_eq!(error.kind(), ErrorKind::PeerLost { rank: 5 }, "{error}");
-    eprintln!("{error}");
-    std::process::exit(LOST);
+    let stopped = Pid::from_raw(pids[5] as i32);
+    let resumer = std::thread::spawn(move || {
+        std::thread::sleep(STOP);
+        kill(stopped, Signal::SIGCONT).unwrap();
+    });
+    put(5).unwrap();
+    resumer.join().unwrap();
+    assert_eq!(pairs_of(5), 6);
+    std::process::exit(DONE);
 }
 
 #[test]

@@ -1,5 +1,6 @@
 //! The unit that every operation is cut into, and what it does to memory that is at hand.
 
+use std::os::fd::{AsRawFd, FromRawFd, OwnedFd};
 use std::ptr::null_mut;
 use std::sync::atomic::{AtomicU64, Ordering};
 
@@ -236,6 +237,7 @@ impl ElementLock<'_> {
     #[cold]
     fn contend(self) -> Result<()> {
         const SPINS: u32 = 200;
+        const TURNS_PER_LOOK: u32 = 32;
         let mut turns = 0_u32;
         loop {
             let holder = self.word.load(Ordering::Relaxed);
@@ -248,8 +250,9 @@ impl ElementLock<'_> {
                 continue;
             }
             std::thread::yield_now();
-            // SAFETY: signal 0 only asks whether the process exists.
-            let is_gone = holder != 0 && unsafe { libc::kill((holder >> 32) as _, 0) } != 0;
+            let is_gone = holder != 0
+                && turns.is_multiple_of(TURNS_PER_LOOK)
+                && has_ended((holder >> 32) as _);
             if is_gone && self.word.load(Ordering::Relaxed) == holder {
                 let rank = holder as u32 as usize;
                 let message = format!("rank {rank} died in an accumulate; see its output for why");
@@ -257,4 +260,19 @@ impl ElementLock<'_> {
             }
         }
     }
+}
+
+/// Whether a process has ended, even if its parent has yet to notice.
+fn has_ended(pid: libc::pid_t) -> bool {
+    // SAFETY: the call takes no pointer.
+    let process = match unsafe { libc::syscall(libc::SYS_pidfd_open, pid, 0) } {
+        // Gone, or the kernel is older than 5.3. Signal 0 still finds a zombie.
+        // SAFETY: nor does this one.
+        -1 => return unsafe { libc::kill(pid, 0) } != 0,
+        // SAFETY: the descriptor is new.
+        descriptor => unsafe { OwnedFd::from_raw_fd(descriptor as _) },
+    };
+    let mut watched = libc::pollfd { fd: process.as_raw_fd(), events: libc::POLLIN, revents: 0 };
+    // SAFETY: the pointer is to one live entry.
+    unsafe { libc::poll(&mut watched, 1, 0) == 1 }
 }

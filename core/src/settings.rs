@@ -21,6 +21,7 @@ pub(crate) struct Settings {
     pub(crate) device: Option<String>,
     pub(crate) port: Option<u8>,
     pub(crate) gid_index: Option<u8>,
+    pub(crate) link_timeout: Option<Duration>,
     pub(crate) batches: bool,
     pub(crate) flush_reads: bool,
     pub(crate) stats: bool,
@@ -42,6 +43,8 @@ impl Settings {
             device: variables.get("FARSIDE_DEVICE", "")?,
             port: variables.get("FARSIDE_PORT", "; use a port number, such as 1")?,
             gid_index: variables.get("FARSIDE_GID_INDEX", "; use a number from 0 to 255")?,
+            link_timeout: (variables.get("FARSIDE_LINK_TIMEOUT", "; use a time such as 10s"))?
+                .map(|Timeout(time)| time),
             batches: switch("FARSIDE_BATCH")?.unwrap_or(true),
             flush_reads: switch("FARSIDE_FLUSH_READ")?.unwrap_or(false),
             stats: switch("FARSIDE_STATS")?.unwrap_or(false),
@@ -92,6 +95,22 @@ impl FromStr for Span {
     }
 }
 
+struct Timeout(Duration);
+
+impl FromStr for Timeout {
+    type Err = String;
+
+    fn from_str(text: &str) -> Result<Self, Self::Err> {
+        // The kernel counts it in milliseconds, in 31 bits.
+        const MAX: Duration = Duration::from_secs(24 * 24 * 60 * 60);
+        match text.parse() {
+            Ok(Span(time)) if !time.is_zero() && time <= MAX => Ok(Self(time)),
+            Ok(_) => Err("it must be above zero, and at most 24 days".into()),
+            Err(cause) => Err(format!("{cause}")),
+        }
+    }
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;
@@ -116,6 +135,10 @@ mod tests {
             assert_eq!(time, Some(Duration::from_millis(millis)));
         }
         assert_eq!(with("FARSIDE_STUCK_AFTER", "0")?.stuck_after, None);
+        for (time, milliseconds) in [("10", 10_000), ("10s", 10_000), ("500 ms", 500)] {
+            let timeout = with("FARSIDE_LINK_TIMEOUT", time)?.link_timeout;
+            assert_eq!(timeout, Some(Duration::from_millis(milliseconds)), "{time}");
+        }
         Ok(())
     }
 
@@ -126,6 +149,10 @@ mod tests {
             ("FARSIDE_PROVIDER", "fabric:", "fabric:NAME"),
             ("FARSIDE_RANKS_PER_NODE", "0", "from 1 up"),
             ("FARSIDE_GID_INDEX", "256", "0 to 255"),
+            ("FARSIDE_LINK_TIMEOUT", "soon", "such as 10s"),
+            ("FARSIDE_LINK_TIMEOUT", "-1", "such as 10s"),
+            ("FARSIDE_LINK_TIMEOUT", "0", "above zero"),
+            ("FARSIDE_LINK_TIMEOUT", "1 year", "24 days"),
             ("FARSIDE_STATS", "maybe", "1 or 0"),
             ("FARSIDE_STUCK_AFTER", "soon", "30s"),
             ("FARSIDE_LOG", "farside=loud", "debug"),

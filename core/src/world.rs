@@ -54,7 +54,8 @@ unsafe extern "C" {
 ///
 /// A program need not call anything to leave it. A process that exits with status 0 first waits for
 /// every other rank to do so, and its windows stay reachable until then. One that exits with any
-/// other status ends the job, through the launcher if the others have not followed within 2 s.
+/// other status, or that others still wait for, gives them [`PeerLost`](crate::ErrorKind::PeerLost).
+/// It ends the job, through the launcher if they have not followed within 2 s.
 #[derive(Clone, Debug)]
 pub struct World(Group);
 
@@ -137,6 +138,7 @@ impl World {
     pub fn leave(&self) -> Result<()> {
         self.leave_after(|| {
             self.engine().flush_every_context(Scope::Remote)?;
+            self.engine().bid_farewell()?;
             self.synchronise(Call::Exit)?;
             self.engine().take_leave().inspect(|()| HAVE_ALL_LEFT.store(true, Ordering::Relaxed))
         })
@@ -176,12 +178,19 @@ extern "C" fn at_exit(status: c_int, _: *mut c_void) {
     let mut has_failed_to_leave = false;
     if let Ok(world) = &world {
         let leaves = status == 0 && launcher.is_some();
-        if let Err(error) = if leaves { world.leave() } else { world.leave_after(|| Ok(())) } {
+        let left = match leaves.then(|| world.engine().check_obligations()) {
+            Some(Ok(())) => world.leave(),
+            refusal => world.leave_after(|| refusal.unwrap_or(Ok(()))),
+        };
+        if let Err(error) = left {
             tell(&format!("farside: rank {} could not leave the job: {error}\n", world.rank()));
             has_failed_to_leave = true;
         }
     }
     if let Some(launcher) = launcher.filter(|_| !HAVE_ALL_LEFT.load(Ordering::Relaxed)) {
+        if world.as_ref().is_ok_and(|world| world.engine().is_survivor()) {
+            launcher.report_survival();
+        }
         // A program may carry on without the world that it could not join, and so may its peers.
         let is_fatal = status != 0 || world.is_ok();
         part_from(&*launcher, is_fatal.then_some((status as u8).max(1)));

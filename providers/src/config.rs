@@ -1,5 +1,7 @@
 //! What a network provider is told when it opens, and what it tells about a machine.
 
+use crate::Patience;
+
 /// The job's and the user's choices for one endpoint.
 #[derive(Clone, Debug, Default)]
 pub struct Config {
@@ -17,6 +19,8 @@ pub struct Config {
     pub gid_index: Option<u8>,
     /// Whether loopback reaches every rank. Unless a device is named, nothing else is listened on.
     pub loopback_suffices: bool,
+    /// When to give a peer up.
+    pub patience: Patience,
 }
 
 /// A device or interface that a provider could use.

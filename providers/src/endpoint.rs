@@ -59,6 +59,10 @@ macro_rules! forward_transport {
                 $each!(self, inner => inner.address())
             }
 
+            fn ip_address(&self) -> Option<std::net::IpAddr> {
+                $each!(self, inner => inner.ip_address())
+            }
+
             fn connect(&mut self, addresses: &[Vec<u8>]) -> Result<()> {
                 $each!(self, inner => inner.connect(addresses))
             }

@@ -5,6 +5,7 @@ mod config;
 mod endpoint;
 mod error;
 pub mod fabric;
+mod patience;
 pub mod shm;
 #[cfg(feature = "sim")]
 pub mod sim;
@@ -14,6 +15,7 @@ pub mod verbs;
 pub use config::{Config, Device};
 pub use endpoint::Endpoint;
 pub use error::{Error, Fault, Result};
+pub use patience::Patience;
 pub use transport::{
     Access, Atomic, Capabilities, Connector, Events, Local, Post, Region, Remote, Sleep, Ticket,
     Transport, Wake,

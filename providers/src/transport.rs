@@ -1,5 +1,6 @@
 //! The contract between the engine and whatever moves its bytes.
 
+use std::net::IpAddr;
 use std::os::fd::RawFd;
 use std::sync::Arc;
 
@@ -185,6 +186,11 @@ pub trait Transport: Send {
 
     /// What peers need to reach this endpoint.
     fn address(&self) -> Vec<u8>;
+
+    /// The IP address of its interface, if that has one which other machines can use.
+    fn ip_address(&self) -> Option<IpAddr> {
+        None
+    }
 
     /// Learns the address of every rank, in rank order. No rank posts before all have done so.
     fn connect(&mut self, addresses: &[Vec<u8>]) -> Result<()>;

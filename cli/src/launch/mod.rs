@@ -1,6 +1,7 @@
 //! The launcher: starts ranks, serves them PMI-1, and sees the job to its end.
 
 mod cores;
+mod guard;
 mod orphans;
 mod pmi;
 mod rank;
@@ -14,6 +15,7 @@ use std::process::{Command, ExitCode, Stdio};
 use anyhow::Context;
 use farside::Provider;
 
+use self::guard::{Guard, Role};
 use self::orphans::Orphans;
 use self::rank::Rank;
 use self::signals::Signals;
@@ -36,6 +38,10 @@ impl Job {
     pub fn run(&self) -> anyhow::Result<ExitCode> {
         // Before the first rank starts, so that no exit goes unseen.
         let signals = Signals::intercept().context("cannot intercept signals")?;
+        let guard = match Guard::split(&signals)? {
+            Role::Supervisor(guard) => guard,
+            Role::Done(status) => return Ok(status.into()),
+        };
         let orphans = Orphans::adopt();
         let cores = if self.bind { cores::assign(self.ranks.get()) } else { None };
 
@@ -48,12 +54,12 @@ impl Job {
                     let (status, cause) = rank::explain_start_failure(&error);
                     let program = self.program.display();
                     crate::tell(format_args!("cannot start `{program}` as rank {number}: {cause}"));
-                    // The ranks that did start die with the launcher.
+                    orphans.kill_all();
                     return Ok(ExitCode::from(status));
                 }
             }
         }
-        Supervisor::new(ranks, orphans, signals).run().map(ExitCode::from)
+        Supervisor::new(ranks, orphans, signals, guard).run().map(ExitCode::from)
     }
 
     fn command(&self, rank: usize) -> Command {

@@ -18,6 +18,8 @@ pub enum Action {
     /// The rank has entered a barrier that others have yet to reach.
     Wait,
     ReplyToAll(&'static str),
+    /// The rank is about to exit because the job has lost another. Only Farside says so.
+    NoteSurvivor,
     Abort {
         exit_code: i32,
     },
@@ -28,6 +30,7 @@ pub struct Server {
     visible: HashMap<String, String>,
     put_since_barrier: HashMap<String, String>,
     in_barrier: BTreeSet<usize>,
+    has_clients: bool,
 }
 
 impl Server {
@@ -39,7 +42,13 @@ impl Server {
             visible: HashMap::from([mapping]),
             put_since_barrier: HashMap::new(),
             in_barrier: BTreeSet::new(),
+            has_clients: false,
         }
+    }
+
+    /// Whether any rank has begun to join the job.
+    pub fn has_clients(&self) -> bool {
+        self.has_clients
     }
 
     /// Whether some rank waits in a barrier that `rank` has not entered.
@@ -52,6 +61,7 @@ impl Server {
         let request = Request::parse(request)?;
         let reply = match request.field("cmd")? {
             "init" => {
+                self.has_clients = true;
                 let rc = if request.field("pmi_version")? == "1" { 0 } else { -1 };
                 format!("cmd=response_to_init pmi_version=1 pmi_subversion=1 rc={rc}")
             }
@@ -65,6 +75,7 @@ impl Server {
             "get" => self.get(request.key()?),
             "finalize" => "cmd=finalize_ack".to_owned(),
             "barrier_in" => return self.enter_barrier(rank),
+            "farside_survivor" => return Ok(Action::NoteSurvivor),
             "abort" => {
                 let exit_code = request.field("exitcode").ok().and_then(|code| code.parse().ok());
                 return Ok(Action::Abort { exit_code: exit_code.unwrap_or(1) });

@@ -1,5 +1,6 @@
 //! The launcher's event loop: answers requests, forwards signals, and ends a job that has failed.
 
+use std::collections::BTreeSet;
 use std::fmt::Display;
 use std::os::fd::AsFd;
 use std::os::unix::process::ExitStatusExt;
@@ -12,34 +13,57 @@ use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
 use nix::sys::signal::Signal;
 use nix::unistd::{Pid, getpgid, getpgrp};
 
+use super::guard::Guard;
 use super::orphans::Orphans;
 use super::pmi::{Action, Server};
 use super::rank::Rank;
 use super::signals::{Event, Signals};
 
 /// How long the other ranks have, after a failure, to report errors of their own.
-const GRACE_BEFORE_TERM: Duration = Duration::from_secs(1);
+const GRACE_BEFORE_TERM: Duration = Duration::from_secs(5);
+/// Ranks that have joined no job will not hear of the failure.
+const GRACE_IF_UNJOINED: Duration = Duration::from_secs(1);
 const GRACE_BEFORE_KILL: Duration = Duration::from_secs(2);
 
 pub struct Supervisor {
     ranks: Vec<Rank>,
     orphans: Orphans,
     signals: Signals,
+    guard: Guard,
     pmi: Server,
+    /// The ranks that have said that they fail only because the job has lost another.
+    survivors: BTreeSet<usize>,
+    /// The first of those to exit, with its status. It may do so before the cause has.
+    first_consequence: Option<(u8, String)>,
     first_failure: Option<u8>,
     /// What the ranks that remain will be sent, and when.
     next_signal: Option<(Signal, Instant)>,
 }
 
 impl Supervisor {
-    pub fn new(ranks: Vec<Rank>, orphans: Orphans, signals: Signals) -> Self {
+    pub fn new(ranks: Vec<Rank>, orphans: Orphans, signals: Signals, guard: Guard) -> Self {
         let pmi = Server::new(ranks.len());
-        Self { ranks, orphans, signals, pmi, first_failure: None, next_signal: None }
+        let (survivors, first_consequence, first_failure, next_signal) = Default::default();
+        Self {
+            ranks,
+            orphans,
+            signals,
+            guard,
+            pmi,
+            survivors,
+            first_consequence,
+            first_failure,
+            next_signal,
+        }
     }
 
     /// Returns the job's exit status once every rank has ended.
     pub fn run(mut self) -> Result<u8> {
         while !self.ranks.iter().all(Rank::has_ended) {
+            if self.guard.has_died() {
+                self.orphans.kill_all();
+                return Ok(1);
+            }
             for rank in self.wait().context("cannot wait for the ranks")? {
                 self.serve(rank);
             }
@@ -53,7 +77,8 @@ impl Supervisor {
             self.fail_if_barrier_is_deserted();
             self.escalate();
         }
-        if self.first_failure.is_some() {
+        self.report_consequence();
+        if self.first_failure.is_some() || self.guard.has_died() {
             self.orphans.kill_all();
         }
         Ok(self.first_failure.unwrap_or(0))
@@ -86,6 +111,7 @@ impl Supervisor {
             Ok(Action::Reply(reply)) => self.ranks[rank].send(&reply),
             Ok(Action::Wait) => {}
             Ok(Action::ReplyToAll(reply)) => self.ranks.iter_mut().for_each(|to| to.send(reply)),
+            Ok(Action::NoteSurvivor) => _ = self.survivors.insert(rank),
             Ok(Action::Abort { exit_code }) => {
                 self.ranks[rank].hang_up();
                 // An aborted job never passes for a success.
@@ -123,21 +149,43 @@ impl Supervisor {
             let what_happened = "exited with status 0 while other ranks wait for it in a barrier; \
                                  every rank must join the job and stay to its end";
             self.fail(rank, 1, what_happened);
+            // Those in the barrier would hear of it in no other way.
+            let ranks = self.ranks.iter_mut().enumerate();
+            ranks.filter(|&(n, _)| !self.pmi.is_awaited(n)).for_each(|(_, rank)| rank.hang_up());
         }
     }
 
     /// Reports the first failure and starts to end the job. Later ones are its consequences.
     fn fail(&mut self, rank: usize, status: u8, what_happened: impl Display) {
-        if self.first_failure.is_none() {
-            crate::tell(format_args!("rank {rank} {what_happened}"));
-            self.first_failure = Some(status);
-            self.next_signal = Some((Signal::SIGTERM, Instant::now() + GRACE_BEFORE_TERM));
+        if self.first_failure.is_some() {
+            return;
         }
+        let grace = if self.pmi.has_clients() { GRACE_BEFORE_TERM } else { GRACE_IF_UNJOINED };
+        self.next_signal.get_or_insert((Signal::SIGTERM, Instant::now() + grace));
+        let failure = (status, format!("rank {rank} {what_happened}"));
+        if self.survivors.contains(&rank) {
+            self.first_consequence.get_or_insert(failure);
+        } else {
+            self.report(failure);
+        }
+    }
+
+    /// For when no rank has ended of itself, as after a cut link.
+    fn report_consequence(&mut self) {
+        if let Some(failure) = self.first_consequence.take_if(|_| self.first_failure.is_none()) {
+            self.report(failure);
+        }
+    }
+
+    fn report(&mut self, (status, message): (u8, String)) {
+        crate::tell(message);
+        self.first_failure = Some(status);
     }
 
     fn escalate(&mut self) {
         let now = Instant::now();
         let Some((signal, _)) = self.next_signal.take_if(|(_, due)| *due <= now) else { return };
+        self.report_consequence();
         self.signal_all(signal);
         if signal == Signal::SIGTERM {
             self.next_signal = Some((Signal::SIGKILL, now + GRACE_BEFORE_KILL));

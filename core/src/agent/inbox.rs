@@ -13,6 +13,10 @@ impl Inbox {
         self.0.lock().entry((source, group)).or_default().extend(bytes);
     }
 
+    pub(crate) fn holds(&self, source: usize, group: u32) -> bool {
+        self.0.lock().contains_key(&(source, group))
+    }
+
     /// The next `bytes` bytes of a stream, at least one, if all have arrived.
     pub(crate) fn take(&self, source: usize, group: u32, bytes: usize) -> Option<Vec<u8>> {
         let (mut streams, key) = (self.0.lock(), (source, group));

@@ -18,6 +18,9 @@ pub(crate) trait Launcher: Bootstrap {
         false
     }
 
+    /// Says that this rank's exit follows from the loss of another, if the launcher wants to know.
+    fn report_survival(&self) {}
+
     /// Like [`finalize`](Bootstrap::finalize), but gives up after `limit`. True if every rank came.
     fn finalize_within(&self, limit: Duration) -> bool;
 

@@ -5,8 +5,9 @@ use std::fmt::Display;
 use std::io::{self, BufRead, BufReader, Read, Write};
 use std::os::fd::BorrowedFd;
 use std::os::unix::net::UnixStream;
+use std::sync::OnceLock;
 use std::sync::atomic::{AtomicU32, Ordering};
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use parking_lot::Mutex;
 
@@ -28,6 +29,19 @@ pub(super) struct Pmi {
     size: usize,
     namespace: String,
     exchanges: AtomicU32,
+    /// After which no reply is waited for.
+    deadline: OnceLock<Instant>,
+}
+
+impl Read for &Pmi {
+    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
+        // For each read, since a signal starts the socket's own timer again. Zero is an error.
+        if let Some(deadline) = self.deadline.get() {
+            self.socket
+                .set_read_timeout(Some(deadline.saturating_duration_since(Instant::now())))?;
+        }
+        (&self.socket).read(buffer)
+    }
 }
 
 fn broken(cause: impl Display) -> Error {
@@ -54,8 +68,8 @@ impl Pmi {
         // SAFETY: the launcher left this descriptor for us, and we only duplicate it.
         let socket = unsafe { BorrowedFd::borrow_raw(fd) }.try_clone_to_owned();
         let socket = socket.map_err(|cause| broken(format!("PMI_FD={fd}: {cause}")))?.into();
-        let (turn, namespace, exchanges) = Default::default();
-        let mut pmi = Self { socket, turn, rank, size, namespace, exchanges };
+        let (turn, namespace, exchanges, deadline) = Default::default();
+        let mut pmi = Self { socket, turn, rank, size, namespace, exchanges, deadline };
         pmi.call("cmd=init pmi_version=1 pmi_subversion=1", "response_to_init")?;
         pmi.call("cmd=get_maxes", "maxes")?;
         let reply = pmi.call("cmd=get_my_kvsname", "my_kvsname")?;
@@ -72,7 +86,7 @@ impl Pmi {
     fn call(&self, request: &str, answer: &str) -> Result<String> {
         let (_turn, mut reply) = (self.turn.lock(), String::new());
         // Nothing follows a reply, so the buffer has nothing to keep for the next.
-        let mut replies = BufReader::new((&self.socket).take(REPLY_BYTES_MAX));
+        let mut replies = BufReader::new(self.take(REPLY_BYTES_MAX));
         self.send(request)
             .and_then(|()| replies.read_line(&mut reply))
             .map_err(|cause| broken(format!("cannot talk to the launcher: {cause}")))?;
@@ -152,11 +166,17 @@ impl Launcher for Pmi {
         self.namespace == OWN_NAMESPACE
     }
 
+    fn report_survival(&self) {
+        if self.namespace == OWN_NAMESPACE {
+            // It has no reply, and a launcher that has hung up has no use for it.
+            let _ = self.send("cmd=farside_survivor");
+        }
+    }
+
     fn finalize_within(&self, limit: Duration) -> bool {
+        self.deadline.get_or_init(|| Instant::now() + limit);
         // Another thread's call could hold us up for good.
-        !self.turn.is_locked()
-            && self.socket.set_read_timeout(Some(limit)).is_ok()
-            && self.finalize().is_ok()
+        !self.turn.is_locked() && self.finalize().is_ok()
     }
 
     fn abort(&self, status: u8) {

@@ -14,6 +14,8 @@ use crate::error::error;
 
 /// Words at the start of the arena that belong to no block.
 const HEADER_WORDS: usize = 16;
+/// The one of them in which a rank that has failed says why, a cache line from its element lock.
+pub(super) const LOSS_WORD: usize = 8;
 
 pub(super) struct Arena {
     /// By rank, for those of this node.
@@ -77,6 +79,10 @@ impl Block {
         let full = |_| error!(Exhausted, "too many windows, groups and counters; free some");
         let offset = engine.arena.space.lock().allocate_range(words).map_err(full)?.start as u32;
         Ok(Self { engine: engine.clone(), offset, words })
+    }
+
+    pub(super) fn is_the_worlds(&self) -> bool {
+        self.offset as usize == HEADER_WORDS
     }
 
     /// Its first word's place in the arena, which also names its group or window on this rank.

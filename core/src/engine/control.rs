@@ -61,6 +61,7 @@ impl Control {
     ) -> Self {
         let (sequence, is_broken, stepped_back) = Default::default();
         let (engine, call) = (&block.engine, AtomicU8::new(Call::Barrier as u8));
+        engine.note_successor(peers[(rank + 1) % peers.len()]);
         let is_near = |&peer: &u32| engine.lane_to(peer as usize) == Lane::Node;
         let is_crowded = engine.is_crowded && peers.len() > 2 && peers.iter().all(is_near);
         Self {
@@ -262,6 +263,13 @@ impl Control {
         awaited: Awaited,
         attempt: impl FnMut() -> Result<Option<T>>,
     ) -> Result<T> {
+        let needed = match awaited {
+            // A rank that leaves does come to that group's next barrier.
+            _ if self.block.is_the_worlds() => None,
+            Awaited::Barrier(it) | Awaited::Fence(it) | Awaited::Post(it) => Some(self.peer(it)),
+            Awaited::Lock(_) | Awaited::Counter(_) => None,
+        };
+        let attempt = self.engine().unless_deserted(needed, attempt);
         let is_remote = match awaited {
             Awaited::Lock(member) => self.countable(member, Word(0)).is_none(),
             Awaited::Fence(member) => self.mapped(member, Word(0)).is_none(),

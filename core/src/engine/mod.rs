@@ -3,9 +3,12 @@
 mod arena;
 mod contexts;
 mod control;
+mod farewell;
 mod flush;
 mod heap;
 mod idle;
+mod lifelines;
+mod loss;
 mod order;
 mod progress;
 mod registration;
@@ -17,7 +20,7 @@ mod stuck;
 mod wait;
 
 use std::ops::Deref;
-use std::sync::atomic::{AtomicBool, AtomicU64};
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
 use std::sync::{Arc, OnceLock};
 use std::time::{Duration, Instant};
 
@@ -28,7 +31,9 @@ use self::arena::Arena;
 pub(crate) use self::arena::Block;
 use self::contexts::{Context, Contexts};
 pub(crate) use self::control::{Actor, Control};
+pub(crate) use self::farewell::Obligation;
 use self::heap::Heap;
+use self::lifelines::Lifelines;
 use self::progress::Progress;
 pub(crate) use self::registration::Registration;
 pub(crate) use self::statistics::{Count, Counts};
@@ -118,7 +123,11 @@ pub(crate) struct Common {
     started: Instant,
     /// The number of the last look for dead neighbours.
     roll_call: AtomicU64,
+    farewell: farewell::Farewell,
+    lifelines: Arc<Lifelines>,
     failure: OnceLock<Error>,
+    /// Whether this rank knows that every rank is leaving, so that an end is no longer a loss.
+    has_finished: AtomicBool,
     bootstrap: Arc<dyn Bootstrap>,
 }
 
@@ -207,7 +216,7 @@ impl Engine {
     /// When it returns, no link touches a lent buffer any more, so the caller may give them back.
     #[cold]
     pub(crate) fn fail(&self, error: Error) -> Error {
-        let failure = self.failure.get_or_init(|| error);
+        let failure = self.failure.get_or_init(|| self.trace_and_spread(error));
         let abort =
             |engine: &Self| engine.links.iter().for_each(|link| link.lock().fail(failure.clone()));
         self.contexts.iter().for_each(|context| abort(&context));
@@ -218,6 +227,10 @@ impl Engine {
     /// Waits for every rank to get here, and takes leave of the launcher. Peers may still need our
     /// provider to acknowledge their last signals: they are served in the background meanwhile.
     pub(crate) fn take_leave(&self) -> Result<()> {
+        // A rank may have died since it signalled the last barrier, and a launcher would wait for it.
+        let lost = self.loss_on_node().or_else(|| self.lifelines.await_loss(Duration::ZERO));
+        lost.map_or(Ok(()), |loss| Err(self.lose(loss)))?;
+        self.has_finished.store(true, Ordering::Relaxed);
         self.bootstrap.finalize()
     }
 
@@ -225,6 +238,7 @@ impl Engine {
     pub(crate) fn stop(&self) {
         self.halt();
         self.fail(crate::error::error!(Epoch, "this rank has left the job; call Farside earlier"));
+        self.lifelines.close();
         self.contexts.close();
     }
 }

@@ -1,7 +1,8 @@
 //! The background thread that serves peers while no thread of this rank is waiting in Farside.
 
-use std::io::{PipeWriter, pipe};
+use std::net::Shutdown;
 use std::os::fd::{AsRawFd, RawFd};
+use std::os::unix::net::UnixStream;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::thread::{self, JoinHandle};
@@ -26,8 +27,8 @@ const LOOK_MAX: Duration = Duration::from_millis(1);
 #[derive(Default)]
 pub(super) struct Progress {
     is_halted: AtomicBool,
-    /// The thread, and a pipe whose closing wakes it.
-    thread: Mutex<Option<(JoinHandle<()>, PipeWriter)>>,
+    /// The thread, and a socket whose shutting wakes it. A forked child would keep a pipe open.
+    thread: Mutex<Option<(JoinHandle<()>, UnixStream)>>,
 }
 
 impl Engine {
@@ -54,16 +55,12 @@ impl Engine {
                 break Some(alarms);
             }
         };
-        let (halt, halter) = pipe().map_err(|cause| Error::system("create a pipe", cause))?;
+        let (halt, halter) =
+            UnixStream::pair().map_err(|cause| Error::system("create a socket", cause))?;
         let engine = self.clone();
         // A failure ends the thread, and reaches the program through its next wait.
         let serve = move || _ = engine.serve(alarms, alarm, halt.as_raw_fd());
-        let started =
-            without_signals(|| thread::Builder::new().name("farside".into()).spawn(serve));
-        let refusal = |cause| {
-            error!(Exhausted, "cannot start a thread: {cause}; raise `ulimit -u` or `ulimit -v`")
-        };
-        *thread = Some((started.map_err(refusal)?, halter));
+        *thread = Some((spawn("farside", serve)?, halter));
         Ok(())
     }
 
@@ -71,7 +68,7 @@ impl Engine {
     pub(super) fn halt(&self) {
         self.progress.is_halted.store(true, Ordering::Relaxed);
         if let Some((thread, halter)) = self.progress.thread.lock().take() {
-            drop(halter);
+            let _ = halter.shutdown(Shutdown::Both);
             let _ = thread.join();
         }
     }
@@ -137,6 +134,12 @@ impl Engine {
         let served = self.connector.as_ref().map_or(Ok(()), |connector| connector.serve());
         served.map_err(|error| self.fail(error.into()))
     }
+}
+
+/// Starts a thread that takes no signals.
+pub(super) fn spawn(name: &str, work: impl FnOnce() + Send + 'static) -> Result<JoinHandle<()>> {
+    without_signals(|| thread::Builder::new().name(name.into()).spawn(work))
+        .map_err(|cause| Error::system("start a thread", cause))
 }
 
 /// A thread inherits its signal mask, and the program's handlers expect the program's threads.

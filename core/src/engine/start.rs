@@ -1,5 +1,7 @@
 //! Bringing the engine up on all ranks together. Each step succeeds everywhere or nowhere.
 
+use std::net::SocketAddr;
+use std::sync::atomic::Ordering;
 use std::sync::{Arc, OnceLock};
 use std::time::Instant;
 
@@ -8,6 +10,7 @@ use farside_providers::{Access, Config, Endpoint, Remote, Transport};
 use serde::{Deserialize, Serialize};
 
 use super::arena::Arena;
+use super::lifelines::Lifelines;
 use super::{Common, Engine, Traits};
 use crate::agent::{Agent, Alarm};
 use crate::agreement::{agree, exchange};
@@ -36,6 +39,7 @@ struct NetworkCard {
     address: Vec<u8>,
     arena: Remote,
     completes_before_visible: bool,
+    lifeline: Option<SocketAddr>,
 }
 
 /// What a rank can make before it has heard from the others.
@@ -143,6 +147,7 @@ impl Engine {
         let is_crowded = own.placement.is_crowded(&placements);
         let agent = Arc::new(Agent::new(greetings[0].secret, rank, own.arena.clone(), alarm));
 
+        let lifelines = Lifelines::new(rank, agent.secret, settings.link_timeout);
         let mut network = None;
         if nodes.iter().any(|&node| node != 0) {
             let config = Config {
@@ -155,8 +160,9 @@ impl Engine {
                 loopback_suffices: placements
                     .iter()
                     .all(|p| p.shares_loopback_with(&own.placement)),
+                patience: lifelines.patience(),
             };
-            let opened = open_network(settings, &config, &own.arena, &agent);
+            let opened = open_network(settings, &config, &own.arena, &agent, &lifelines);
             let (link, cards) = exchange(opened, all_gather)?;
             check_alike(&cards, rank, all_gather)?;
             network = Some((link, cards));
@@ -202,15 +208,29 @@ impl Engine {
             stuck_after: settings.stuck_after,
             started: Instant::now(),
             roll_call: Default::default(),
+            farewell: Default::default(),
+            lifelines,
             failure: OnceLock::new(),
+            has_finished: false.into(),
             bootstrap: bootstrap.clone(),
         });
         let engine = Self::new(common, links, None);
         tracing::info!(provider = engine.provider, is_crowded, "connected");
         let needs_thread = needs_progress || engine.connector.is_some();
         let served = if needs_thread { engine.serve_in_background() } else { Ok(()) };
-        agree(served, all_gather).inspect_err(|_| engine.stop())?;
+        let watched = served.and_then(|()| engine.watch_for_losses(&cards));
+        agree(watched, all_gather).inspect_err(|_| engine.stop())?;
         Ok(engine)
+    }
+
+    fn watch_for_losses(self: &Arc<Self>, cards: &[NetworkCard]) -> Result<()> {
+        let engine = self.clone();
+        self.lifelines.start(cards.iter().map(|card| card.lifeline).collect(), move |loss| {
+            // Peers that have not finished yet may still need our provider's acknowledgements.
+            if !engine.has_finished.load(Ordering::Relaxed) {
+                engine.lose(loss);
+            }
+        })
     }
 }
 
@@ -219,12 +239,15 @@ fn open_network(
     config: &Config,
     arena: &Segment,
     agent: &Arc<Agent>,
+    lifelines: &Lifelines,
 ) -> Result<(Link, NetworkCard)> {
     let provider = settings.provider.clone().unwrap_or_else(Provider::best);
     #[cfg(test)]
     let provider = crate::simulation::StandIn(provider);
     let _span = tracing::info_span!("open", %provider).entered();
-    let mut link = Link::new(provider.open_network(config)?, config.ranks, agent.clone())?;
+    let endpoint = provider.open_network(config)?;
+    let lifeline = lifelines.listen(config.loopback_suffices, endpoint.ip_address());
+    let mut link = Link::new(endpoint, config.ranks, agent.clone())?;
     // SAFETY: the arena stays mapped for as long as the link can be polled.
     let region = unsafe { link.register(arena.start(), arena.bytes(), Access::Remote) }?;
     let card = NetworkCard {
@@ -233,6 +256,7 @@ fn open_network(
         address: link.address(),
         arena: region.remote,
         completes_before_visible: link.capabilities().completes_before_visible,
+        lifeline,
     };
     Ok((link, card))
 }

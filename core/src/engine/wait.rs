@@ -6,8 +6,8 @@ use std::time::Duration;
 use super::idle::Idleness;
 use super::stuck::Watch;
 use super::{Engine, Lane};
+use crate::Result;
 use crate::link::Link;
-use crate::{Error, ErrorKind, Result};
 
 const TURNS_PER_ROLL_CALL: u32 = 128;
 const BETWEEN_ROLL_CALLS: Duration = Duration::from_millis(100);
@@ -122,7 +122,7 @@ impl Engine {
         Ok(has_worked)
     }
 
-    /// Fails the engine if a rank of this node has died, unless it has looked just now.
+    /// Fails the engine if a rank of this node has died or failed, unless it has looked just now.
     fn call_the_roll(&self) -> Result<()> {
         // Simulated ranks are one process, and learn of deaths from their network.
         #[cfg(test)]
@@ -134,12 +134,6 @@ impl Engine {
             return Ok(());
         }
         self.roll_call.store(number, Ordering::Relaxed);
-        match (0..self.size()).find(|&rank| self.segments.has_died(rank)) {
-            Some(rank) => Err(self.fail(Error::new(
-                ErrorKind::PeerLost { rank },
-                format!("rank {rank} has died; see its output or the launcher's for why"),
-            ))),
-            None => Ok(()),
-        }
+        self.loss_on_node().map_or(Ok(()), |loss| Err(self.lose(loss)))
     }
 }

@@ -14,6 +14,7 @@ use farside_sync::fence::Opening;
 use super::Window;
 use super::held_back::HeldBack;
 use super::window::Target;
+use crate::engine::Obligation;
 use crate::error::error;
 use crate::link::Scope;
 use crate::owner_lock::OwnerLock;
@@ -82,6 +83,17 @@ impl Default for Epochs {
         let (gate, express_gate, current) =
             (1.into(), u32::MAX.into(), OwnerLock::new(Epoch::default()));
         Self { gate, express_gate, is_passive, expects_release, expects_order, contexts, current }
+    }
+}
+
+impl Obligation for Epochs {
+    fn due(&self) -> Option<&'static str> {
+        match self.current.lock().access {
+            Access::Locks(_) => Some("unlock"),
+            Access::Start => Some("complete"),
+            // Runtimes keep `lock_all` open for life.
+            Access::None | Access::Fence { .. } | Access::LockAll { .. } => None,
+        }
     }
 }
 

@@ -191,6 +191,7 @@ impl Window {
             serial,
             needs_burial: true,
         };
+        engine.note_obligation(&window.epochs);
         window.count(Count::Windows);
         Ok(window)
     }

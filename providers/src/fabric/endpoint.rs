@@ -3,6 +3,7 @@
 use std::collections::HashMap;
 use std::ffi::c_int;
 use std::mem;
+use std::net::IpAddr;
 use std::os::fd::RawFd;
 use std::ptr::null_mut;
 
@@ -46,6 +47,7 @@ pub struct Endpoint {
     address: Vec<u8>,
     pub(super) device: String,
     pub(super) device_name: String,
+    pub(super) ip_address: Option<IpAddr>,
     pub(super) terms: Terms,
     pub(super) offload: Offload,
 }
@@ -88,6 +90,7 @@ impl Endpoint {
             Self {
                 device: format!("{place}, {}", library.release()),
                 device_name: offer.device(),
+                ip_address: offer.ip_address(),
                 offload: if terms.is_efa { Offload::of(&endpoint) } else { Offload::default() },
                 endpoint: Some(endpoint),
                 regions: HashMap::new(),

@@ -25,6 +25,7 @@ pub mod sys;
 pub use endpoint::{Endpoint, QueueShape};
 pub use offer::devices;
 
+use std::net::IpAddr;
 use std::sync::Arc;
 
 use crate::{
@@ -121,6 +122,10 @@ impl Transport for Fabric {
 
     fn address(&self) -> Vec<u8> {
         self.endpoint.address().to_vec()
+    }
+
+    fn ip_address(&self) -> Option<IpAddr> {
+        self.endpoint.ip_address
     }
 
     fn connect(&mut self, addresses: &[Vec<u8>]) -> Result<()> {

@@ -209,7 +209,7 @@ impl Offer<'_> {
         self.ip_address().is_some_and(|ip| ip.is_loopback())
     }
 
-    fn ip_address(self) -> Option<IpAddr> {
+    pub fn ip_address(self) -> Option<IpAddr> {
         let address = self.0.src_addr;
         let formats = [FI_SOCKADDR, FI_SOCKADDR_IN, FI_SOCKADDR_IN6];
         if address.is_null() || !formats.contains(&self.0.addr_format) {

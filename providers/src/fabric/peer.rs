@@ -1,26 +1,24 @@
 //! What we know of one peer: its name, and whether it answers.
 
-use std::time::{Duration, Instant};
+use std::time::Instant;
 
 use super::failure;
 use super::sockets::Listener;
 use super::sys::{FI_ADDR_UNSPEC, fi_addr_t};
-use crate::Result;
-
-/// How long a peer may take to accept a connection.
-const PATIENCE: Duration = Duration::from_secs(30);
+use crate::patience::Silence;
+use crate::{Patience, Result};
 
 pub(super) struct Peer {
     pub rank: usize,
     pub name: fi_addr_t,
-    unreachable_since: Option<Instant>,
+    silence: Option<Silence>,
     /// Until the first post, in which `sockets` connects.
     to_widen: Option<Listener>,
 }
 
 impl Peer {
     pub fn new(rank: usize, name: fi_addr_t, to_widen: Option<Listener>) -> Self {
-        Self { rank, name, unreachable_since: None, to_widen }
+        Self { rank, name, silence: None, to_widen }
     }
 
     /// One that the provider hears of, and pays for, only when it is first posted to.
@@ -36,7 +34,7 @@ impl Peer {
     /// The provider took a post for this peer.
     #[inline]
     pub fn reached(&mut self) {
-        self.unreachable_since = None;
+        self.silence = None;
         if let Some(listener) = self.to_widen {
             self.to_widen = None;
             listener.widen_outgoing();
@@ -45,11 +43,12 @@ impl Peer {
 
     /// The provider said "try again" with nothing in flight to this peer, so it is connecting.
     /// rxm never says anything else of a peer that is gone: only time tells the two apart.
-    pub fn not_reached(&mut self, now: Instant) -> Result<()> {
-        if now - *self.unreachable_since.get_or_insert(now) < PATIENCE {
+    pub fn not_reached(&mut self, patience: &Patience, now: Instant) -> Result<()> {
+        if !patience.has_run_out(self.rank, self.silence.get_or_insert(Silence::since(now)), now) {
             return Ok(());
         }
-        Err(failure::peer_lost(self.rank, &format!("no connection after {PATIENCE:?}")))
+        let cause = format!("no connection after {:?}", patience.for_connecting());
+        Err(failure::peer_lost(self.rank, &cause))
     }
 }
 
@@ -61,10 +60,14 @@ mod tests {
     #[test]
     fn a_peer_is_lost_after_unbroken_refusals() {
         let (mut peer, start) = (Peer::new(3, 0, None), Instant::now());
-        peer.not_reached(start).unwrap();
+        let patience = Patience::default();
+        let refuse = |peer: &mut Peer, halves| {
+            peer.not_reached(&patience, start + patience.timeout / 2 * halves)
+        };
+        (0..2).for_each(|halves| refuse(&mut peer, halves).unwrap());
         peer.reached();
-        peer.not_reached(start + PATIENCE).unwrap();
-        let error = peer.not_reached(start + 2 * PATIENCE).unwrap_err();
+        (2..4).for_each(|halves| refuse(&mut peer, halves).unwrap());
+        let error = refuse(&mut peer, 4).unwrap_err();
         assert_eq!(error.fault(), Fault::PeerLost(3));
     }
 }

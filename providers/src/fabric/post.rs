@@ -76,7 +76,7 @@ impl Fabric {
     fn refused(&mut self, peer: usize, code: i32) -> Result<()> {
         match code {
             FI_EAGAIN if self.operations.holds_any(peer) || self.sends.holds_any(peer) => Ok(()),
-            FI_EAGAIN => self.peers[peer].not_reached(Instant::now()),
+            FI_EAGAIN => self.peers[peer].not_reached(&self.config.patience, Instant::now()),
             _ => Err(failure::towards(self.peers[peer].rank, code)),
         }
     }

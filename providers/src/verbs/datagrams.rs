@@ -87,7 +87,11 @@ impl Datagrams {
         let pair = unsafe { QueuePair::new(domain, request) }
             .map_err(|cause| pinning_error("create a datagram queue pair", QUEUE_BYTES, cause))?;
         let port_num = adapter.port.number;
-        pair.pass(adapter, &STEPS, sys::ibv_qp_attr { port_num, qkey: key, ..Default::default() })?;
+        pair.pass(
+            adapter,
+            &STEPS,
+            &mut sys::ibv_qp_attr { port_num, qkey: key, ..Default::default() },
+        )?;
 
         let operations = adapter.operations();
         let mut datagrams = Self {

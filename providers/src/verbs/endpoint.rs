@@ -1,6 +1,7 @@
 //! The endpoint, which joins the parts behind [`Transport`].
 
 use std::mem::MaybeUninit;
+use std::net::IpAddr;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
@@ -68,7 +69,7 @@ impl Verbs {
         let atomics = adapter.has_atomics() && self_test::atomics_are_right(&blueprint, &end)?;
         let datagrams = Datagrams::new(&domain, end.datagram_key())?;
         end.datagram_number = datagrams.number();
-        let switchboard = Switchboard::new(Handshakes::new(config.rank, datagrams, blueprint))?;
+        let switchboard = Switchboard::new(Handshakes::new(config, datagrams, blueprint))?;
         tracing::debug!(
             device = adapter.name,
             depth,
@@ -227,6 +228,10 @@ impl Transport for Verbs {
             context => postcard::to_stdvec(&(self.end.token, context)),
         }
         .expect("integers serialise")
+    }
+
+    fn ip_address(&self) -> Option<IpAddr> {
+        self.domain.adapter.port.ip_address()
     }
 
     fn connect(&mut self, addresses: &[Vec<u8>]) -> Result<()> {

@@ -14,13 +14,12 @@ use super::datagrams::{DATAGRAM_BYTES_MAX, Datagrams, Route};
 use super::memory::Domain;
 use super::queue_pair::{Blueprint, End, QueuePair, Token};
 use super::sys;
-use crate::{Error, Fault, Result};
+use crate::patience::Silence;
+use crate::{Config, Error, Fault, Patience, Result};
 
 /// The pause before an offer is repeated, at first and at last.
 pub const PAUSE_MIN: Duration = Duration::from_millis(20);
 const PAUSE_MAX: Duration = Duration::from_millis(500);
-/// How long a peer may stay silent before it counts as lost.
-const PATIENCE: Duration = Duration::from_secs(25);
 
 /// One of a rank's endpoints. Contexts count from one.
 pub type Extension = u16;
@@ -75,12 +74,15 @@ struct Datagram {
 struct Connection {
     pair: QueuePair,
     stage: Stage,
+    /// Whether the last try to join the other's found no route.
+    lacks_route: bool,
 }
 
 /// Our wait for a peer's answer.
 struct Attempt {
     started: Instant,
     due: Instant,
+    silence: Silence,
 }
 
 /// All of a rank's connections. Nothing here logs, as the engine may hold a lock.
@@ -95,6 +97,7 @@ pub struct Handshakes {
     blueprints: Vec<Option<Blueprint>>,
     attempts: HashMap<Line, Attempt>,
     rank: usize,
+    patience: Patience,
     /// By rank, and empty until the job has exchanged them.
     pub ends: Vec<End>,
 }
@@ -104,10 +107,11 @@ unsafe impl Send for Handshakes {}
 
 impl Handshakes {
     /// `blueprint` is the first endpoint's.
-    pub fn new(rank: usize, datagrams: Datagrams, blueprint: Blueprint) -> Self {
+    pub fn new(config: &Config, datagrams: Datagrams, blueprint: Blueprint) -> Self {
         let (routes, connections, attempts, ends) = Default::default();
         let (domain, blueprints) = (blueprint.domain.clone(), vec![Some(blueprint)]);
-        Self { datagrams, routes, connections, domain, blueprints, attempts, rank, ends }
+        let (rank, patience) = (config.rank, config.patience.clone());
+        Self { datagrams, routes, connections, domain, blueprints, attempts, rank, patience, ends }
     }
 
     /// Adds a context, unless the extensions have run out. None is used twice.
@@ -138,15 +142,17 @@ impl Handshakes {
         if line.peer() == self.rank {
             let back = line.reversed(self.rank);
             let far_number = self.connection(back)?.pair.number();
-            self.advance(back, number, Stage::Joined)?;
-            self.advance(line, far_number, Stage::Joined)?;
+            if self.advance(back, number, Stage::Joined)? {
+                self.advance(line, far_number, Stage::Joined)?;
+            }
         }
-        let Connection { pair, stage } = &self.connections[&line];
+        let Connection { pair, stage, .. } = &self.connections[&line];
         if *stage == Stage::Ready {
             return Ok(Some(pair.as_ptr()));
         }
         let now = Instant::now();
-        self.attempts.entry(line).or_insert(Attempt { started: now, due: now });
+        let silence = Silence::since(now);
+        self.attempts.entry(line).or_insert(Attempt { started: now, due: now, silence });
         self.repeat_offers().map(|()| None)
     }
 
@@ -174,8 +180,8 @@ impl Handshakes {
             // Without a route, joining would fail too. The peer will offer again.
             Message::Offer { .. } if !self.find_route(line.peer()) => Ok(()),
             Message::Offer { number, stage } => match self.advance(line, number, stage) {
-                Ok(()) if stage == Stage::Ready => Ok(()),
-                Ok(()) => self.offer(line),
+                Ok(true) if stage != Stage::Ready => self.offer(line),
+                Ok(_) => Ok(()),
                 Err(error) if self.attempts.contains_key(&line) => Err(error),
                 // This rank may compute for hours, so the one that waits must report it.
                 Err(error) => {
@@ -192,19 +198,25 @@ impl Handshakes {
     }
 
     /// Takes our end as far as the peer's, which has `far_number` and is at `far_stage`, allows.
-    fn advance(&mut self, line: Line, far_number: u32, far_stage: Stage) -> Result<()> {
+    /// False means that it found no route, which counts as a lost datagram.
+    fn advance(&mut self, line: Line, far_number: u32, far_stage: Stage) -> Result<bool> {
         self.connection(line)?;
-        let Connection { pair, stage } = self.connections.get_mut(&line).expect("just made");
+        let Connection { pair, stage, lacks_route } =
+            self.connections.get_mut(&line).expect("just made");
         if *stage == Stage::Made {
-            let (near, far) = (&self.ends[self.rank], &self.ends[line.peer()]);
-            pair.connect(&self.domain.adapter, near, far, far_number)?;
+            let ends = [&self.ends[self.rank], &self.ends[line.peer()]];
+            let timeout = self.patience.timeout;
+            *lacks_route = !pair.connect(&self.domain.adapter, ends, far_number, timeout)?;
+            if *lacks_route {
+                return Ok(false);
+            }
             *stage = Stage::Joined;
         }
         if far_stage >= Stage::Joined {
             *stage = Stage::Ready;
             self.attempts.remove(&line);
         }
-        Ok(())
+        Ok(true)
     }
 
     fn blueprint(&self, line: Line) -> Option<&Blueprint> {
@@ -216,7 +228,8 @@ impl Handshakes {
             let blueprint = self.blueprint(line).ok_or_else(|| closure(self.rank))?;
             let depth = depth_towards(line.far, blueprint.depth);
             let pair = Blueprint { depth, ..blueprint.clone() }.create()?;
-            self.connections.insert(line, Connection { pair, stage: Stage::Made });
+            self.connections
+                .insert(line, Connection { pair, stage: Stage::Made, lacks_route: false });
         }
         Ok(&self.connections[&line])
     }
@@ -227,10 +240,12 @@ impl Handshakes {
         }
         // One pass, though a search for a route can outlast any pause.
         let now = Instant::now();
-        while let Some((&line, attempt)) = self.attempts.iter().find(|(_, a)| a.due <= now) {
+        while let Some((&line, attempt)) = self.attempts.iter_mut().find(|(_, a)| a.due <= now) {
             let (started, peer) = (attempt.started, line.peer());
-            if started.elapsed() >= PATIENCE {
-                return Err(silence(peer, self.routes.contains_key(&peer)));
+            if self.patience.has_run_out(peer, &mut attempt.silence, now) {
+                let has_route =
+                    self.routes.contains_key(&peer) && !self.connections[&line].lacks_route;
+                return Err(silence(peer, has_route, self.patience.for_connecting()));
             }
             if self.find_route(peer) {
                 self.offer(line)?;
@@ -250,7 +265,7 @@ impl Handshakes {
     }
 
     fn offer(&mut self, line: Line) -> Result<()> {
-        let Connection { pair, stage } = &self.connections[&line];
+        let Connection { pair, stage, .. } = &self.connections[&line];
         self.send(line, Message::Offer { number: pair.number(), stage: *stage })
     }
 
@@ -274,13 +289,12 @@ fn closure(rank: usize) -> Error {
     Error::new(Fault::PeerLost(rank), message)
 }
 
-fn silence(peer: usize, has_route: bool) -> Error {
+fn silence(peer: usize, has_route: bool, waited: Duration) -> Error {
     let symptom = if has_route { "it has not answered" } else { "no route to it was found" };
     let message = format!(
-        "cannot connect to rank {peer}: {symptom} in {} s; that rank has died, is stopped or \
-         cannot be reached; if it runs, check that FARSIDE_DEVICE, FARSIDE_PORT and \
-         FARSIDE_GID_INDEX put both ranks on one network",
-        PATIENCE.as_secs()
+        "cannot connect to rank {peer}: {symptom} in {} s; if that rank runs, check that \
+         FARSIDE_DEVICE, FARSIDE_PORT and FARSIDE_GID_INDEX put both ranks on one network",
+        waited.as_secs()
     );
     Error::new(Fault::PeerLost(peer), message)
 }

@@ -1,6 +1,6 @@
 //! Chooses a device's port, and the entry of its GID table that we send from.
 
-use std::net::Ipv6Addr;
+use std::net::{IpAddr, Ipv6Addr};
 use std::{fmt, io};
 
 use super::device::no_device;
@@ -60,6 +60,12 @@ impl Port {
             }
         }
         Err(no_device(refusals.join(". ")))
+    }
+
+    /// On RoCE, a GID is an address of the port's interface.
+    pub fn ip_address(&self) -> Option<IpAddr> {
+        let address = self.gid.address;
+        (self.is_ethernet && !address.is_unicast_link_local()).then(|| address.to_canonical())
     }
 
     /// A refusal completes a sentence that begins with the port.

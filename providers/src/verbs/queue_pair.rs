@@ -2,6 +2,7 @@
 
 use std::io;
 use std::sync::Arc;
+use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
@@ -18,9 +19,10 @@ const INLINE_BYTES: [u32; 5] = [220, 128, 64, 32, 8];
 /// About what a slot of a send queue pins. Only error messages rely on it.
 const SLOT_BYTES: usize = 256;
 
-/// Wait 4.096 µs × 2²⁰, or 4.3 s, for an acknowledgement: a congested or emulated network is slow
-/// without having lost anything.
-const ACK_TIMEOUT: u8 = 20;
+/// An adapter waits 4.096 µs × 2ⁿ for an acknowledgement. This n makes 67 ms: a congested network
+/// is slow without having lost anything.
+const ACK_EXPONENT_MIN: u32 = 14;
+const ACK_EXPONENT_MAX: u32 = 31;
 /// With 7, SoftRoCE retries for ever, and a dead peer goes unreported.
 const RETRIES: u8 = 6;
 /// A receiver that is out of buffers is merely busy.
@@ -28,6 +30,18 @@ const RNR_RETRY_FOR_EVER: u8 = 7;
 /// The code for 0.64 ms between those retries.
 const RNR_DELAY: u8 = 12;
 const HOP_LIMIT: u8 = 64;
+
+/// The longest wait for an acknowledgement with which all tries together take about `timeout` or less.
+fn ack_exponent(timeout: Duration) -> u8 {
+    let units = timeout.as_micros() / 4 / u128::from(RETRIES + 1);
+    units.max(1).ilog2().clamp(ACK_EXPONENT_MIN, ACK_EXPONENT_MAX) as u8
+}
+
+/// Whether this is how the kernel says that it found no MAC address for a RoCE peer.
+fn is_unresolved(cause: &io::Error) -> bool {
+    use libc::{EHOSTUNREACH, ENETUNREACH, ENODATA, ETIMEDOUT};
+    matches!(cause.raw_os_error(), Some(ETIMEDOUT | EHOSTUNREACH | ENETUNREACH | ENODATA))
+}
 
 /// The slots of each send queue.
 ///
@@ -171,9 +185,16 @@ impl QueuePair {
     }
 
     /// Makes this queue pair ready to exchange packets with the one numbered `far_number`.
-    pub fn connect(&self, adapter: &Adapter, near: &End, far: &End, far_number: u32) -> Result<()> {
+    /// False means that no route there was found this time, and that the call may be repeated.
+    pub fn connect(
+        &self,
+        adapter: &Adapter,
+        [near, far]: [&End; 2],
+        far_number: u32,
+        timeout: Duration,
+    ) -> Result<bool> {
         let fetches_max = adapter.limits.max_qp_init_rd_atom.min(far.fetches_served_max.into());
-        let attributes = sys::ibv_qp_attr {
+        let attributes = &mut sys::ibv_qp_attr {
             port_num: adapter.port.number,
             qp_access_flags: adapter.remote_access(),
             ah_attr: path(adapter, far),
@@ -185,11 +206,18 @@ impl QueuePair {
             max_rd_atomic: fetches_max as u8,
             min_rnr_timer: RNR_DELAY,
             rnr_retry: RNR_RETRY_FOR_EVER,
-            timeout: ACK_TIMEOUT,
+            timeout: ack_exponent(timeout),
             retry_cnt: RETRIES,
             ..Default::default()
         };
-        self.pass(adapter, &STEPS, attributes)
+        // A pair that has joined its port may join it again.
+        let [join, receive, send] = STEPS;
+        self.pass(adapter, &[join], attributes)?;
+        match self.take(adapter, receive, attributes) {
+            Ok(()) => self.pass(adapter, &[send], attributes).map(|()| true),
+            Err(cause) if is_unresolved(&cause) => Ok(false),
+            Err(cause) => Err(refusal(receive, cause)),
+        }
     }
 
     /// Takes this queue pair through `steps`.
@@ -197,17 +225,27 @@ impl QueuePair {
         &self,
         adapter: &Adapter,
         steps: &[Step],
-        mut attributes: sys::ibv_qp_attr,
+        attributes: &mut sys::ibv_qp_attr,
     ) -> Result<()> {
-        for &(state, name, fields) in steps {
-            attributes.qp_state = state;
-            let mask = (sys::IBV_QP_STATE | fields) as _;
-            // SAFETY: the queue pair is live, and the mask names only fields that are set.
-            check(unsafe { adapter.library.ibv_modify_qp(self.as_ptr(), &mut attributes, mask) })
-                .map_err(|cause| Error::system(&format!("make a queue pair {name}"), cause))?;
-        }
-        Ok(())
+        let take = |&step| self.take(adapter, step, attributes).map_err(|e| refusal(step, e));
+        steps.iter().try_for_each(take)
     }
+
+    fn take(
+        &self,
+        adapter: &Adapter,
+        (state, _, fields): Step,
+        attributes: &mut sys::ibv_qp_attr,
+    ) -> io::Result<()> {
+        attributes.qp_state = state;
+        let mask = (sys::IBV_QP_STATE | fields) as _;
+        // SAFETY: the queue pair is live, and the mask names only fields that are set.
+        check(unsafe { adapter.library.ibv_modify_qp(self.as_ptr(), attributes, mask) })
+    }
+}
+
+fn refusal((_, name, _): Step, cause: io::Error) -> Error {
+    Error::system(&format!("make a queue pair {name}"), cause)
 }
 
 /// A state that a queue pair passes through, its description, and the attributes that it takes.
@@ -259,6 +297,16 @@ pub fn path(adapter: &Adapter, far: &End) -> sys::ibv_ah_attr {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn all_tries_together_take_over_half_the_timeout_and_hardly_more_than_it() {
+        for seconds in [1, 3, 10, 30, 3600] {
+            let exponent = ack_exponent(Duration::from_secs(seconds));
+            let total = f64::from(RETRIES + 1) * 4.096e-6 * f64::from(1 << exponent);
+            assert!((0.5..1.03).contains(&(total / seconds as f64)), "{total} s for {seconds}");
+        }
+        assert_eq!([Duration::ZERO, Duration::MAX].map(ack_exponent), [14, 31]);
+    }
 
     #[test]
     fn the_completion_queue_can_hold_all_peers_unless_queues_would_be_too_short() {

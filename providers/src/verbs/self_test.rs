@@ -11,7 +11,7 @@ use super::request::Operation;
 use super::send_queues::SendQueues;
 use super::sys;
 use super::tag::Tag;
-use crate::{Access, Atomic, Error, Fault, Result};
+use crate::{Access, Atomic, Error, Fault, Patience, Result};
 
 /// Enough for two retransmissions.
 const PATIENCE: Duration = Duration::from_secs(10);
@@ -25,7 +25,9 @@ pub fn atomics_are_right(blueprint: &Blueprint, end: &End) -> Result<bool> {
     let completions = CompletionQueue::new(adapter, 2)?;
     let pair =
         Blueprint { completions: completions.handle.as_ptr(), ..blueprint.clone() }.create()?;
-    pair.connect(adapter, end, end, pair.number())?;
+    if !pair.connect(adapter, [end; 2], pair.number(), Patience::default().timeout)? {
+        return Ok(false);
+    }
     let mut queues = SendQueues::new(1, &adapter.operations());
     queues.by_peer[0].open(pair.as_ptr(), 1);
 

@@ -32,7 +32,7 @@ fn a_lost_context_is_reported_as_its_rank() {
     contexts::the_loss_of_a_context_names_its_rank(threads::job());
 }
 
-/// Takes 25 s, which is how long a handshake is repeated.
+/// Takes half a minute, which is how long a handshake is repeated.
 #[test]
 fn an_endpoint_of_another_job_stays_silent_and_is_reported_lost() {
     let [mut stranger, bystander] = strangers(&["rxe0"]);
@@ -43,9 +43,9 @@ fn an_endpoint_of_another_job_stays_silent_and_is_reported_lost() {
     stale[8] ^= 1;
     stranger.verbs.connect(&[stranger.verbs.address(), stale]).unwrap();
     let started = Instant::now();
-    let phrases = ["rank 1", "not answered in 25 s", "FARSIDE_DEVICE"];
+    let phrases = ["rank 1", "not answered in 30 s", "FARSIDE_DEVICE"];
     assert_error(&stranger.failure_to_reach(1), Fault::PeerLost(1), &phrases);
-    assert!(started.elapsed() >= Duration::from_secs(25));
+    assert!(started.elapsed() >= Duration::from_secs(30));
 }
 
 #[test]
