@@ -39,6 +39,7 @@ mod agent;
 mod agreement;
 mod bootstrap;
 mod copy;
+mod element_lock;
 mod engine;
 mod error;
 mod group;

@@ -9,6 +9,7 @@ pub mod barrier;
 pub mod fence;
 pub mod lock;
 pub mod notify;
+pub mod ordering;
 pub mod pscw;
 mod stamp;
 mod words;

@@ -3,6 +3,9 @@
 //! The replies are Hydra's. The rules are Slurm's, which are stricter, so that a client that works
 //! here works under `srun`: one request in one short write, and no put visible before a barrier.
 
+#[cfg(test)]
+mod tests;
+
 use std::collections::{BTreeSet, HashMap};
 
 use anyhow::{Context, Result, bail, ensure};
@@ -10,6 +13,8 @@ use anyhow::{Context, Result, bail, ensure};
 /// The longest request, with its newline.
 pub const REQUEST_BYTES_MAX: usize = 1024;
 const KEY_BYTES_MAX: usize = 64;
+/// Farside and MPICH each put a handful.
+const KEYS_PER_RANK_MAX: usize = 16_384;
 const KVS_NAME: &str = "farside";
 
 /// What the launcher must do about a request.
@@ -71,7 +76,7 @@ impl Server {
             "get_appnum" => "cmd=appnum appnum=0".to_owned(),
             "get_universe_size" => format!("cmd=universe_size size={}", self.ranks),
             "get_my_kvsname" => format!("cmd=my_kvsname kvsname={KVS_NAME}"),
-            "put" => self.put(request.key()?, request.field("value")?),
+            "put" => self.put(request.key()?, request.field("value")?)?,
             "get" => self.get(request.key()?),
             "finalize" => "cmd=finalize_ack".to_owned(),
             "barrier_in" => return self.enter_barrier(rank),
@@ -85,9 +90,14 @@ impl Server {
         Ok(Action::Reply(reply))
     }
 
-    fn put(&mut self, key: &str, value: &str) -> String {
+    fn put(&mut self, key: &str, value: &str) -> Result<String> {
+        let keys = self.visible.len() + self.put_since_barrier.len();
+        ensure!(
+            keys < KEYS_PER_RANK_MAX * self.ranks,
+            "the job may put only {KEYS_PER_RANK_MAX} keys for each rank"
+        );
         self.put_since_barrier.insert(key.to_owned(), value.to_owned());
-        "cmd=put_result rc=0 msg=success".to_owned()
+        Ok("cmd=put_result rc=0 msg=success".to_owned())
     }
 
     fn get(&self, key: &str) -> String {
@@ -113,7 +123,8 @@ struct Request<'a>(&'a str);
 
 impl<'a> Request<'a> {
     fn parse(bytes: &'a [u8]) -> Result<Self> {
-        let line = bytes.strip_suffix(b"\n").filter(|line| !line.contains(&b'\n'));
+        let is_one_line = |line: &&[u8]| line.len() < REQUEST_BYTES_MAX && !line.contains(&b'\n');
+        let line = bytes.strip_suffix(b"\n").filter(is_one_line);
         let line = line.with_context(|| {
             format!("a request must be one line of at most {REQUEST_BYTES_MAX} bytes, in one write")
         })?;

@@ -15,13 +15,16 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
 
 use farside_providers::shm::Segment;
+use farside_sync::ordering;
 use parking_lot::{Mutex, RwLock};
 
 pub(crate) use self::directory::{ANSWER_BYTES, Answer, Asker, Copies, Directory, Listing, Region};
+pub(crate) use self::inbox::BROADCAST_BYTES_MAX;
 use self::inbox::Inbox;
 use self::wire::{Record, kind};
+use crate::element_lock::ElementLock;
 use crate::error::error;
-use crate::piece::{ElementLock, Side};
+use crate::piece::Side;
 use crate::{Error, Result};
 
 /// The arena's word that is its rank's [`ElementLock`].
@@ -136,15 +139,14 @@ impl Agent {
             answer.map(|room| unsafe { room.copy_from(bytes.as_ptr(), bytes.len()) })
         };
         let served = match record.kind {
-            kind::MESSAGE => {
-                self.inbox.accept(source, window, payload);
-                Some(())
-            }
-            // Release pairs with the Acquire load in `Control::own`.
-            kind::STORE_WORD => self.word(offset).map(|w| w.store(record.value, Ordering::Release)),
+            // With a wrong holder there, the next update would wait for ever.
+            kind::STORE_WORD | kind::ADD_WORD if offset == ELEMENT_LOCK_WORD => None,
+            // A group is named by a word of the arena, which bounds the number of streams.
+            kind::MESSAGE if self.word(window as usize).is_none() => None,
+            kind::MESSAGE => return self.inbox.accept(source, window, payload),
+            kind::STORE_WORD => self.word(offset).map(|w| w.store(record.value, ordering::STORE)),
             kind::ADD_WORD => self.word(offset).and_then(|word| {
-                // Pairs with the same in `Control::fetch_add`.
-                let earlier = word.fetch_add(record.value, Ordering::AcqRel);
+                let earlier = word.fetch_add(record.value, ordering::FETCH_ADD);
                 if record.fetches == 0 {
                     Some(())
                 } else {

@@ -1,5 +1,8 @@
 //! A client of PMI-1: lines of `key=value` fields on an inherited socket.
 
+#[cfg(test)]
+mod tests;
+
 use std::env;
 use std::fmt::Display;
 use std::io::{self, BufRead, BufReader, Read, Write};
@@ -17,7 +20,11 @@ use crate::{Error, Result};
 
 /// Slurm takes a request in one read of 1,024 bytes, and hexadecimal doubles this.
 const CHUNK_BYTES: usize = 256;
+/// A value of 1 MiB. A rank's are some hundred bytes.
+const CHUNKS_MAX: usize = 4096;
 const REPLY_BYTES_MAX: u64 = 4096;
+/// What Hydra and Slurm allow. It leaves room for a chunk in a request.
+const NAMESPACE_BYTES_MAX: usize = 256;
 /// What `farside run` calls its jobs.
 const OWN_NAMESPACE: &str = "farside";
 
@@ -68,12 +75,18 @@ impl Pmi {
         // SAFETY: the launcher left this descriptor for us, and we only duplicate it.
         let socket = unsafe { BorrowedFd::borrow_raw(fd) }.try_clone_to_owned();
         let socket = socket.map_err(|cause| broken(format!("PMI_FD={fd}: {cause}")))?.into();
+        Self::connect(socket, rank, size)
+    }
+
+    fn connect(socket: UnixStream, rank: usize, size: usize) -> Result<Self> {
         let (turn, namespace, exchanges, deadline) = Default::default();
         let mut pmi = Self { socket, turn, rank, size, namespace, exchanges, deadline };
         pmi.call("cmd=init pmi_version=1 pmi_subversion=1", "response_to_init")?;
         pmi.call("cmd=get_maxes", "maxes")?;
         let reply = pmi.call("cmd=get_my_kvsname", "my_kvsname")?;
-        pmi.namespace = field(&reply, "kvsname").ok_or_else(|| broken("no kvsname"))?.to_owned();
+        let namespace = field(&reply, "kvsname").filter(|name| name.len() <= NAMESPACE_BYTES_MAX);
+        let lacking = || broken(format!("no kvsname of at most {NAMESPACE_BYTES_MAX} bytes"));
+        pmi.namespace = namespace.ok_or_else(lacking)?.to_owned();
         Ok(pmi)
     }
 
@@ -92,6 +105,11 @@ impl Pmi {
             .map_err(|cause| broken(format!("cannot talk to the launcher: {cause}")))?;
         if reply.is_empty() {
             return Err(error!(Launcher, "the launcher has ended the job; see its output for why"));
+        }
+        if !reply.ends_with('\n') {
+            return Err(broken(format!(
+                "a reply must be one line of at most {REPLY_BYTES_MAX} bytes"
+            )));
         }
         if field(&reply, "cmd") != Some(answer) || field(&reply, "rc").is_some_and(|rc| rc != "0") {
             return Err(broken(format!("the launcher sent {:?} for {answer}", reply.trim())));
@@ -125,17 +143,19 @@ impl Pmi {
 
     fn get(&self, rank: usize) -> Result<Vec<u8>> {
         let mut bytes = Vec::new();
-        for chunk in 0.. {
+        for chunk in 0..CHUNKS_MAX {
             let reply =
                 self.call(&format!("cmd=get {}", self.address(rank, chunk)), "get_result")?;
             let value = field(&reply, "value").and_then(|value| value.split_at_checked(1));
-            let (mark, digits) = value.ok_or_else(|| broken("the launcher sent no value"))?;
+            let Some((mark @ ("+" | "."), digits)) = value else {
+                return Err(broken("the launcher sent no value of ours"));
+            };
             bytes.extend(hex::decode(digits).map_err(broken)?);
-            if mark != "+" {
-                break;
+            if mark == "." {
+                return Ok(bytes);
             }
         }
-        Ok(bytes)
+        Err(broken(format!("the launcher sent a value of more than {CHUNKS_MAX} chunks")))
     }
 }
 

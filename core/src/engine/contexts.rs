@@ -11,11 +11,9 @@ use parking_lot::Mutex;
 
 use super::{Engine, Lane};
 use crate::Result;
+use crate::agent::wire::CONTEXTS_MAX;
 use crate::error::error;
 use crate::link::Scope;
-
-/// Each costs descriptors here and at the peers that it reaches.
-const CONTEXTS_MAX: u16 = 512;
 
 /// What only a context's engine has.
 pub(super) struct Context {

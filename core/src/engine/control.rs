@@ -9,7 +9,7 @@ use farside_providers::Atomic;
 use farside_sync::barrier::{Agreement, Sequence};
 use farside_sync::fence::Opening;
 use farside_sync::lock::Lock;
-use farside_sync::{Awaited, Word, Words};
+use farside_sync::{Awaited, Word, Words, ordering};
 use parking_lot::Mutex;
 
 use super::{Block, Engine, Lane};
@@ -360,15 +360,13 @@ impl Words for Control {
 
     #[inline]
     fn own(&self, word: Word) -> u64 {
-        // Acquire pairs with the Release in `store` and `add`.
-        self.mapped(self.rank, word).expect("our own arena is mapped").load(Ordering::Acquire)
+        self.mapped(self.rank, word).expect("our own arena is mapped").load(ordering::LOAD)
     }
 
     #[inline]
     fn load(&self, member: usize, word: Word) -> Result<u64> {
         match self.mapped(member, word) {
-            // Acquire pairs with the Release in `store`.
-            Some(word) => Ok(word.load(Ordering::Acquire)),
+            Some(word) => Ok(word.load(ordering::LOAD)),
             None => self.load_remotely(member, word),
         }
     }
@@ -378,16 +376,14 @@ impl Words for Control {
         let Some(word) = self.mapped(member, word) else {
             return self.store_remotely(member, word, value);
         };
-        // Release pairs with the Acquire loads in `own` and `load`.
-        word.store(value, Ordering::Release);
+        word.store(value, ordering::STORE);
         Ok(())
     }
 
     #[inline]
     fn add(&self, member: usize, word: Word, value: u64) -> Result<()> {
         match self.countable(member, word) {
-            // Release pairs with the Acquire in `own` and `fetch_add`.
-            Some(word) => Ok(word.fetch_add(value, Ordering::Release)),
+            Some(word) => Ok(word.fetch_add(value, ordering::ADD)),
             None => self.add_remotely(member, word, value, false),
         }
         .map(drop)
@@ -396,8 +392,7 @@ impl Words for Control {
     #[inline]
     fn fetch_add(&self, member: usize, word: Word, value: u64) -> Result<u64> {
         match self.countable(member, word) {
-            // Pairs with `add` and with itself.
-            Some(word) => Ok(word.fetch_add(value, Ordering::AcqRel)),
+            Some(word) => Ok(word.fetch_add(value, ordering::FETCH_ADD)),
             None => self.add_remotely(member, word, value, true),
         }
     }
@@ -405,8 +400,7 @@ impl Words for Control {
     #[inline]
     fn count(&self, member: usize, word: Word) -> Result<u64> {
         match self.countable(member, word) {
-            // Acquire pairs with the Release in `add`.
-            Some(word) => Ok(word.load(Ordering::Acquire)),
+            Some(word) => Ok(word.load(ordering::LOAD)),
             None => self.add_remotely(member, word, 0, true),
         }
     }

@@ -40,9 +40,9 @@ pub(crate) use self::statistics::{Count, Counts};
 pub(crate) use self::stuck::name_ranks;
 use crate::agent::{Agent, ELEMENT_LOCK_WORD};
 use crate::bootstrap::Bootstrap;
+use crate::element_lock::ElementLock;
 use crate::link::Link;
 use crate::owner_lock::OwnerLock;
-use crate::piece::ElementLock;
 use crate::site::Route;
 use crate::{Error, Result};
 

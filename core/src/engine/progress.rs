@@ -138,8 +138,9 @@ impl Engine {
 
 /// Starts a thread that takes no signals.
 pub(super) fn spawn(name: &str, work: impl FnOnce() + Send + 'static) -> Result<JoinHandle<()>> {
-    without_signals(|| thread::Builder::new().name(name.into()).spawn(work))
-        .map_err(|cause| Error::system("start a thread", cause))
+    without_signals(|| thread::Builder::new().name(name.into()).spawn(work)).map_err(|cause| {
+        error!(Exhausted, "cannot start a thread: {cause}; raise `ulimit -u` or `ulimit -v`")
+    })
 }
 
 /// A thread inherits its signal mask, and the program's handlers expect the program's threads.

@@ -16,6 +16,7 @@ use parking_lot::Mutex;
 
 pub(crate) use self::collective::{Call, Collective};
 use crate::Result;
+use crate::agent::BROADCAST_BYTES_MAX;
 use crate::engine::{Actor, Block, Control, Engine, Lane};
 use crate::error::error;
 
@@ -86,7 +87,8 @@ impl Group {
         self.synchronise(Call::Barrier)
     }
 
-    /// Copies `root`'s values over everyone else's, which must be as many. Collective.
+    /// Copies `root`'s values over everyone else's, which must be as many, and at most 2 GiB.
+    /// Collective.
     pub fn broadcast<T: Pod>(&self, root: usize, values: &mut [T]) -> Result<()> {
         let collective = self.collective(Call::Broadcast)?;
         let terms =
@@ -96,6 +98,9 @@ impl Group {
                 Mismatch,
                 "the ranks broadcast with different roots or lengths; use the same"
             ));
+        }
+        if size_of_val(values) > BROADCAST_BYTES_MAX {
+            return Err(error!(Argument, "a broadcast exceeds 2 GiB; split it, or use a window"));
         }
         if size_of_val(values) > 0 {
             collective.broadcast(root, bytemuck::cast_slice_mut(values))?;

@@ -1,5 +1,7 @@
 //! Which bytes an operation touches, and in what order.
 
+#[cfg(test)]
+mod fuzz;
 mod run;
 mod shape;
 mod strips;
@@ -13,7 +15,7 @@ pub use shape::Shape;
 pub(crate) use strips::{Strip, strips};
 
 use crate::error::{Result, error};
-use run::{Run, RunList, overflow, span_of_copies};
+use run::{Run, RunList, check_runs, overflow, span_of_copies};
 
 /// A sequence of blocks of bytes, each at an offset from a start that an operation supplies.
 ///
@@ -22,7 +24,8 @@ use run::{Run, RunList, overflow, span_of_copies};
 /// same whatever their number, and a clone shares the list.
 ///
 /// Every constructor fails with [`Argument`](crate::ErrorKind::Argument) if an offset, the span's
-/// length or the total exceeds `isize`, or if the list cannot be allocated.
+/// length or the total exceeds `isize`, or if the list would have more than 2²⁷ runs of equally
+/// spaced blocks, or cannot be allocated.
 ///
 /// ```
 /// use farside::raw::Layout;
@@ -104,6 +107,9 @@ impl Layout {
 
     /// The given layouts one after another, each moved by its offset in bytes.
     pub fn concat<'a>(parts: impl IntoIterator<Item = (isize, &'a Layout)>) -> Result<Self> {
+        let parts = Vec::from_iter(parts);
+        // A part's first run may fold into the last of the part before.
+        check_runs(parts.iter().map(|(_, part)| part.runs().len().saturating_sub(1)).sum())?;
         let mut list = RunList::default();
         for (offset, part) in parts {
             list.extend(offset, part.runs())?;
@@ -115,6 +121,11 @@ impl Layout {
     pub fn prefix(shape: Shape<'_>, bytes: usize) -> Result<Self> {
         shape.span().ok_or_else(overflow)?;
         let bytes = bytes.min(shape.total_bytes().ok_or_else(overflow)?);
+        if let Some(layout) = shape.layout
+            && layout.as_one_run(shape.count, layout.extent).is_none()
+        {
+            check_runs((bytes / layout.bytes()).saturating_mul(layout.runs().len()))?;
+        }
         let mut list = RunList::default();
         for Strip { bytes, count, offsets, strides } in strips([Shape::contiguous(bytes), shape]) {
             list.push(Run { offset: offsets[1], bytes, count, stride: strides[1] })?;

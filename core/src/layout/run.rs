@@ -4,6 +4,9 @@ use std::ops::Range;
 
 use crate::error::{Error, Result, error};
 
+/// They take 4 GiB. Without a limit, a few nested counts would fill any machine.
+pub(super) const RUNS_MAX: usize = 1 << 27;
+
 /// `count` blocks of `bytes`, the first at `offset` and each `stride` past the one before.
 ///
 /// The stride of a single block means nothing.
@@ -75,13 +78,8 @@ pub(super) struct RunList {
 impl RunList {
     /// Makes room for `more` runs. A count that no machine can hold must not abort.
     pub fn reserve(&mut self, more: usize) -> Result<()> {
-        self.runs.try_reserve(more).map_err(|_| {
-            error!(
-                Argument,
-                "a layout has too many irregular blocks to fit in memory; \
-                 describe fewer, and repeat them with the operation's count"
-            )
-        })
+        check_runs(self.runs.len().saturating_add(more))?;
+        self.runs.try_reserve(more).map_err(|_| too_irregular())
     }
 
     /// Appends `runs`, each moved by `shift` bytes.
@@ -150,5 +148,18 @@ pub(super) fn overflow() -> Error {
     error!(
         Argument,
         "a layout is larger than the address space; check its counts, sizes and strides"
+    )
+}
+
+pub(super) fn check_runs(runs: usize) -> Result<()> {
+    if runs <= RUNS_MAX { Ok(()) } else { Err(too_irregular()) }
+}
+
+#[cold]
+fn too_irregular() -> Error {
+    error!(
+        Argument,
+        "a layout has too many irregular blocks to fit in memory, or more than {RUNS_MAX}; \
+         describe fewer, and repeat them with the operation's count"
     )
 }

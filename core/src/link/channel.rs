@@ -77,7 +77,8 @@ struct Open {
 pub(super) struct Channel {
     open: Option<Open>,
     pub(super) closed: VecDeque<Closed>,
-    pub(super) sinks: VecDeque<Sink>,
+    /// Each with the number of the frame that asks for it.
+    pub(super) sinks: VecDeque<(u64, Sink)>,
     /// How many of the peer's request frames we have carried out.
     pub(super) served: u64,
     /// How many request frames have been closed since the last that is sure to be confirmed.

@@ -53,7 +53,7 @@ impl Link {
             };
         }
         if let Some(sink) = sink {
-            channel.sinks.push_back(sink);
+            channel.sinks.push_back((state.frames_issued, sink));
             state.frames_lent = state.frames_issued;
         }
         if starts_frame {

@@ -1,5 +1,8 @@
 //! Frames from peers: requests for the agent, and answers to ours.
 
+#[cfg(test)]
+mod tests;
+
 use std::collections::BTreeMap;
 use std::sync::atomic::{Ordering, fence};
 
@@ -10,7 +13,7 @@ use super::frames::note_backlog;
 use super::{Ledger, Link, Peer};
 use crate::Result;
 use crate::agent::malformed;
-use crate::agent::wire::{self, Header, Record, kind};
+use crate::agent::wire::{self, ADDRESS_BYTES_MAX, CONTEXTS_MAX, Header, Record, kind};
 use crate::copy::copy_strided;
 
 /// The contexts of any rank that have sent frames here. Each is a peer, numbered after the ranks.
@@ -29,8 +32,8 @@ fn answer_room(channel: &mut Channel, spares: &mut Spares, bytes: usize) -> Opti
 }
 
 fn take_answer(channel: &mut Channel, payload: &[u8]) -> Option<()> {
-    let Sink { side, bytes, count } =
-        channel.sinks.pop_front().filter(|sink| sink.bytes * sink.count == payload.len())?;
+    let (_, Sink { side, bytes, count }) =
+        channel.sinks.pop_front().filter(|(_, sink)| sink.bytes * sink.count == payload.len())?;
     // SAFETY: the sink is lent to us until its frame is confirmed, which comes after this.
     unsafe {
         copy_strided(payload.as_ptr(), bytes as isize, side.start, side.stride, bytes, count)
@@ -56,6 +59,10 @@ impl Ledger {
                 let answer = |bytes| answer_room(channel, &mut self.spares, bytes);
                 self.agent.serve(source, &record, payload, answer)?;
             }
+        }
+        // The sink would go back to its owner, and could still be written.
+        if channel.sinks.front().is_some_and(|&(asked_in, _)| asked_in <= header.confirmed) {
+            return Err(malformed(source));
         }
         state.frames_confirmed =
             header.confirmed.clamp(state.frames_confirmed, state.frames_issued);
@@ -92,6 +99,9 @@ impl Ledger {
     fn greet(&mut self, name: (u32, u16), frame: &mut &[u8]) -> Option<usize> {
         let (_, address) =
             wire::take_record(frame).filter(|(first, _)| first.kind == kind::HELLO)?;
+        if name.1 > CONTEXTS_MAX || address.len() > ADDRESS_BYTES_MAX {
+            return None;
+        }
         let peer = self.peers.len();
         self.peers.push(Peer::default());
         self.guests.peers.insert(name, peer);

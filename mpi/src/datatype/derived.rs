@@ -11,9 +11,14 @@ use super::{Datatype, arrays};
 use crate::fault::{Result, fault};
 use crate::host::{Combiner, Handle, host};
 
+/// Constructors inside each other. Each takes a level of recursion on the caller's stack.
+const DEPTH_MAX: usize = 256;
+
+/// `depth` counts the constructors around it.
+///
 /// # Safety
 /// The handle must be a datatype's, here and below.
-pub(super) unsafe fn translate(handle: Handle) -> Result<Datatype> {
+pub(super) unsafe fn translate(handle: Handle, depth: usize) -> Result<Datatype> {
     let (mut bytes, mut lower_bound, mut extent) = (0, 0, 0);
     // SAFETY: the same contract.
     let datatype = unsafe {
@@ -27,9 +32,13 @@ pub(super) unsafe fn translate(handle: Handle) -> Result<Datatype> {
             Combiner::F90Integer => Basic::integer(bytes).datatype(bytes),
             Combiner::F90Real => Basic::fortran(Kind::Real, digits()?, bytes).datatype(bytes),
             Combiner::F90Complex => Basic::fortran(Kind::Complex, digits()?, bytes).datatype(bytes),
+            _ if depth == DEPTH_MAX => Err(fault!(
+                Type,
+                "a datatype nests more than {DEPTH_MAX} constructors; list its parts in one"
+            )),
             combiner => {
                 let contents = envelope.open(handle)?;
-                Datatype::build(&parts(&contents)?, |part| {
+                Datatype::build(&parts(&contents, depth + 1)?, |part| {
                     lay_out(combiner, contents.arguments(), part)
                 })
             }
@@ -51,12 +60,12 @@ pub(super) unsafe fn translate(handle: Handle) -> Result<Datatype> {
 }
 
 /// Translates the datatypes that another is made of, and frees the references to them.
-unsafe fn parts(contents: &Contents) -> Result<SmallVec<[Arc<Datatype>; 2]>> {
+unsafe fn parts(contents: &Contents, depth: usize) -> Result<SmallVec<[Arc<Datatype>; 2]>> {
     let part = |&handle: &Handle| {
         let part = match Datatype::known(handle) {
             Some(known) => known,
             // SAFETY: the host has just given the handle.
-            None => match unsafe { translate(handle) }? {
+            None => match unsafe { translate(handle, depth) }? {
                 new if new.is_predefined => new.remember(handle),
                 new => Arc::new(new),
             },

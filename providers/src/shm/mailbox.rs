@@ -1,9 +1,13 @@
-//! A queue of frames in shared memory, with many senders and one receiver.
+//! A queue of frames in shared memory, with many senders and one receiver. `models/` includes
+//! this file.
 
 use std::cell::UnsafeCell;
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering, fence};
 
-const SLOTS: u64 = 32;
+#[cfg(loom)]
+use crate::checked as std;
+
+const SLOTS: u64 = if cfg!(loom) { 2 } else { 32 };
 pub(super) const FRAME_BYTES_MAX: usize = (16 << 10) - 16;
 
 /// A short frame shares a cache line with its state, so it crosses between cores in one transfer.
@@ -95,7 +99,7 @@ impl Mailbox {
 // SAFETY: a slot's state gives its cells to one side at a time.
 unsafe impl Sync for Mailbox {}
 
-#[cfg(test)]
+#[cfg(all(test, not(loom)))]
 mod tests {
     use super::*;
 

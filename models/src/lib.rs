@@ -1,0 +1,19 @@
+//! Models of the product's own code: `farside-sync` as it is, and two files that are included here.
+//! Under `cfg(loom)` each of those takes [`checked`] for `std`.
+
+#![cfg(test)]
+
+mod checked;
+mod element_lock;
+mod mailbox;
+mod protocols;
+mod words;
+
+#[allow(dead_code)]
+#[path = "../../core/src/element_lock.rs"]
+mod real_element_lock;
+#[allow(dead_code)]
+#[path = "../../providers/src/shm/mailbox.rs"]
+mod real_mailbox;
+
+use element_lock::{Error, ErrorKind, Result};
