@@ -51,7 +51,7 @@ impl ElementLock<'_> {
             if holder == 0 && self.try_acquire().is_ok() {
                 return Ok(());
             }
-            turns = turns.saturating_add(1);
+            turns = turns.wrapping_add(1);
             if turns < SPINS {
                 std::hint::spin_loop();
                 continue;

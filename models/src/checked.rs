@@ -66,10 +66,7 @@ pub fn explore<T: 'static>(
 ) {
     let mut model = loom::model::Builder::new();
     model.preemption_bound.get_or_insert(preemptions);
-    let n = sync_count();
-    let m = n.clone();
     model.check(move || {
-m.fetch_add(1, Ordering::Relaxed);
         let (word, newest, cell) = (Default::default, Default::default, Default::default);
         let new = |_| Rc::new(Twin { word: word(), newest: newest(), cell: cell() });
         SPARE.set((0..TWINS).map(new).collect());
@@ -83,7 +80,6 @@ m.fetch_add(1, Ordering::Relaxed);
         body(&shared, 0);
         others.into_iter().for_each(|other| other.join().unwrap());
     });
-eprintln!("EXEC {n:?}");
 }
 
 /// Repeats `attempt` whenever it might end differently. If it went on regardless, two waiters
@@ -195,4 +191,3 @@ impl Data {
         self.0.with_mut(|value| unsafe { *value += 1 });
     }
 }
-fn sync_count() -> ::std::sync::Arc<::std::sync::atomic::AtomicU64> { Default::default() }

@@ -7,7 +7,7 @@ use farside_sync::lock::{Lock, PATIENCE};
 use farside_sync::notify::{Counter, word_for_processors};
 use farside_sync::{Words, pscw};
 
-use crate::checked::explore;
+use crate::checked::{explore, wait};
 use crate::words::{Member, Node, STEPS_BACK};
 
 fn on_node(members: usize, preemptions: usize, body: fn(&Node, Member<'_>)) {
@@ -108,7 +108,7 @@ fn post_and_complete() {
             node.data[origin].increment();
             let Ok(()) = pscw::post(&member, origin);
         }
-        let Ok(()) = pscw::await_completes(&member, 2);
+        wait(|| pscw::is_completed(&member, 2).then_some(()));
         assert!(node.data[1..].iter().all(|data| data.read() == 2));
     });
 }

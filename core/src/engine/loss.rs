@@ -82,6 +82,9 @@ impl Engine {
     pub(super) fn loss_on_node(&self) -> Option<Loss> {
         // The dead first: by then, whatever they had to report is there.
         let dead = (0..self.size()).find(|&rank| self.segments.has_died(rank));
+        // Simulated ranks are one process, to which its own record locks are invisible.
+        #[cfg(test)]
+        let dead = dead.filter(|_| farside_providers::sim::running_rank().is_none());
         let words = (0..self.size()).filter_map(|rank| self.arena.mapped(rank, LOSS_WORD));
         let reported = words.map(|word| word.load(Ordering::Relaxed)).find_map(Loss::of_word);
         reported.or(dead.map(|rank| Loss { cause: Cause::Died, rank, witness: self.rank }))
