@@ -118,7 +118,12 @@ fn notification() {
     on_node(3, 3, |node, member| {
         if member.rank() > 0 {
             node.data[member.rank()].increment();
-            return member.add(0, word_for_processors(0), 1).unwrap();
+            // One is a mapped origin, and the other is the agent, whose adds all fetch.
+            let Ok(()) = match member.rank() {
+                1 => member.add(0, word_for_processors(0), 1),
+                _ => member.fetch_add(0, word_for_processors(0), 1).map(drop),
+            };
+            return;
         }
         assert_eq!(Counter::new(&member, 0, &0.into()).wait(2, || Ok(())), Ok(2));
         assert!(node.data[1..].iter().all(|data| data.read() == 1));
