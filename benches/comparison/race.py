@@ -1,0 +1,109 @@
+"""Runs each benchmark on Farside and on its peers in turn, and keeps each side's best."""
+
+import math
+import sys
+from collections import Counter
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from .sides import FARSIDE, TIMED_OUT, Side, drop_in, launch
+from .tools import Failure
+
+
+@dataclass(frozen=True)
+class Trial:
+    """One job, which every side runs."""
+
+    group: str
+    transport: str
+    peers: list[Side]
+    # The program as built for an MPI.
+    program: Callable[[str], Path]
+    arguments: list[str]
+    # From the job's output to a figure for each row. Times are in nanoseconds.
+    parse: Callable[[str], dict[str, float]]
+    # What Farside must report.
+    rows: list[str]
+    ranks: int = 2
+
+
+@dataclass
+class Result:
+    """The lowest figure of each side for one row. Other load only ever adds time."""
+
+    figures: dict[str, float] = field(default_factory=dict)
+
+    def add(self, side: str, figure: float) -> None:
+        self.figures[side] = min(figure, self.figures.get(side, math.inf))
+
+    @property
+    def ours(self) -> float:
+        return self.figures[FARSIDE]
+
+    @property
+    def best_peer(self) -> str:
+        return min(sorted(self.figures.keys() - {FARSIDE}), key=self.figures.__getitem__)
+
+    @property
+    def theirs(self) -> float:
+        return self.figures[self.best_peer]
+
+    @property
+    def ratio(self) -> float:
+        return self.ours / self.theirs
+
+
+# By group, then by row.
+Results = dict[str, dict[str, Result]]
+
+
+def race(trials: list[Trial], farside: Path, rounds: int) -> tuple[Results, list[str]]:
+    """The results, and a remark on each peer that failed."""
+    turns = [
+        (trial, side, [str(trial.program(side.mpi)), *trial.arguments])
+        for trial in trials
+        for side in [drop_in(farside, trial.transport), *trial.peers]
+    ] * rounds
+    results: Results = {}
+    failed: Counter[str] = Counter()
+    for number, (trial, side, command) in enumerate(turns, 1):
+        show_progress(f"{number}/{len(turns)} {trial.group}: {side.name}")
+        figures = run(trial, side, command)
+        if not figures:
+            failed[f"{side.name} in {trial.group}"] += 1
+        for row, figure in figures.items():
+            results.setdefault(trial.group, {}).setdefault(row, Result()).add(side.name, figure)
+    show_progress("")
+
+    for group, rows in results.items():
+        if alone := [row for row, result in rows.items() if len(result.figures) == 1]:
+            raise Failure(f"no peer finished {', '.join(alone)} in {group}; see the errors above")
+    return results, [f"Failed runs of {who}, left out: {runs}." for who, runs in failed.items()]
+
+
+def run(trial: Trial, side: Side, command: list[str]) -> dict[str, float]:
+    """A peer that fails gives no figures. Farside may not fail."""
+    job = launch(side, trial.ranks, command)
+    figures = {} if job.returncode else trial.parse(job.stdout)
+    complete = figures.keys() >= set(trial.rows)
+    ending = "out of time" if job.returncode == TIMED_OUT else f"exit status {job.returncode}"
+    complaint = f"{side.name} did not finish {trial.group} ({ending})"
+    if side.name == FARSIDE:
+        if not complete:
+            raise Failure(f"{complaint}:\n{job.stdout}{job.stderr}")
+        if f"farside: rank 0 provider {trial.transport} " not in job.stderr:
+            raise Failure(
+                f"Farside did not carry {trial.group}; "
+                f"check --farside and your FARSIDE_ variables\n{job.stderr}"
+            )
+    elif not complete:
+        show_progress("")
+        print(f"compare: {complaint} {job.stderr.strip()[:300]}", file=sys.stderr)
+        return {}
+    return {row: figures[row] for row in trial.rows}
+
+
+def show_progress(text: str) -> None:
+    if sys.stderr.isatty():
+        print(f"\r\x1b[K{text}", end="", file=sys.stderr, flush=True)
