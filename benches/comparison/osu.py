@@ -16,9 +16,9 @@ SIZES = [1 << power for power in range(23)]
 # OSU takes one count of iterations for a job, so each band of sizes is a job of its own.
 BANDS = [SIZES[:13], SIZES[13:18], SIZES[18:]]
 # Messages that are timed at each size of a band.
-MESSAGES = {"shm": [100_000, 5_000, 200], "tcp": [640, 256, 32]}
-BURST = 64
-ITERATIONS_MIN = 2
+MESSAGES = {"shm": [100_000, 5_000, 200], "tcp": [1_280, 256, 48]}
+# OSU's 64 in the last band would take most of a run's time.
+BURSTS = [64, 64, 16]
 ONLY_SIZE = "one element"
 
 
@@ -49,9 +49,10 @@ def trials(folder: Path, transports: list[str], tests: list[str], sizes: range) 
                 PEERS[transport],
                 partial(program, folder, test),
             )
-            for band, messages in zip(BANDS, MESSAGES[transport], strict=True):
-                count = max(ITERATIONS_MIN, messages // BURST if is_bandwidth(test) else messages)
+            for band, messages, burst in zip(BANDS, MESSAGES[transport], BURSTS, strict=True):
+                count = messages // burst if is_bandwidth(test) else messages
                 flags = ["-i", str(count), "-x", str(max(1, count // 10))]
+                flags += ["-W", str(burst)] if is_bandwidth(test) else []
                 if test in ATOMICS:
                     chosen.append(job(flags, partial(parse, test), [ONLY_SIZE]))
                     break
