@@ -77,6 +77,7 @@ def curves(results: Results, path: Path) -> None:
             ticks = list(rows)[:: math.ceil(len(rows) / 5)]
             panel.set_xticks(list(map(int, ticks)), list(map(osu.size_name, ticks)))
             panel.set_xticks([], minor=True)
+            panel.yaxis.set_major_formatter("{x:,g}")
             panel.grid(alpha=0.3)
     key = [Line2D([], [], color=colour, label=side) for side, colour in colours.items()]
     figure.legend(handles=key, loc="outside lower center", ncols=4, frameon=False)

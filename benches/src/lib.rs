@@ -7,6 +7,7 @@ mod accumulates;
 mod atomics;
 mod buffer;
 mod catalogue;
+mod chart;
 mod contexts;
 mod epochs;
 mod fixture;
@@ -14,6 +15,7 @@ mod floor;
 mod notify;
 mod options;
 mod pattern;
+mod progress;
 mod report;
 mod sizes;
 mod style;
@@ -26,8 +28,10 @@ use anyhow::{Context, Result, ensure};
 use farside::World;
 
 use crate::catalogue::Test;
+use crate::chart::Chart;
 pub use crate::options::Options;
-use crate::report::{Report, Series};
+use crate::progress::Progress;
+use crate::report::{Curves, Report, Series};
 
 const ORIGIN: usize = 0;
 const TARGET: usize = 1;
@@ -39,19 +43,35 @@ pub fn run(world: &World, options: &Options) -> Result<()> {
     let ranks = world.size();
     ensure!(ranks == 2, "the benchmarks need 2 ranks, not {ranks}; start them with -n 2");
     let mut results = choose_tests(options, world.provider())?;
+    // Only the origin's machine need have the files.
+    let chart = if world.rank() == ORIGIN { Chart::prepare(options) } else { Ok(None) };
+    if !holds_at_origin(world, chart.is_ok())? {
+        return chart.map(drop);
+    }
     let report = Report::new(world, options)?;
 
+    let progress = Progress::new(world, &results, options.rounds);
     for round in 1..=options.rounds {
         for series in &mut results {
             for row in 0..series.rows.len() {
-                series.measure(world, row)?;
-                if round == options.rounds && !is_being_read(world, report.row(series, row))? {
-                    return Ok(());
+                progress.during(series.describe(row), || series.measure(world, row))?;
+                if round == options.rounds {
+                    let printed = progress.aside(|| report.row(series, row));
+                    if !is_being_read(world, printed)? && options.plot.is_none() {
+                        return Ok(());
+                    }
                 }
             }
         }
     }
-    is_being_read(world, report.finish(&results)).map(drop)
+    drop(progress);
+    is_being_read(world, report.finish(&results))?;
+    chart?.map_or(Ok(()), |chart| chart.draw(Some(Curves::measured(world.provider(), &results))))
+}
+
+/// Draws the runs named by `--with`. It needs no job.
+pub fn draw_stored_runs(options: &Options) -> Result<()> {
+    Chart::prepare(options)?.context("name the chart with --plot")?.draw(None)
 }
 
 fn choose_tests(options: &Options, provider: &str) -> Result<Vec<Series>> {
@@ -70,5 +90,10 @@ fn is_being_read(world: &World, printed: io::Result<()>) -> Result<bool> {
         Err(error) if error.kind() == io::ErrorKind::BrokenPipe => false,
         other => other.map(|()| true).context("cannot print the results")?,
     };
-    Ok(world.all_gather(&u8::from(open))?[ORIGIN] != 0)
+    holds_at_origin(world, open)
+}
+
+/// Collective.
+fn holds_at_origin(world: &World, condition: bool) -> Result<bool> {
+    Ok(world.all_gather(&u8::from(condition))?[ORIGIN] != 0)
 }

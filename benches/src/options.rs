@@ -1,5 +1,7 @@
 //! The command line of `farside bench`.
 
+use std::path::PathBuf;
+
 use crate::catalogue::Test;
 use crate::sizes::Sizes;
 use crate::style::Style;
@@ -38,6 +40,20 @@ pub struct Options {
     /// Print one JSON document instead of tables
     #[arg(long)]
     pub(crate) json: bool,
+
+    /// Also draw each test's curve in this file
+    #[arg(long, value_name = "FILE.svg")]
+    pub(crate) plot: Option<PathBuf>,
+
+    /// Add a run that was stored with --json to the chart; may be repeated
+    #[arg(long = "with", value_name = "RUN.json", requires = "plot")]
+    pub(crate) stored: Vec<PathBuf>,
+
+    /// Measure nothing, and only draw the stored runs
+    #[arg(long, requires = "stored")]
+    #[arg(conflicts_with_all = ["sizes", "Style", "iterations", "warmup", "rounds"])]
+    #[arg(conflicts_with_all = ["percentiles", "json"])]
+    pub no_run: bool,
 }
 
 fn count(text: &str) -> Result<u64, &'static str> {

@@ -2,6 +2,7 @@
 
 mod support;
 
+use std::fs;
 use std::io::{self, Write};
 use std::path::{Path, PathBuf};
 use std::process::Command;
@@ -336,4 +337,142 @@ fn bad_arguments_are_refused() {
         .run()
         .exits_with(1)
         .says("lower -i");
+}
+
+/// An empty directory for one test's files.
+fn scratch(name: &str) -> PathBuf {
+    let directory = Path::new(env!("CARGO_TARGET_TMPDIR")).join("bench").join(name);
+    if directory.exists() {
+        fs::remove_dir_all(&directory).unwrap();
+    }
+    fs::create_dir_all(&directory).unwrap();
+    directory
+}
+
+/// The words on a chart, and how many points it has.
+fn chart(directory: &Path) -> (Vec<String>, usize) {
+    let image = fs::read_to_string(directory.join("chart.svg")).unwrap();
+    assert!(image.starts_with("<svg") && image.trim_end().ends_with("</svg>"), "{image}");
+    let words = image.lines().filter(|line| !line.starts_with('<')).map(str::to_owned);
+    (words.collect(), image.matches("<circle").count())
+}
+
+#[track_caller]
+fn assert_shows(words: &[String], expected: &[&str]) {
+    for word in expected {
+        assert!(words.iter().any(|found| found == word), "no {word:?} among {words:?}");
+    }
+}
+
+/// Format 1 without the fields that were added to it, and with one that may yet be.
+const STORED_RUN: &str = r#"{
+    "format_version": 1, "farside_version": "0.1.0", "provider": "verbs", "weather": "fine",
+    "started_unix_seconds": 1, "rounds": 1, "ranks": [],
+    "tests": [
+        {"name": "put_latency", "metric": "latency", "unit": "us", "rows": [
+            {"size_bytes": 8, "burst": 1, "warmup": 1, "iterations": 9, "mean": 1.5},
+            {"size_bytes": 4096, "burst": 1, "warmup": 1, "iterations": 9, "mean": 30.0}]},
+        {"name": "get_bw", "metric": "bandwidth", "unit": "MB/s", "rows": [
+            {"size_bytes": 0, "burst": 64, "warmup": 1, "iterations": 9, "mean": 0.0}]}]
+}"#;
+
+#[test]
+fn a_chart_holds_this_run_and_stored_ones() {
+    let directory = scratch("three-runs");
+    let earlier = document(&mut bench("put_latency put_rate --provider tcp -w create -m 1:2 -i 2"));
+    fs::write(directory.join("before.json"), earlier.to_string()).unwrap();
+    fs::write(directory.join("a&b.json"), STORED_RUN).unwrap();
+
+    let files = "--plot chart.svg --with before.json --with a&b.json";
+    let mut bench = bench(&format!("put_latency put_bw -m 0:4 -i 2 {files}"));
+    assert_eq!(each(&document(bench.current_dir(&directory))["tests"], "name").len(), 2);
+    let (words, points) = chart(&directory);
+    assert_shows(&words, &["put_latency", "us", "put_bw", "MB/s", "bytes", "0"]);
+    let key = ["this run: shm", "before: tcp with -w create -s flush", "a&amp;b: verbs"];
+    assert_eq!(words[..3], key);
+    // Empty messages have a latency, but no bandwidth. Tests that were not named are left out.
+    assert_eq!(points, (4 + 3) + 2 + 2);
+}
+
+#[test]
+fn stored_runs_are_drawn_without_a_job() {
+    let directory = scratch("no-run");
+    fs::write(directory.join("old.json"), STORED_RUN).unwrap();
+    let mut bench = bench("--no-run --plot chart.svg --with old.json");
+    let outcome = bench.current_dir(&directory).env("FARSIDE_STATS", "1").run().succeeds();
+    assert_eq!((&*outcome.stdout, &*outcome.stderr), ("", ""));
+    let (words, points) = chart(&directory);
+    assert_shows(&words, &["old: verbs", "put_latency", "get_bw", "8", "2Ki", "1", "10", "100"]);
+    assert_eq!(points, 2);
+}
+
+#[test]
+fn a_chart_is_finished_when_nobody_reads_the_tables() {
+    let directory = scratch("closed-pipe");
+    let (reader, writer) = io::pipe().unwrap();
+    drop(reader);
+    let mut bench = bench("put_latency -m 1:4 -i 2 --plot chart.svg");
+    bench.current_dir(&directory).stdout(writer).run().succeeds();
+    assert_eq!(chart(&directory).1, 3);
+}
+
+#[test]
+fn bad_files_are_refused_before_anything_is_measured() {
+    let directory = scratch("bad-files");
+    fs::create_dir(directory.join("folder.svg")).unwrap();
+    for (name, text) in [
+        ("kept.svg", "an earlier chart"),
+        ("old.json", STORED_RUN),
+        ("table.txt", "# Size Latency"),
+        ("other.json", "[1, 2]"),
+        ("cut.json", r#"{"format_version": 1, "provider": "shm"}"#),
+        ("empty.json", r#"{"format_version": 1, "provider": "shm", "tests": []}"#),
+        ("later.json", r#"{"format_version": 2}"#),
+    ] {
+        fs::write(directory.join(name), text).unwrap();
+    }
+    for (files, complaint) in [
+        ("old.json", "ends in .svg"),
+        ("nowhere/chart.svg", "cannot write the chart nowhere/chart.svg"),
+        ("folder.svg", "cannot write the chart folder.svg"),
+        ("chart.svg --with absent.json", "cannot read absent.json"),
+        ("chart.svg --with folder.svg", "cannot read folder.svg"),
+        ("kept.svg --with table.txt", "table.txt is not a stored run"),
+        ("kept.svg --with other.json", "other.json is not a stored run"),
+        ("kept.svg --with cut.json", "missing field `tests`"),
+        ("kept.svg --with empty.json", "holds no tests"),
+        ("kept.svg --with later.json", "format version 2"),
+        ("kept.svg --with old.json", "name one of put_latency, get_bw"),
+    ] {
+        let mut bench = bench(&format!("fop_latency -i 1 --plot {files}"));
+        assert_eq!(bench.current_dir(&directory).run().exits_with(1).says(complaint).stdout, "");
+    }
+    assert_eq!(fs::read_to_string(directory.join("kept.svg")).unwrap(), "an earlier chart");
+    assert!(!directory.join("chart.svg").exists());
+}
+
+#[test]
+fn flags_for_charts_must_make_sense_together() {
+    bench("--with old.json").run().exits_with(2).says("--plot");
+    bench("--no-run --plot chart.svg").run().exits_with(2).says("--with");
+    for flag in ["-m 8", "-w create", "-s lock", "--rounds 2", "--json", "--provider tcp"] {
+        let arguments = format!("--no-run --plot chart.svg --with old.json {flag}");
+        bench(&arguments).run().exits_with(2).says("cannot be used with");
+    }
+}
+
+/// Without a terminal stderr stays empty, as `tables_have_osus_layout` checks.
+#[test]
+fn a_terminal_shows_progress_which_stays_out_of_the_results() {
+    let directory = scratch("terminal");
+    let line = r#""$F" bench put_latency -m 1:2 -i 2 --rounds 2 >results"#;
+    let mut terminal = command("script");
+    terminal.args(["-qec", line, "/dev/null"]).env("F", FARSIDE).env("TERM", "xterm");
+    let shown = terminal.current_dir(&directory).run().succeeds().stdout;
+    for step in ["0/4 put_latency at 1 bytes", "3/4 put_latency at 2 bytes"] {
+        assert!(shown.contains(step), "{shown:?}");
+    }
+    assert!(shown.ends_with("\x1b[2K"), "the bar was not erased: {shown:?}");
+    let results = fs::read_to_string(directory.join("results")).unwrap();
+    assert!(results.lines().count() == 4 && !results.contains('\x1b'), "{results:?}");
 }

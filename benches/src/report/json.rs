@@ -14,7 +14,7 @@ use crate::catalogue::Test;
 use crate::options::Options;
 use crate::style::name_of;
 
-const FORMAT_VERSION: u32 = 1;
+pub const FORMAT_VERSION: u32 = 1;
 
 #[derive(Serialize)]
 struct Document<'a> {
@@ -43,7 +43,7 @@ struct Host {
 }
 
 #[derive(Serialize)]
-struct TestRecord {
+pub struct TestRecord {
     name: String,
     metric: &'static str,
     unit: &'static str,
@@ -103,7 +103,7 @@ impl Host {
 }
 
 impl TestRecord {
-    fn new(Series { test, rows }: &Series) -> Self {
+    pub fn new(Series { test, rows }: &Series) -> Self {
         let style = (!test.is_floor()).then_some(rows[0].plan.style);
         Self {
             name: test.to_string(),

@@ -1,5 +1,6 @@
 //! Results, and the two ways to print them.
 
+mod curves;
 mod json;
 mod table;
 
@@ -8,6 +9,7 @@ use std::io::{self, Write};
 use anyhow::{Context, Result};
 use farside::World;
 
+pub use self::curves::{Curve, Curves};
 use crate::ORIGIN;
 use crate::catalogue::Test;
 use crate::options::Options;
@@ -30,12 +32,15 @@ impl Series {
         Self { test, rows: plans.into_iter().map(|plan| Row { plan, best: None }).collect() }
     }
 
+    pub fn describe(&self, row: usize) -> String {
+        format!("{} at {} bytes", self.test, self.rows[row].plan.size)
+    }
+
     /// Measures a row once more. Collective.
     pub fn measure(&mut self, world: &World, row: usize) -> Result<()> {
-        let (test, row) = (self.test, &mut self.rows[row]);
-        let timing = test.kernel()(world, &row.plan)
-            .with_context(|| format!("{test} at {} bytes", row.plan.size))?;
-        row.keep_best(timing);
+        let timing = self.test.kernel()(world, &self.rows[row].plan);
+        let timing = timing.with_context(|| self.describe(row))?;
+        self.rows[row].keep_best(timing);
         Ok(())
     }
 }
