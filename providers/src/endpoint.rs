@@ -142,6 +142,11 @@ macro_rules! forward_transport {
                 $each!(self, inner => inner.poll(events))
             }
 
+            #[inline]
+            fn lend_a_hand(&mut self) -> bool {
+                $each!(self, inner => inner.lend_a_hand())
+            }
+
             fn prepare_sleep(&mut self) -> Result<Sleep> {
                 $each!(self, inner => inner.prepare_sleep())
             }

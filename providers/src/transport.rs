@@ -280,6 +280,12 @@ pub trait Transport: Send {
     /// Makes progress, and reports a bounded amount of news. True means that there was some.
     fn poll(&mut self, events: &mut impl Events) -> Result<bool>;
 
+    /// Does work for peers that they would otherwise do more slowly alone, and says whether there
+    /// was any. For a thread that is waiting anyway.
+    fn lend_a_hand(&mut self) -> bool {
+        false
+    }
+
     /// Arranges to be woken. Poll once more between this call and the sleep: what arrived
     /// before it need not wake anyone.
     fn prepare_sleep(&mut self) -> Result<Sleep>;

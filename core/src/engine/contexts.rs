@@ -13,7 +13,7 @@ use super::{Engine, Lane};
 use crate::Result;
 use crate::agent::wire::CONTEXTS_MAX;
 use crate::error::error;
-use crate::link::Scope;
+use crate::link::{Link, Scope};
 
 /// What only a context's engine has.
 pub(super) struct Context {
@@ -157,7 +157,7 @@ impl Engine {
 
     /// One step of a flush of the network. True means that nothing is left in flight.
     fn settle(&self) -> Result<bool> {
-        self.poll_links()?;
+        self.poll_links(Link::poll)?;
         let settled = self.attempt(Lane::Network, |link| {
             let round = link.mark_all(|link, peer| link.mark(peer, Scope::Remote))?;
             Ok(round.filter(|&round| link.has_reached_all(round)))

@@ -40,6 +40,12 @@ impl Engine {
         Ok(reached?.is_some())
     }
 
+    /// True means that [`flush_all`](Self::flush_all) would find nothing to do.
+    #[inline(always)]
+    pub(crate) fn is_idle(&self) -> bool {
+        self.activities[0].is_idle() && self.activities[1].is_idle()
+    }
+
     /// Completes all that was issued before the call, at a cost that follows the number of peers
     /// with something in flight.
     pub(crate) fn flush_all(&self, scope: Scope) -> Result<()> {

@@ -41,7 +41,7 @@ pub(crate) use self::stuck::name_ranks;
 use crate::agent::{Agent, ELEMENT_LOCK_WORD};
 use crate::bootstrap::Bootstrap;
 use crate::element_lock::ElementLock;
-use crate::link::Link;
+use crate::link::{Activity, Link};
 use crate::owner_lock::OwnerLock;
 use crate::site::Route;
 use crate::{Error, Result};
@@ -94,6 +94,8 @@ pub(crate) struct Engine {
     common: Arc<Common>,
     /// By `Lane`.
     links: Box<[Arc<OwnerLock<Link>>]>,
+    /// Of the first link and of the last.
+    activities: [Activity; 2],
     /// Whether a waiting thread has polled the links since the background thread last looked.
     has_waiter: AtomicBool,
     context: Option<Context>,
@@ -142,8 +144,9 @@ impl Deref for Engine {
 
 impl Engine {
     fn new(common: Arc<Common>, links: Vec<Link>, context: Option<Context>) -> Arc<Self> {
+        let activities = [0, links.len() - 1].map(|lane| links[lane].activity());
         let links = links.into_iter().map(OwnerLock::new).map(Arc::new).collect();
-        Arc::new(Self { common, links, has_waiter: false.into(), context })
+        Arc::new(Self { common, links, activities, has_waiter: false.into(), context })
     }
 
     pub(crate) fn size(&self) -> usize {

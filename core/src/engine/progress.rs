@@ -99,7 +99,7 @@ impl Engine {
             while is_needed() {
                 self.serve_connector()?;
                 self.tend_contexts()?;
-                if self.poll()? {
+                if self.poll_sparingly()? {
                     last_work = Instant::now();
                 } else if last_work.elapsed() >= spin {
                     break;

@@ -12,7 +12,7 @@ use super::Engine;
 use crate::Result;
 use crate::agent::Revocation;
 use crate::agent::wire::{Record, kind};
-use crate::link::{Mark, Scope};
+use crate::link::{Link, Mark, Scope};
 
 /// By engine, the first before the contexts', and then by lane.
 type Marks = Vec<[Option<Mark>; 2]>;
@@ -55,7 +55,7 @@ impl Engine {
         marks.resize(1 + contexts.len(), [None; 2]);
         for (engine, marks) in [self].into_iter().chain(contexts.iter().map(|c| &**c)).zip(marks) {
             // A context's thread may be away.
-            engine.poll_links()?;
+            engine.poll_links(Link::poll)?;
             for (lane, mark) in self.lanes().zip(marks) {
                 is_done = is_done && engine.is_flushed(lane, peer, Scope::Remote, mark)?;
             }

@@ -4,6 +4,7 @@ use std::fmt::Write;
 use std::sync::atomic::{AtomicU64, Ordering};
 
 use super::Engine;
+use crate::piece::Action;
 
 #[derive(Clone, Copy)]
 pub(crate) enum Count {
@@ -13,6 +14,17 @@ pub(crate) enum Count {
     Atomics,
     Flushes,
     Epochs,
+}
+
+impl From<Action> for Count {
+    #[inline(always)]
+    fn from(action: Action) -> Self {
+        match action {
+            Action::Put => Self::Puts,
+            Action::Get => Self::Gets,
+            Action::Update(..) | Action::CompareSwap(_) => Self::Atomics,
+        }
+    }
 }
 
 const NAMES: [&str; 6] = ["windows", "puts", "gets", "atomics", "flushes", "epochs"];

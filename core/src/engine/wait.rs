@@ -104,19 +104,29 @@ impl Engine {
 
     /// Polls each link that no other thread is using, and says whether any had work.
     pub(crate) fn poll(&self) -> Result<bool> {
-        let has_worked = self.poll_links()?;
+        self.poll_by(Link::poll_and_help)
+    }
+
+    /// The same, for the background thread: it takes its core from the program.
+    pub(super) fn poll_sparingly(&self) -> Result<bool> {
+        self.poll_by(Link::poll)
+    }
+
+    #[inline(always)]
+    fn poll_by(&self, poll: impl Fn(&mut Link) -> Result<bool>) -> Result<bool> {
+        let has_worked = self.poll_links(poll)?;
         if self.has_revocations() {
             self.first().advance_revocations()?;
         }
         self.check_health().map(|()| has_worked)
     }
 
-    #[inline]
-    pub(super) fn poll_links(&self) -> Result<bool> {
+    #[inline(always)]
+    pub(super) fn poll_links(&self, poll: impl Fn(&mut Link) -> Result<bool>) -> Result<bool> {
         let mut has_worked = false;
         for link in &self.links {
             let polled =
-                link.try_lock().map(|mut link| link.check_health().and_then(|()| link.poll()));
+                link.try_lock().map(|mut link| link.check_health().and_then(|()| poll(&mut link)));
             has_worked |= polled.unwrap_or(Ok(false)).map_err(|error| self.fail(error))?;
         }
         Ok(has_worked)

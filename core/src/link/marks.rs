@@ -111,8 +111,8 @@ impl Link {
         &mut self,
         mark: impl Fn(&mut Self, usize) -> Result<Option<Mark>>,
     ) -> Result<Option<Round>> {
-        for place in 0..self.listed.len() {
-            let peer = self.listed[place];
+        for place in 0..self.listed.peers.len() {
+            let peer = self.listed.peers[place];
             let Some(mark) = mark(self, peer)? else { return Ok(None) };
             let goal = &mut self.ledger.peers[peer].goal;
             *goal =
@@ -124,13 +124,10 @@ impl Link {
 
     /// Whether the marks of that round have been reached. Peers that are idle leave the list.
     pub(crate) fn has_reached_all(&mut self, round: Round) -> bool {
-        let (peers, mut are_all_reached) = (&mut self.ledger.peers, true);
-        self.listed.retain(|&peer| {
-            let state = &mut peers[peer];
+        let mut are_all_reached = true;
+        self.listed.retain(&mut self.ledger.peers, |state| {
             are_all_reached &= state.has_reached(state.goal);
-            state.is_listed =
-                !state.has_reached(state.latest(Scope::Remote)) || state.awaits_read();
-            state.is_listed
+            !state.has_reached(state.latest(Scope::Remote)) || state.awaits_read()
         });
         if are_all_reached {
             self.rounds_reached = self.rounds_marked;

@@ -5,6 +5,7 @@
 mod channel;
 mod express;
 mod frames;
+mod listed;
 mod marks;
 mod order;
 mod receive;
@@ -23,6 +24,8 @@ use farside_providers::{Capabilities, Connector, Events, Remote, Sleep, Ticket, 
 
 pub(crate) use self::channel::Sink;
 use self::channel::{Channel, Spares};
+pub(crate) use self::listed::Activity;
+use self::listed::Listed;
 use self::marks::Round;
 pub(crate) use self::marks::{Mark, Scope};
 pub(crate) use self::order::Lead;
@@ -98,8 +101,7 @@ pub(crate) struct Link {
     /// Zero unless the endpoint is a live adapter.
     express_bytes_max: usize,
     ledger: Ledger,
-    /// Every peer with something in flight, and some that had.
-    listed: Vec<usize>,
+    listed: Listed,
     /// Every peer with requests in an open frame, and some that had.
     gathering: Vec<usize>,
     rounds_marked: Round,
@@ -162,7 +164,7 @@ impl Link {
             capabilities,
             express_bytes_max,
             ledger,
-            listed: Vec::with_capacity(ranks),
+            listed: Listed::new(ranks),
             gathering: Vec::new(),
             rounds_marked: Round::default(),
             rounds_reached: Round::default(),
@@ -178,6 +180,10 @@ impl Link {
     /// The longest payload of a record, and of its answer.
     pub(crate) fn payload_bytes_max(&self) -> usize {
         self.ledger.spares.frame_bytes - wire::OVERHEAD_BYTES
+    }
+
+    pub(crate) fn activity(&self) -> Activity {
+        self.listed.activity.clone()
     }
 
     pub(crate) fn address(&self) -> Vec<u8> {
@@ -226,6 +232,12 @@ impl Link {
         Ok(has_news)
     }
 
+    /// The same for a thread that is waiting anyway, and so can spare peers some work.
+    #[inline]
+    pub(crate) fn poll_and_help(&mut self) -> Result<bool> {
+        Ok(self.endpoint.lend_a_hand() | self.poll()?)
+    }
+
     #[inline(never)]
     fn run_errands(&mut self) -> Result<()> {
         self.ledger.has_errands = false;
@@ -254,17 +266,10 @@ impl Link {
         let state = &mut self.ledger.peers[peer];
         state.posted = ticket;
         if !state.is_listed {
-            list(&mut self.listed, peer, state);
+            self.listed.add(peer, state);
         }
         state
     }
-}
-
-#[cold]
-#[inline(never)]
-fn list(listed: &mut Vec<usize>, peer: usize, state: &mut Peer) {
-    state.is_listed = true;
-    listed.push(peer);
 }
 
 impl Events for Ledger {

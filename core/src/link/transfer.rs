@@ -262,7 +262,7 @@ impl Link {
     /// Answers "busy", having made sure that what holds the staging space will be reported.
     #[cold]
     fn hasten<T>(&mut self) -> Result<Option<T>> {
-        for &peer in &self.listed {
+        for &peer in &self.listed.peers {
             if !self.ledger.peers[peer].chores.is_empty() {
                 self.endpoint.request_completion(peer)?;
             }

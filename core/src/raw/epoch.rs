@@ -63,9 +63,6 @@ pub(super) enum Standing {
 pub(super) struct Epochs {
     /// The number of the epoch that is open, or was last. Never zero.
     pub(super) gate: AtomicU32,
-    /// The same, for the inlined paths. They count nothing, so while operations are being counted
-    /// this is a number that no target has.
-    pub(super) express_gate: AtomicU32,
     /// Whether the epoch is one of locks, in which nothing is held back.
     pub(super) is_passive: AtomicBool,
     /// Whether operations are likelier to be completed by an unlock or a complete than by a flush.
@@ -80,9 +77,8 @@ pub(super) struct Epochs {
 impl Default for Epochs {
     fn default() -> Self {
         let (is_passive, expects_release, expects_order, contexts) = Default::default();
-        let (gate, express_gate, current) =
-            (1.into(), u32::MAX.into(), OwnerLock::new(Epoch::default()));
-        Self { gate, express_gate, is_passive, expects_release, expects_order, contexts, current }
+        let (gate, current) = (1.into(), OwnerLock::new(Epoch::default()));
+        Self { gate, is_passive, expects_release, expects_order, contexts, current }
     }
 }
 
@@ -176,9 +172,6 @@ impl Window {
             gate = 1;
         }
         self.epochs.gate.store(gate, Ordering::Relaxed);
-        if self.counts.is_none() {
-            self.epochs.express_gate.store(gate, Ordering::Relaxed);
-        }
     }
 
     /// Ends the access epoch, and keeps its list of members for the next one to fill.
@@ -192,7 +185,7 @@ impl Window {
 
     #[inline]
     pub(super) fn let_in(&self, _: &mut Epoch, target: &Target) {
-        // Release pairs with the Acquire load in `admitted_by`.
+        // Release pairs with the Acquire load in `admitted`.
         target.gate.store(self.epochs.gate.load(Ordering::Relaxed), Ordering::Release);
     }
 

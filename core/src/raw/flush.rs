@@ -45,11 +45,13 @@ impl Window {
     }
 
     /// Like [`flush`](Self::flush), for every target.
+    #[inline]
     pub fn flush_all(&self) -> Result<()> {
         self.flush_every(Scope::Remote)
     }
 
     /// Like [`flush_local`](Self::flush_local), for every target.
+    #[inline]
     pub fn flush_local_all(&self) -> Result<()> {
         self.flush_every(Scope::Local)
     }
@@ -122,7 +124,8 @@ impl Window {
 
     #[inline(always)]
     fn flush_one(&self, rank: usize, scope: Scope) -> Result<()> {
-        let is_complete = self.admitted_express(rank).is_some_and(|target| {
+        self.count(Count::Flushes);
+        let is_complete = self.admitted(rank).is_some_and(|target| {
             if target.flushing == Flushing::Network {
                 // SAFETY: a target is a rank of the job.
                 return unsafe { self.link.flush_express(target.site.peer()) };
@@ -154,7 +157,6 @@ impl Window {
 
     #[inline]
     fn note_flush(&self) {
-        self.count(Count::Flushes);
         // Read first, so that threads which flush do not take turns at owning the cache line.
         if self.epochs.expects_release.load(Ordering::Relaxed) {
             self.epochs.expects_release.store(false, Ordering::Relaxed);
@@ -170,14 +172,22 @@ impl Window {
             .try_for_each(|&lane| self.engine.flush(lane, target.site.peer(), scope))
     }
 
-    #[inline]
+    #[inline(always)]
     fn flush_every(&self, scope: Scope) -> Result<()> {
-        self.note_flush();
-        if self.is_passive() { self.flush_all_links(scope) } else { self.flush_active_epoch(scope) }
+        self.count(Count::Flushes);
+        if self.is_passive() && self.engine.is_idle() {
+            publish(scope);
+            return Ok(());
+        }
+        self.flush_every_slowly(scope)
     }
 
     #[inline(never)]
-    fn flush_active_epoch(&self, scope: Scope) -> Result<()> {
+    fn flush_every_slowly(&self, scope: Scope) -> Result<()> {
+        self.note_flush();
+        if self.is_passive() {
+            return self.flush_all_links(scope);
+        }
         self.check_open()?;
         self.finish_operations(scope).and_then(|()| self.take_late_error())
     }
@@ -205,7 +215,7 @@ impl Window {
 
     #[inline]
     pub(super) fn flush_all_links(&self, scope: Scope) -> Result<()> {
-        if self.uses_links {
+        if self.uses_links && !self.engine.is_idle() {
             self.engine.flush_all(scope)?;
         }
         publish(scope);

@@ -8,7 +8,6 @@ use super::held_back::Work;
 use super::route::Manner;
 use super::sequel::Sequel;
 use crate::Result;
-use crate::engine::Count;
 use crate::error::error;
 use crate::piece::{Action, Piece};
 
@@ -89,11 +88,7 @@ impl Window {
                 self.check_word(rank, offset)?;
             }
         }
-        self.count(match action {
-            Action::Put => Count::Puts,
-            Action::Get => Count::Gets,
-            Action::Update(..) | Action::CompareSwap(_) => Count::Atomics,
-        });
+        self.count(action.into());
         let is_followed = sequel.is_some();
         let operation = if was_late && is_followed { self.number_operation() } else { 0 };
         let manner = Manner { is_scattered, is_followed, operation, is_signal: false };

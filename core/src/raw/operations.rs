@@ -4,7 +4,7 @@ use super::Window;
 use super::window::Target;
 use crate::Result;
 use crate::copy::copy;
-use crate::engine::Actor;
+use crate::engine::{Actor, Count};
 use crate::error::error;
 use crate::piece::{Action, Piece, Side};
 use crate::reduce::{Element, Op};
@@ -30,10 +30,12 @@ impl Window {
             // SAFETY: the caller vouches for the origin, and the range lies in the target's memory.
             unsafe {
                 if site.route == Route::Mapped {
+                    self.count(Count::Puts);
                     copy(origin, site.start.add(offset), bytes);
                     return Ok(());
                 }
                 if self.link.write_express(site.peer(), origin, bytes, site.remote_at(offset)) {
+                    self.count(Count::Puts);
                     return Ok(());
                 }
             }
@@ -61,6 +63,7 @@ impl Window {
         unsafe {
             match self.locate_express(target, displacement, bytes) {
                 Some((Target { site, .. }, offset)) if site.route == Route::Mapped => {
+                    self.count(Count::Puts);
                     copy(origin, site.start.add(offset), bytes);
                     self.follow(target, sequel)
                 }
@@ -88,6 +91,7 @@ impl Window {
         unsafe {
             match self.locate_express(target, displacement, bytes) {
                 Some((Target { site, .. }, offset)) if site.route == Route::Mapped => {
+                    self.count(Count::Gets);
                     copy(site.start.add(offset), result, bytes);
                     Ok(())
                 }
@@ -199,7 +203,7 @@ impl Window {
         displacement: usize,
         bytes: usize,
     ) -> Option<(&Target, usize)> {
-        let target = self.admitted_express(rank)?;
+        let target = self.admitted(rank)?;
         Some((target, target.offset_of(displacement, bytes)?))
     }
 
@@ -217,6 +221,7 @@ impl Window {
                 Some((Target { site, .. }, offset))
                     if site.route == Route::Mapped && self.actor == Actor::Cpu =>
                 {
+                    self.count(piece.action.into());
                     self.apply(site, &Piece { offset, ..piece })
                 }
                 _ => self.issue_block(piece, rank, displacement, None),

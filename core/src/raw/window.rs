@@ -234,18 +234,7 @@ impl Window {
     /// The target, if it has been let into the epoch that is open.
     #[inline(always)]
     pub(super) fn admitted(&self, rank: usize) -> Option<&Target> {
-        self.admitted_by(&self.epochs.gate, rank)
-    }
-
-    /// The same, unless operations are being counted.
-    #[inline(always)]
-    pub(super) fn admitted_express(&self, rank: usize) -> Option<&Target> {
-        self.admitted_by(&self.epochs.express_gate, rank)
-    }
-
-    #[inline(always)]
-    fn admitted_by(&self, gate: &AtomicU32, rank: usize) -> Option<&Target> {
-        let gate = gate.load(Ordering::Relaxed);
+        let gate = self.epochs.gate.load(Ordering::Relaxed);
         // Acquire pairs with the Release store in `let_in`, by a thread that took the lock for us.
         self.targets.get(rank).filter(|target| target.gate.load(Ordering::Acquire) == gate)
     }

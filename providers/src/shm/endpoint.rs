@@ -1,4 +1,4 @@
-//! The node's [`Transport`]: frames through mailboxes, and copies by the kernel.
+//! The node's [`Transport`]: frames through mailboxes, and copies by the kernel or the peer.
 
 use std::fs::File;
 use std::io::{self, ErrorKind, Read};
@@ -7,12 +7,15 @@ use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
-use super::mailbox::{FRAME_BYTES_MAX, Mailbox};
+use super::batch::{self, Batch};
+use super::courier::{Attendant, deliver};
+use super::kernel::{self, Direction, Span, death};
+use super::mailbox::FRAME_BYTES_MAX;
 use super::mapping::{Descriptor, anonymous_file, grow};
-use super::peer::{Doorbell, Peer};
+use super::peer::{Door, Doorbell, Peer};
 use crate::{
     Access, Atomic, Capabilities, Error, Events, Fault, Local, Post, Region, Remote, Result, Sleep,
-    Transport, Wake,
+    Ticket, Transport, Wake,
 };
 
 const FRAMES_PER_POLL: usize = 8;
@@ -20,13 +23,16 @@ const FRAMES_PER_POLL: usize = 8;
 const TRANSFER_BYTES_MAX: usize = 1 << 30;
 
 /// Peers read this to learn whether the kernel lets them.
-static PROBE: u8 = 1;
+fn probe() -> usize {
+    static PROBE: u8 = 1;
+    (&raw const PROBE).addr()
+}
 
 #[derive(Serialize, Deserialize)]
 struct Address {
     mailbox: Descriptor,
     doorbell: Descriptor,
-    probe: u64,
+    probe: usize,
 }
 
 impl Address {
@@ -44,19 +50,14 @@ pub struct Shm {
     doorbell: Arc<File>,
     own: Arc<Peer>,
     head: u64,
+    attendant: Attendant,
+    /// What the next poll will complete, and its last ticket.
+    batch: Batch,
+    ticket: Ticket,
     /// By rank, the first endpoints of this node.
     peers: Arc<[Option<Arc<Peer>>]>,
     admitted: Vec<Peer>,
 }
-
-type KernelCopy = unsafe extern "C" fn(
-    libc::pid_t,
-    *const libc::iovec,
-    libc::c_ulong,
-    *const libc::iovec,
-    libc::c_ulong,
-    libc::c_ulong,
-) -> isize;
 
 impl Shm {
     /// Creates this rank's mailbox.
@@ -85,12 +86,25 @@ impl Shm {
 
     fn with_mailbox(capabilities: Capabilities, peers: Arc<[Option<Arc<Peer>>]>) -> Result<Self> {
         let file = anonymous_file(c"farside-mailbox")?;
-        grow(&file, size_of::<Mailbox>() as u64)?;
+        grow(&file, size_of::<Door>() as u64)?;
         let (pipe, _) = io::pipe().map_err(|cause| Error::system("create a doorbell", cause))?;
         let pipe = File::from(OwnedFd::from(pipe));
         let doorbell = Arc::new(Descriptor::of(&pipe).open()?);
-        let own = Arc::new(Peer::new(std::process::id(), &file, Doorbell::Open(doorbell.clone()))?);
-        Ok(Self { capabilities, file, doorbell, own, head: 0, peers, admitted: Vec::new() })
+        let own = Peer::new(std::process::id(), &file, Doorbell::Open(doorbell.clone()), probe())?;
+        let (own, batch) = (Arc::new(own), Batch::new());
+        let (head, attendant, ticket, admitted) = Default::default();
+        Ok(Self {
+            capabilities,
+            file,
+            doorbell,
+            own,
+            head,
+            attendant,
+            batch,
+            ticket,
+            peers,
+            admitted,
+        })
     }
 
     /// What keeps this process from the memory of the one at `address`, if anything does.
@@ -112,25 +126,39 @@ impl Shm {
     }
 
     /// # Safety
-    /// `local` must be valid for what `call` does to it.
-    unsafe fn copy(&self, call: KernelCopy, peer: usize, local: Local, at: u64) -> Result<Post> {
-        let here = libc::iovec { iov_base: local.start.cast(), iov_len: local.bytes };
-        let there = libc::iovec { iov_base: at as *mut _, iov_len: local.bytes };
-        // SAFETY: the caller vouches for `here`, and the kernel checks `there`.
-        let cause = match unsafe { call(self.peer(peer).pid, &here, 1, &there, 1, 0) } {
-            copied if copied == local.bytes as isize => return Ok(Post::Done),
-            -1 => io::Error::last_os_error(),
-            _ => io::Error::from_raw_os_error(libc::EFAULT),
-        };
-        Err(match cause.raw_os_error() {
-            Some(libc::ESRCH) => death(peer),
-            _ => Error::system(&format!("copy to or from the memory of rank {peer}"), cause),
-        })
+    /// As for [`Batch::add`].
+    #[inline]
+    unsafe fn copy(
+        &mut self,
+        direction: Direction,
+        peer: usize,
+        here: Span,
+        there: Remote,
+    ) -> Result<Post> {
+        let address = there.address as usize;
+        if here.bytes > batch::BYTES_MAX {
+            let (peer, there) = ((peer, self.peer(peer).pid), Span { address, ..here });
+            // SAFETY: the same contract.
+            return unsafe { kernel::copy(direction, peer, &[here], &[there]) }
+                .map(|()| Post::Done);
+        }
+        // SAFETY: the same contract.
+        if !unsafe { self.batch.add(direction, peer, here, address) } {
+            return Ok(Post::Busy);
+        }
+        self.ticket += 1;
+        Ok(Post::InFlight(self.ticket))
     }
-}
 
-fn death(rank: usize) -> Error {
-    Error::new(Fault::PeerLost(rank), format!("rank {rank} has died"))
+    #[inline(never)]
+    fn complete_batch(&mut self, events: &mut impl Events) -> Result<()> {
+        let Self { batch, attendant, own, peers, .. } = self;
+        let peer = peers[batch.peer].as_ref().expect("the peer is on this node");
+        deliver(batch, peer, || _ = attendant.visit(own.hatch()))?;
+        events.completed(batch.peer, self.ticket);
+        batch.clear();
+        Ok(())
+    }
 }
 
 impl Transport for Shm {
@@ -142,7 +170,7 @@ impl Transport for Shm {
         let address = Address {
             mailbox: Descriptor::of(&self.file),
             doorbell: Descriptor::of(&self.doorbell),
-            probe: (&raw const PROBE) as u64,
+            probe: probe(),
         };
         postcard::to_stdvec(&address).expect("integers serialise")
     }
@@ -152,25 +180,15 @@ impl Transport for Shm {
         let ours = self.address();
         let open = |address: &Vec<u8>| match postcard::from_bytes(address) {
             _ if *address == ours => Ok(Some(self.own.clone())),
-            Ok(Address { mailbox, doorbell, .. }) => {
+            Ok(Address { mailbox, doorbell, probe }) => {
                 let doorbell = Doorbell::Open(Arc::new(doorbell.open()?));
-                Ok(Some(Arc::new(Peer::new(mailbox.pid, &mailbox.open()?, doorbell)?)))
+                Ok(Some(Arc::new(Peer::new(mailbox.pid, &mailbox.open()?, doorbell, probe)?)))
             }
             Err(_) => Ok(None),
         };
         self.peers = addresses.iter().map(open).collect::<Result<_>>()?;
-        for (rank, address) in addresses.iter().enumerate() {
-            let Ok(address) = postcard::from_bytes::<Address>(address) else { continue };
-            let mut byte = 0;
-            let sink = Local { start: &raw mut byte, bytes: 1, descriptor: 0 };
-            // SAFETY: the sink is a live byte. Writing nothing tests the second call harmlessly.
-            let may_copy = unsafe {
-                self.copy(libc::process_vm_readv, rank, sink, address.probe).is_ok()
-                    && self
-                        .copy(libc::process_vm_writev, rank, Local { bytes: 0, ..sink }, 0)
-                        .is_ok()
-            };
-            if !may_copy {
+        for (rank, peer) in self.peers.iter().enumerate() {
+            if peer.as_ref().is_some_and(|peer| peer.probe(rank).is_err()) {
                 tracing::debug!(
                     rank,
                     "the kernel forbids process_vm_*: frames will carry the data"
@@ -188,13 +206,13 @@ impl Transport for Shm {
     fn admit(&mut self, rank: usize, address: &[u8]) -> Result<usize> {
         let is_its = |address: &Address| address.mailbox.pid == self.peer(rank).pid as u32;
         let address = Address::read(address).ok().filter(is_its);
-        let Address { mailbox, doorbell, .. } =
+        let Address { mailbox, doorbell, probe } =
             address.ok_or_else(|| Error::not_a_context(rank))?;
         let file = mailbox.try_open().map_err(|cause| match cause.kind() {
             ErrorKind::NotFound => death(rank),
             _ => Error::system(&format!("open a mailbox of rank {rank}"), cause),
         })?;
-        self.admitted.push(Peer::new(mailbox.pid, &file, Doorbell::Closed(doorbell))?);
+        self.admitted.push(Peer::new(mailbox.pid, &file, Doorbell::Closed(doorbell), probe)?);
         Ok(self.peers.len() + self.admitted.len() - 1)
     }
 
@@ -204,6 +222,7 @@ impl Transport for Shm {
 
     fn deregister(&mut self, _: Region) {}
 
+    #[inline]
     unsafe fn write_inline(
         &mut self,
         peer: usize,
@@ -211,20 +230,19 @@ impl Transport for Shm {
         bytes: usize,
         target: Remote,
     ) -> Result<Post> {
-        // SAFETY: the write is over when it returns.
-        unsafe {
-            self.write(peer, Local { start: source.cast_mut(), bytes, descriptor: 0 }, target)
-        }
+        // SAFETY: the caller vouches for `source`.
+        unsafe { self.copy(Direction::Write, peer, Span::of(source, bytes), target) }
     }
 
     unsafe fn write(&mut self, peer: usize, source: Local, target: Remote) -> Result<Post> {
         // SAFETY: the caller vouches for `source`.
-        unsafe { self.copy(libc::process_vm_writev, peer, source, target.address) }
+        unsafe { self.write_inline(peer, source.start, source.bytes, target) }
     }
 
+    #[inline]
     unsafe fn read(&mut self, peer: usize, sink: Local, target: Remote) -> Result<Post> {
         // SAFETY: the caller vouches for `sink`.
-        unsafe { self.copy(libc::process_vm_readv, peer, sink, target.address) }
+        unsafe { self.copy(Direction::Read, peer, Span::of(sink.start, sink.bytes), target) }
     }
 
     unsafe fn atomic(&mut self, _: usize, _: Atomic, _: Local, _: Remote) -> Result<Post> {
@@ -251,6 +269,10 @@ impl Transport for Shm {
 
     #[inline]
     fn poll(&mut self, events: &mut impl Events) -> Result<bool> {
+        let has_batch = !self.batch.is_empty();
+        if has_batch {
+            self.complete_batch(events)?;
+        }
         let mut frames = 0;
         while frames < FRAMES_PER_POLL
             // SAFETY: only the owner's endpoint receives from a mailbox.
@@ -258,7 +280,12 @@ impl Transport for Shm {
         {
             frames += 1;
         }
-        Ok(frames > 0)
+        Ok(has_batch || frames > 0)
+    }
+
+    #[inline]
+    fn lend_a_hand(&mut self) -> bool {
+        self.attendant.visit(self.own.hatch())
     }
 
     fn prepare_sleep(&mut self) -> Result<Sleep> {
@@ -268,6 +295,8 @@ impl Transport for Shm {
         Ok(Sleep::Until(self.doorbell.as_raw_fd()))
     }
 
-    /// Nothing posted here outlives its call. The kernel offers no way to refuse a peer's copy.
-    fn abort(&mut self) {}
+    /// The kernel offers no way to refuse a peer's copy.
+    fn abort(&mut self) {
+        self.batch.clear();
+    }
 }

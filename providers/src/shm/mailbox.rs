@@ -10,55 +10,73 @@ use crate::checked as std;
 const SLOTS: u64 = if cfg!(loom) { 2 } else { 32 };
 pub(super) const FRAME_BYTES_MAX: usize = (16 << 10) - 16;
 
-/// A short frame shares a cache line with its state, so it crosses between cores in one transfer.
-#[repr(C, align(64))]
+/// A short frame shares a pair of cache lines with its number. Only senders write them, so they
+/// cross between cores once for each frame.
+#[repr(C, align(128))]
 struct Slot {
-    /// Twice the lap of the queue that may fill this slot, plus one once it has.
-    state: AtomicU64,
+    /// One more than the position in the queue of the last frame here.
+    number: AtomicU64,
     bytes: UnsafeCell<usize>,
     frame: UnsafeCell<[u8; FRAME_BYTES_MAX]>,
 }
 
 #[repr(align(128))]
-struct Apart<T>(T);
+pub(super) struct Apart<T>(pub(super) T);
+
+struct Senders {
+    tail: AtomicU64,
+    /// Some earlier value of the head, which spares them the receiver's cache line.
+    known_head: AtomicU64,
+}
 
 /// Zeroed memory is an empty mailbox.
 #[repr(C)]
 pub(super) struct Mailbox {
-    tail: Apart<AtomicU64>,
+    senders: Apart<Senders>,
+    head: Apart<AtomicU64>,
     is_asleep: Apart<AtomicBool>,
     slots: [Slot; SLOTS as usize],
 }
 
 impl Mailbox {
-    /// The slot of a position in the queue, and its state while it is free for that position.
-    fn slot(&self, position: u64) -> (&Slot, u64) {
-        (&self.slots[(position % SLOTS) as usize], position / SLOTS * 2)
+    fn slot(&self, position: u64) -> &Slot {
+        &self.slots[(position % SLOTS) as usize]
+    }
+
+    /// Whether the last frame in a position's slot has been read.
+    fn is_free(&self, position: u64) -> bool {
+        let known_head = &self.senders.0.known_head;
+        // Acquire pairs with the Release store below.
+        position < known_head.load(Ordering::Acquire) + SLOTS || {
+            // Acquire pairs with the Release store in `pop`.
+            let head = self.head.0.load(Ordering::Acquire);
+            // Release pairs with the Acquire load above, by another sender.
+            known_head.store(head, Ordering::Release);
+            position < head + SLOTS
+        }
     }
 
     /// Appends a frame, unless the mailbox is full.
     pub(super) fn push(&self, frame: &[u8]) -> bool {
-        let mut tail = self.tail.0.load(Ordering::Relaxed);
+        let (tail, relaxed) = (&self.senders.0.tail, Ordering::Relaxed);
+        let mut position = tail.load(relaxed);
         loop {
-            let (slot, free) = self.slot(tail);
-            // Acquire pairs with the Release store in `pop`: the last frame here has been read.
-            if slot.state.load(Ordering::Acquire) < free {
+            if !self.is_free(position) {
                 return false;
             }
-            let claim =
-                self.tail.0.compare_exchange(tail, tail + 1, Ordering::Relaxed, Ordering::Relaxed);
-            if let Err(moved) = claim {
-                tail = moved;
-                continue;
+            match tail.compare_exchange(position, position + 1, relaxed, relaxed) {
+                Ok(_) => break,
+                Err(moved) => position = moved,
             }
-            // SAFETY: the claim makes the slot ours until we change its state.
-            let (bytes, space) = unsafe { (&mut *slot.bytes.get(), &mut *slot.frame.get()) };
-            space[..frame.len()].copy_from_slice(frame);
-            *bytes = frame.len();
-            // Release pairs with the Acquire load in `pop`, which then sees the frame.
-            slot.state.store(free + 1, Ordering::Release);
-            return true;
         }
+        let slot = self.slot(position);
+        // SAFETY: the claim makes the slot ours until we change its number.
+        let (bytes, space) = unsafe { (&mut *slot.bytes.get(), &mut *slot.frame.get()) };
+        space[..frame.len()].copy_from_slice(frame);
+        *bytes = frame.len();
+        // Release pairs with the Acquire load in `pop`, which then sees the frame.
+        slot.number.store(position + 1, Ordering::Release);
+        true
     }
 
     /// Shows the frame at `head` to `read` and removes it, if there is one.
@@ -67,17 +85,17 @@ impl Mailbox {
     /// There is one receiver, and `head` counts the frames it has taken.
     #[inline]
     pub(super) unsafe fn pop(&self, head: &mut u64, read: impl FnOnce(&[u8])) -> bool {
-        let (slot, free) = self.slot(*head);
+        let slot = self.slot(*head);
         // Acquire pairs with the Release store in `push`.
-        if slot.state.load(Ordering::Acquire) != free + 1 {
+        if slot.number.load(Ordering::Acquire) != *head + 1 {
             return false;
         }
-        // SAFETY: a full slot is the receiver's until it changes the state.
+        // SAFETY: a full slot is the receiver's until it moves the head on.
         let (bytes, space) = unsafe { (*slot.bytes.get(), &*slot.frame.get()) };
         read(&space[..bytes]);
-        // Release pairs with the Acquire load in `push`.
-        slot.state.store(free + 2, Ordering::Release);
         *head += 1;
+        // Release pairs with the Acquire load in `is_free`.
+        self.head.0.store(*head, Ordering::Release);
         true
     }
 

@@ -4,7 +4,11 @@
 //! plain copy and no endpoint. The [`Shm`] endpoint serves the rest: frames, and memory that
 //! peers cannot map.
 
+mod batch;
+mod courier;
 mod endpoint;
+mod hatch;
+mod kernel;
 mod mailbox;
 mod mapping;
 mod peer;

@@ -1,12 +1,21 @@
-//! The way to another endpoint of the node: its mailbox, and its doorbell.
+//! The way to another endpoint of the node: its mailbox, its hatch and its doorbell.
 
 use std::fs::File;
 use std::io::{ErrorKind, Write};
 use std::sync::Arc;
 
+use super::hatch::Hatch;
+use super::kernel::{self, Direction, Span};
 use super::mailbox::Mailbox;
 use super::mapping::{Descriptor, Mapping};
 use crate::{Error, Result};
+
+/// What an endpoint shares with its node. It begins as zeroes.
+#[repr(C)]
+pub(super) struct Door {
+    mailbox: Mailbox,
+    hatch: Hatch,
+}
 
 /// A pipe, as an eventfd cannot be opened through `/proc`. Every holder has it open for reading
 /// too, so ringing for a dead rank raises no SIGPIPE.
@@ -20,20 +29,43 @@ pub(super) enum Doorbell {
 #[repr(align(128))]
 pub(super) struct Peer {
     pub(super) pid: libc::pid_t,
-    mailbox: Mapping,
+    door: Mapping,
     doorbell: Doorbell,
+    /// A byte of its memory.
+    probe: usize,
 }
 
 impl Peer {
-    pub(super) fn new(pid: u32, mailbox: &File, doorbell: Doorbell) -> Result<Self> {
-        let mailbox = Mapping::new(mailbox, 0, size_of::<Mailbox>(), align_of::<Mailbox>())?;
-        Ok(Self { pid: pid as _, mailbox, doorbell })
+    pub(super) fn new(pid: u32, door: &File, doorbell: Doorbell, probe: usize) -> Result<Self> {
+        let door = Mapping::new(door, 0, size_of::<Door>(), align_of::<Door>())?;
+        Ok(Self { pid: pid as _, door, doorbell, probe })
+    }
+
+    #[inline]
+    fn door(&self) -> &Door {
+        // SAFETY: the mapping is a door, which began as zeroes.
+        unsafe { &*self.door.start().cast() }
     }
 
     #[inline]
     pub(super) fn mailbox(&self) -> &Mailbox {
-        // SAFETY: the mapping is a mailbox, which began as zeroes.
-        unsafe { &*self.mailbox.start().cast() }
+        &self.door().mailbox
+    }
+
+    #[inline]
+    pub(super) fn hatch(&self) -> &Hatch {
+        &self.door().hatch
+    }
+
+    /// An error if it has died, or the kernel forbids copies to or from it.
+    pub(super) fn probe(&self, rank: usize) -> Result<()> {
+        let mut byte = 0;
+        let (here, there) = (Span::of(&raw mut byte, 1), Span { address: self.probe, bytes: 1 });
+        // SAFETY: the sink is a live byte. Writing nothing tests the second call harmlessly.
+        unsafe {
+            kernel::copy(Direction::Read, (rank, self.pid), &[here], &[there])?;
+            kernel::copy(Direction::Write, (rank, self.pid), &[], &[])
+        }
     }
 
     pub(super) fn ring(&self) -> Result<()> {
