@@ -18,6 +18,8 @@ pub(crate) unsafe fn copy(from: *const u8, to: *mut u8, bytes: usize) {
     unsafe {
         if bytes == 8 {
             copy_fixed::<8>(from, to);
+        } else if bytes == 4 {
+            copy_fixed::<4>(from, to);
         } else {
             (&raw const MEMMOVE).read_volatile()(to.cast(), from.cast(), bytes);
         }

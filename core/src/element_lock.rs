@@ -25,14 +25,14 @@ impl ElementLock<'_> {
     }
 
     #[inline(always)]
-    fn try_acquire(self) -> Result<u64, u64> {
+    pub(crate) fn try_acquire(self) -> bool {
         // Acquire pairs with the Release store in `release`.
-        self.word.compare_exchange(0, self.badge, Ordering::Acquire, Ordering::Relaxed)
+        self.word.compare_exchange(0, self.badge, Ordering::Acquire, Ordering::Relaxed).is_ok()
     }
 
     #[inline(always)]
     pub(crate) fn acquire(self) -> Result<()> {
-        if self.try_acquire().is_ok() { Ok(()) } else { self.contend() }
+        if self.try_acquire() { Ok(()) } else { self.contend() }
     }
 
     #[inline(always)]
@@ -48,7 +48,7 @@ impl ElementLock<'_> {
         let mut turns = 0_u32;
         loop {
             let holder = self.word.load(Ordering::Relaxed);
-            if holder == 0 && self.try_acquire().is_ok() {
+            if holder == 0 && self.try_acquire() {
                 return Ok(());
             }
             turns = turns.wrapping_add(1);

@@ -8,7 +8,7 @@ use crate::element_lock::ElementLock;
 use crate::reduce::{Element, Op, Reduction};
 
 /// An update holds its target's lock for at most this much data at a time.
-const LOCKED_BYTES_MAX: usize = 64 << 10;
+pub(crate) const LOCKED_BYTES_MAX: usize = 64 << 10;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Action {
@@ -175,7 +175,7 @@ impl Piece {
         let Self { bytes, count, stride, origin, result, .. } = *self;
         let target = memory.wrapping_add(self.offset);
         lock.acquire()?;
-        // SAFETY: the same contract as `apply`. No element is longer than `found`.
+        // SAFETY: the same contract as `apply`.
         unsafe {
             if let Action::Update(element, op) = self.action {
                 if result.is_used() && count == 1 {
@@ -186,15 +186,34 @@ impl Piece {
                 let reduction = Reduction::new(element, op).expect("checked at the origin");
                 reduction.apply(target, stride, origin.start, origin.stride, bytes, count);
             } else {
-                let mut found = [0_u8; 16];
-                copy(target, found.as_mut_ptr(), bytes);
-                if found[..bytes] == *std::slice::from_raw_parts(origin.start, bytes) {
-                    copy(origin.start.add(bytes), target, bytes);
-                }
-                copy(found.as_ptr(), result.start, bytes);
+                compare_swap(target, origin.start, origin.start.add(bytes), result.start, bytes);
             }
         }
         lock.release();
         Ok(())
+    }
+}
+
+/// The arithmetic of a compare-swap. The caller holds the lock that makes it atomic.
+///
+/// # Safety
+/// Each pointer must be valid for `bytes` bytes, which are at most 16.
+#[inline(always)]
+pub(crate) unsafe fn compare_swap(
+    target: *mut u8,
+    expected: *const u8,
+    new: *const u8,
+    result: *mut u8,
+    bytes: usize,
+) {
+    let (mut found, mut sought) = (0_u128, 0_u128);
+    // SAFETY: the same contract, and the locals are long enough.
+    unsafe {
+        copy(target, (&raw mut found).cast(), bytes);
+        expected.copy_to_nonoverlapping((&raw mut sought).cast(), bytes);
+        if found == sought {
+            copy(new, target, bytes);
+        }
+        copy((&raw const found).cast(), result, bytes);
     }
 }

@@ -159,6 +159,7 @@ macro_rules! accumulate {
         $function:ident, $call:literal, $method:ident($($result:ident, $result_count:ident, $result_datatype:ident)?)
         $([$index:ident])? $(, $request:ident)?
     ) => {
+        #[inline(never)]
         pub(crate) unsafe extern "C-unwind" fn $function<Count: Into<i64>>(
             start: *const u8,
             count: Count,
@@ -212,6 +213,7 @@ accumulate!(
     request
 );
 
+#[inline(never)]
 pub(crate) unsafe extern "C-unwind" fn fetch_and_op(
     operand: *const u8,
     result: *mut u8,
@@ -233,6 +235,7 @@ pub(crate) unsafe extern "C-unwind" fn fetch_and_op(
     })
 }
 
+#[inline(never)]
 pub(crate) unsafe extern "C-unwind" fn compare_and_swap(
     new: *const u8,
     expected: *const u8,

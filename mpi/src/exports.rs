@@ -5,7 +5,8 @@ use std::ffi::c_int;
 
 use crate::window::{attributes, epochs, info, life};
 use crate::{
-    accumulates, completion, counters, datatype, fault, job, memory, thresholds, transfers,
+    accumulates, completion, counters, datatype, express, fault, groups, job, memory, thresholds,
+    transfers,
 };
 
 /// The count of the large-count forms.
@@ -42,6 +43,7 @@ export! {
     Error_string => fault::error_string,
     Alloc_mem => memory::allocate,
     Free_mem => memory::free,
+    Group_free => groups::free,
     Type_free => datatype::free,
     Type_set_name => datatype::set_name,
 
@@ -63,16 +65,16 @@ export! {
     Win_get_info => info::get,
     Win_set_info => info::set,
 
-    Put => transfers::put::<c_int>,
+    Put => express::put,
     Put_c => transfers::put::<Large>,
-    Get => transfers::get::<c_int>,
+    Get => express::get,
     Get_c => transfers::get::<Large>,
     Rput => transfers::request_put::<c_int>,
     Rput_c => transfers::request_put::<Large>,
     Rget => transfers::request_get::<c_int>,
     Rget_c => transfers::request_get::<Large>,
 
-    Accumulate => accumulates::accumulate::<c_int>,
+    Accumulate => express::accumulate,
     Accumulate_c => accumulates::accumulate::<Large>,
     Get_accumulate => accumulates::get_accumulate::<c_int>,
     Get_accumulate_c => accumulates::get_accumulate::<Large>,
@@ -80,8 +82,8 @@ export! {
     Raccumulate_c => accumulates::request_accumulate::<Large>,
     Rget_accumulate => accumulates::request_get_accumulate::<c_int>,
     Rget_accumulate_c => accumulates::request_get_accumulate::<Large>,
-    Fetch_and_op => accumulates::fetch_and_op,
-    Compare_and_swap => accumulates::compare_and_swap,
+    Fetch_and_op => express::fetch_and_op,
+    Compare_and_swap => express::compare_and_swap,
 
     Win_fence => epochs::fence,
     Win_post => epochs::post,
@@ -89,11 +91,11 @@ export! {
     Win_complete => epochs::complete,
     Win_wait => epochs::wait,
     Win_test => epochs::test,
-    Win_lock => epochs::lock,
-    Win_unlock => epochs::unlock,
+    Win_lock => express::lock,
+    Win_unlock => express::unlock,
     Win_lock_all => epochs::lock_all,
     Win_unlock_all => epochs::unlock_all,
-    Win_flush => epochs::flush,
+    Win_flush => express::flush,
     Win_flush_local => epochs::flush_local,
     Win_flush_all => epochs::flush_all,
     Win_flush_local_all => epochs::flush_local_all,

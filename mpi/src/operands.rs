@@ -48,10 +48,18 @@ impl Local {
     /// The type and the length in bytes, if both sides are the same block and nothing is amiss.
     #[inline(always)]
     pub(crate) fn same_block_as(self, target: Remote) -> Option<(&'static Plain, usize)> {
-        let is_same = self.count == target.count && self.datatype == target.datatype;
-        let is_usual = target.rank >= 0 && target.displacement >= 0 && !self.start.is_null();
-        let plain = datatype::plain(self.datatype).filter(|_| is_same && is_usual)?;
-        Some((plain, plain.bytes * u32::try_from(self.count).ok()? as usize))
+        self.same_data_as(target).filter(|_| target.rank >= 0 && target.displacement >= 0)
+    }
+
+    /// The same, whatever the target's position.
+    #[inline(always)]
+    pub(crate) fn same_data_as(self, target: Remote) -> Option<(&'static Plain, usize)> {
+        if self.count != target.count || self.start.is_null() {
+            return None;
+        }
+        let plain = datatype::plain(self.datatype)?;
+        let count = u32::try_from(self.count).ok().filter(|_| self.datatype == target.datatype)?;
+        Some((plain, plain.bytes * count as usize))
     }
 
     pub(crate) unsafe fn data(self) -> Result<Data> {

@@ -72,6 +72,7 @@ impl Win {
 /// They differ only in their direction, and in whether they notify and give a request.
 macro_rules! transfer {
     ($function:ident, $call:literal, $method:ident $([$index:ident])? $(, $request:ident)?) => {
+        #[inline(never)]
         pub(crate) unsafe extern "C-unwind" fn $function<Count: Into<i64>>(
             start: *mut u8,
             count: Count,

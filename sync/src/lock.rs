@@ -1,4 +1,4 @@
-//! A reader-writer lock in one word, taken and released by fetch-add alone.
+//! A reader-writer lock in one word, which needs nothing but fetch-add.
 //!
 //! Writers take tickets, so they are served first come, first served. The writer whose turn it is
 //! enters on seeing no readers. If it sees some it raises `YIELDING`, which tells new readers two
@@ -8,8 +8,10 @@
 //!
 //! Uncontended, taking and releasing cost one operation each.
 
+use std::sync::atomic::{AtomicU64, Ordering};
 use std::time::Duration;
 
+use crate::ordering;
 use crate::words::{Awaited, Word, Words};
 
 /// How long a waiting writer holds a new reader back. It doubles each time the same two meet, so
@@ -28,24 +30,34 @@ const TICKETS: u64 = NEXT_TICKET / SERVING;
 struct State(u64);
 
 impl State {
+    #[inline]
     fn has_readers(self) -> bool {
         !self.0.is_multiple_of(YIELDING)
     }
 
+    #[inline]
     fn is_yielding(self) -> bool {
         self.0 & YIELDING != 0
     }
 
+    #[inline]
     fn serving(self) -> u64 {
         self.0 / SERVING % TICKETS
     }
 
+    #[inline]
     fn next_ticket(self) -> u64 {
         self.0 / NEXT_TICKET
     }
 
+    #[inline]
     fn has_writers(self) -> bool {
         self.serving() != self.next_ticket()
+    }
+
+    #[inline]
+    fn next_writer(self) -> Held {
+        Held::Exclusive { is_last_ticket: self.next_ticket() == TICKETS - 1 }
     }
 }
 
@@ -60,6 +72,38 @@ pub enum Held {
         /// Whether the ticket is the last before the numbers start again.
         is_last_ticket: bool,
     },
+}
+
+impl Held {
+    /// What its release adds to the word.
+    #[inline]
+    fn release(self) -> u64 {
+        match self {
+            Self::Shared => READER.wrapping_neg(),
+            Self::Exclusive { is_last_ticket: false } => SERVING,
+            // Takes back the carry into the next field.
+            Self::Exclusive { is_last_ticket: true } => SERVING.wrapping_sub(NEXT_TICKET),
+        }
+    }
+}
+
+/// Takes the lock in a [`Word::LOCK`] that this processor counts on, unless that would mean a wait.
+#[inline(always)]
+pub fn try_take(word: &AtomicU64, is_exclusive: bool) -> Option<Held> {
+    let seen = State(word.load(Ordering::Relaxed));
+    if seen.has_writers() || (is_exclusive && seen.has_readers()) {
+        return None;
+    }
+    let (change, held) =
+        if is_exclusive { (NEXT_TICKET, seen.next_writer()) } else { (READER, Held::Shared) };
+    let taken = seen.0.wrapping_add(change);
+    word.compare_exchange(seen.0, taken, ordering::FETCH_ADD, Ordering::Relaxed).ok().map(|_| held)
+}
+
+/// [`Lock::release`] on such a word.
+#[inline(always)]
+pub fn release(word: &AtomicU64, held: Held) {
+    word.fetch_add(held.release(), ordering::ADD);
 }
 
 /// The lock of one member.
@@ -91,19 +135,13 @@ impl<'a, W: Words> Lock<'a, W> {
         if seen.has_writers() || seen.has_readers() {
             self.enter_in_turn(seen)?;
         }
-        Ok(Held::Exclusive { is_last_ticket: seen.next_ticket() == TICKETS - 1 })
+        Ok(seen.next_writer())
     }
 
     /// Releases the lock. What it protected must have been flushed, or be ordered before this.
     #[inline]
     pub fn release(&self, held: Held) -> Result<(), W::Error> {
-        let change = match held {
-            Held::Shared => READER.wrapping_neg(),
-            Held::Exclusive { is_last_ticket: false } => SERVING,
-            // Takes back the carry into the next field.
-            Held::Exclusive { is_last_ticket: true } => SERVING.wrapping_sub(NEXT_TICKET),
-        };
-        self.words.add(self.member, Word::LOCK, change)
+        self.words.add(self.member, Word::LOCK, held.release())
     }
 
     /// How many writers hold the lock or wait for it, and the ticket of the first.

@@ -7,31 +7,37 @@
 use crate::words::{Awaited, Word, Words};
 
 /// Whether a count that wraps around has come as far as `goal`.
+#[inline]
 fn has_reached(count: u64, goal: u32) -> bool {
     (count as u32).wrapping_sub(goal) as i32 >= 0
 }
 
 /// Tells `origin` that this member is open to it.
+#[inline]
 pub fn post<W: Words>(words: &W, origin: usize) -> Result<(), W::Error> {
     words.add(origin, Word::posts(words.rank(), words.members()), 1)
 }
 
 /// Whether `target` has posted as often as this member has started on it.
+#[inline]
 pub fn is_posted<W: Words>(words: &W, target: usize, starts: u32) -> bool {
     has_reached(words.own(Word::posts(target, words.members())), starts)
 }
 
 /// Waits for [`is_posted`].
+#[inline]
 pub fn await_post<W: Words>(words: &W, target: usize, starts: u32) -> Result<(), W::Error> {
     words.wait(Awaited::Post(target), || Ok(is_posted(words, target, starts).then_some(())))
 }
 
 /// Tells `target`, which has posted, that this member's operations on it are complete.
+#[inline]
 pub fn complete<W: Words>(words: &W, target: usize) -> Result<(), W::Error> {
     words.add(target, Word::COMPLETES, 1)
 }
 
 /// Whether there has been a complete for each of the `posts` that this member has ever made.
+#[inline]
 pub fn is_completed<W: Words>(words: &W, posts: u32) -> bool {
     has_reached(words.own(Word::COMPLETES), posts)
 }

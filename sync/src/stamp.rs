@@ -12,24 +12,29 @@ pub(crate) const MISMATCH: Kind = 63;
 pub(crate) struct Stamp(u32);
 
 impl Stamp {
+    #[inline]
     pub(crate) fn new(call: u32, kind: Kind, barrier: u32) -> Self {
         Self((call << 8) | (u32::from(kind) << 2) | (barrier % 4))
     }
 
     /// A word holds its stamp twice, because a network may deliver a store in pieces.
+    #[inline]
     pub(crate) fn word(self) -> u64 {
         (u64::from(self.0) << 32) | u64::from(self.0)
     }
 
+    #[inline]
     pub(crate) fn of_word(word: u64) -> Option<Self> {
         Some(Self(word as u32)).filter(|stamp| stamp.word() == word)
     }
 
+    #[inline]
     pub(crate) fn is_of_barrier(self, barrier: u32) -> bool {
         self.0 % 4 == barrier % 4
     }
 
     /// How many calls later than `other` this is. Right while they are under 2^23 apart.
+    #[inline]
     pub(crate) fn calls_after(self, other: Self) -> i32 {
         ((self.0 & !0xff).wrapping_sub(other.0 & !0xff) as i32) >> 8
     }

@@ -13,23 +13,27 @@ pub(crate) const LINE_WORDS: usize = 8;
 pub struct Word(pub usize);
 
 impl Word {
-    pub(crate) const LOCK: Self = Self(0);
+    /// The block owner's [lock](crate::lock).
+    pub const LOCK: Self = Self(0);
     /// The last collective call that the block's owner has entered.
     pub(crate) const ENTERED: Self = Self(LINE_WORDS);
     /// How many access epochs on the block's owner have been completed.
     pub(crate) const COMPLETES: Self = Self(2 * LINE_WORDS);
 
+    #[inline]
     pub(crate) fn barrier(round: u32, parity: u32) -> Self {
         Self((3 + round as usize) * LINE_WORDS + parity as usize)
     }
 
     /// How often `target` has exposed itself to the block's owner.
+    #[inline]
     pub(crate) fn posts(target: usize, members: usize) -> Self {
         Self(Self::barrier(rounds(members), 0).0 + target)
     }
 }
 
 /// The rounds in which news can spread to all `members` by doubling.
+#[inline]
 pub(crate) fn rounds(members: usize) -> u32 {
     members.next_power_of_two().ilog2()
 }

@@ -1,5 +1,6 @@
 //! The job-wide store of control words: one segment a rank, mapped and registered once.
 
+use std::ptr::NonNull;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 
@@ -17,12 +18,37 @@ const HEADER_WORDS: usize = 16;
 /// The one of them in which a rank that has failed says why, a cache line from its element lock.
 pub(super) const LOSS_WORD: usize = 8;
 
+/// The arenas of this node, by rank.
+#[derive(Clone)]
+pub(super) struct Mapped {
+    arenas: Arc<[Option<Neighbour>]>,
+    words: usize,
+}
+
+struct Neighbour {
+    start: NonNull<AtomicU64>,
+    _segment: Arc<Segment>,
+}
+
+// SAFETY: the pointer leads to atomics.
+unsafe impl Send for Neighbour {}
+// SAFETY: as above.
+unsafe impl Sync for Neighbour {}
+
+impl Mapped {
+    /// A word in the arena of a rank of this node.
+    #[inline(always)]
+    pub(super) fn word(&self, peer: usize, word: usize) -> Option<&AtomicU64> {
+        let start = self.arenas.get(peer)?.as_ref()?.start;
+        // SAFETY: the word lies in the segment, and is only ever used atomically.
+        (word < HEADER_WORDS || word < self.words).then(|| unsafe { start.add(word).as_ref() })
+    }
+}
+
 pub(super) struct Arena {
-    /// By rank, for those of this node.
-    segments: Box<[Option<Arc<Segment>>]>,
+    pub(super) mapped: Mapped,
     /// By rank, in a job of several nodes.
     remotes: Box<[Remote]>,
-    words: usize,
     space: Mutex<RangeAllocator<usize>>,
 }
 
@@ -34,16 +60,13 @@ impl Arena {
 
     pub(super) fn new(segments: Box<[Option<Arc<Segment>>]>, remotes: Box<[Remote]>) -> Self {
         let words = Self::bytes(segments.len()) / 8;
-        Self { words, segments, remotes, space: RangeAllocator::new(HEADER_WORDS..words).into() }
-    }
-
-    /// A word in the arena of a rank of this node.
-    #[inline]
-    pub(super) fn mapped(&self, peer: usize, word: usize) -> Option<&AtomicU64> {
-        let segment = self.segments[peer].as_ref()?;
-        assert!(word < self.words);
-        // SAFETY: the word lies in the segment, and is only ever used atomically.
-        Some(unsafe { AtomicU64::from_ptr(segment.start().cast::<u64>().add(word)) })
+        let open = |_segment: Arc<Segment>| {
+            let start = NonNull::new(_segment.start().cast()).expect("it is mapped");
+            Neighbour { start, _segment }
+        };
+        let arenas = segments.into_iter().map(|segment| segment.map(open)).collect();
+        let space = RangeAllocator::new(HEADER_WORDS..words).into();
+        Self { mapped: Mapped { arenas, words }, remotes, space }
     }
 
     /// The network's name for a word in any rank's arena.
@@ -57,7 +80,7 @@ impl Arena {
 impl Engine {
     /// The size of all blocks that are in use.
     pub(crate) fn control_bytes(&self) -> usize {
-        8 * (self.arena.words - HEADER_WORDS - self.arena.space.lock().total_available())
+        8 * (self.arena.mapped.words - HEADER_WORDS - self.arena.space.lock().total_available())
     }
 }
 
@@ -95,7 +118,9 @@ impl Drop for Block {
     fn drop(&mut self) {
         let Common { arena, rank, .. } = &**self.engine;
         // Not when it is allocated: a peer may signal the world's block before we get that far.
-        for word in (0..self.words).flat_map(|at| arena.mapped(*rank, self.offset as usize + at)) {
+        for word in
+            (0..self.words).flat_map(|at| arena.mapped.word(*rank, self.offset as usize + at))
+        {
             // The collective call that tells peers of the block's next use publishes this.
             word.store(0, Ordering::Relaxed);
         }

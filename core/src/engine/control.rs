@@ -12,8 +12,11 @@ use farside_sync::lock::Lock;
 use farside_sync::{Awaited, Word, Words, ordering};
 use parking_lot::Mutex;
 
+use super::arena::Mapped;
 use super::{Block, Engine, Lane};
+use crate::agent::ELEMENT_LOCK_WORD;
 use crate::agent::wire::{Record, kind};
+use crate::element_lock::ElementLock;
 use crate::error::error;
 use crate::group::Call;
 use crate::link::Scope;
@@ -35,6 +38,9 @@ pub(crate) enum Actor {
 
 pub(crate) struct Control {
     block: Block,
+    arenas: Mapped,
+    /// What names this process in an element lock.
+    badge: u64,
     rank: usize,
     /// Each member's rank in the world.
     peers: Arc<[u32]>,
@@ -65,6 +71,8 @@ impl Control {
         let is_near = |&peer: &u32| engine.lane_to(peer as usize) == Lane::Node;
         let is_crowded = engine.is_crowded && peers.len() > 2 && peers.iter().all(is_near);
         Self {
+            arenas: engine.arena.mapped.clone(),
+            badge: engine.agent.badge,
             block,
             rank,
             peers,
@@ -110,6 +118,24 @@ impl Control {
             ));
         }
         self.engine().check_health()
+    }
+
+    #[inline(always)]
+    pub(crate) fn is_healthy(&self) -> bool {
+        !self.is_broken.load(Ordering::Relaxed) && self.engine().failure.get().is_none()
+    }
+
+    /// That of a rank of this node, by its number in the world.
+    #[inline(always)]
+    pub(crate) fn element_lock(&self, peer: usize) -> Option<ElementLock<'_>> {
+        Some(ElementLock { word: self.arenas.word(peer, ELEMENT_LOCK_WORD)?, badge: self.badge })
+    }
+
+    /// That of a member on this node.
+    #[inline(always)]
+    pub(crate) fn lock_word(&self, member: usize) -> Option<&AtomicU64> {
+        let (peer, offset) = (*self.peers.get(member)?, *self.offsets.get(member)?);
+        self.arenas.word(peer as usize, offset as usize + Word::LOCK.0)
     }
 
     pub(crate) fn set_broken(&self) {
@@ -191,7 +217,7 @@ impl Control {
     #[inline]
     fn mapped(&self, member: usize, word: Word) -> Option<&AtomicU64> {
         let (peer, word) = self.place(member, word);
-        self.engine().arena.mapped(peer, word)
+        self.arenas.word(peer, word)
     }
 
     /// The word, if this process is the one to count on it.

@@ -85,7 +85,7 @@ impl Engine {
         // Simulated ranks are one process, to which its own record locks are invisible.
         #[cfg(test)]
         let dead = dead.filter(|_| farside_providers::sim::running_rank().is_none());
-        let words = (0..self.size()).filter_map(|rank| self.arena.mapped(rank, LOSS_WORD));
+        let words = (0..self.size()).filter_map(|rank| self.arena.mapped.word(rank, LOSS_WORD));
         let reported = words.map(|word| word.load(Ordering::Relaxed)).find_map(Loss::of_word);
         reported.or(dead.map(|rank| Loss { cause: Cause::Died, rank, witness: self.rank }))
     }
@@ -116,7 +116,7 @@ impl Engine {
     }
 
     fn spread(&self, loss: Loss) {
-        let word = self.arena.mapped(self.rank, LOSS_WORD).expect("our own arena is mapped");
+        let word = self.arena.mapped.word(self.rank, LOSS_WORD).expect("our own arena is mapped");
         // The first one stays. It stands for nothing but itself.
         let _ = word.compare_exchange(0, loss.word(), Ordering::Relaxed, Ordering::Relaxed);
         self.lifelines.spread(loss);

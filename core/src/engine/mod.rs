@@ -38,9 +38,8 @@ use self::progress::Progress;
 pub(crate) use self::registration::Registration;
 pub(crate) use self::statistics::{Count, Counts};
 pub(crate) use self::stuck::name_ranks;
-use crate::agent::{Agent, ELEMENT_LOCK_WORD};
+use crate::agent::Agent;
 use crate::bootstrap::Bootstrap;
-use crate::element_lock::ElementLock;
 use crate::link::{Activity, Link};
 use crate::owner_lock::OwnerLock;
 use crate::site::Route;
@@ -186,13 +185,6 @@ impl Engine {
     #[inline]
     pub(crate) fn traits(&self, lane: Lane) -> &Traits {
         &self.traits[lane as usize]
-    }
-
-    /// The lock of a rank of this node.
-    #[inline(always)]
-    pub(crate) fn element_lock(&self, peer: usize) -> ElementLock<'_> {
-        let word = self.arena.mapped(peer, ELEMENT_LOCK_WORD).expect("the peer is on this node");
-        ElementLock { word, badge: self.agent.badge }
     }
 
     /// The job's failure, if it has failed.

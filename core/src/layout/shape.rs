@@ -30,6 +30,12 @@ impl<'a> Shape<'a> {
         }
     }
 
+    /// Its length, if it has no layout.
+    #[inline(always)]
+    pub(crate) fn as_block(self) -> Option<usize> {
+        self.layout.is_none().then_some(self.count)
+    }
+
     /// The total size of the blocks, or `None` if it overflows.
     #[inline]
     pub fn total_bytes(self) -> Option<usize> {

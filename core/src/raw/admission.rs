@@ -29,9 +29,27 @@ enum Patience {
 
 impl Window {
     /// Lets a target into the epoch that is open, unless it is late.
-    #[inline]
+    #[inline(always)]
     pub(super) fn admit(&self, rank: usize) -> Result<Admission> {
+        if self.admitted(rank).is_some() || self.admit_at_once(rank).is_some() {
+            return Ok(Admission::In);
+        }
         self.admit_with(rank, Patience::None)
+    }
+
+    /// Lets a target in if it is known to have arrived, and nothing is held back for it.
+    #[inline(never)]
+    fn admit_at_once(&self, rank: usize) -> Option<()> {
+        let (target, mut epoch) = (self.targets.get(rank)?, self.epochs.current.lock_as_owner()?);
+        let is_posted =
+            || pscw::is_posted(&self.shared.control, rank, target.starts.load(Ordering::Relaxed));
+        match (&mut epoch.access, target.standing()) {
+            (Access::Fence { is_used, opening: None }, Standing::Outside) => *is_used = true,
+            (Access::Start, Standing::Started) if is_posted() => {}
+            _ => return None,
+        }
+        self.let_in(&mut epoch, target);
+        Some(())
     }
 
     /// The same, but always looks whether it has arrived.
@@ -53,7 +71,11 @@ impl Window {
     }
 
     /// The same as [`admit`](Self::admit), but waits for it.
+    #[inline]
     pub(crate) fn await_target(&self, rank: usize) -> Result<()> {
+        if self.admitted(rank).is_some() {
+            return Ok(());
+        }
         self.admit_with(rank, Patience::Wait).map(drop)
     }
 

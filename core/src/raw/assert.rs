@@ -21,6 +21,7 @@ impl Assert {
     /// Nobody will put or accumulate to this rank in the coming epoch.
     pub const NO_PUT: Self = Self(16);
 
+    #[inline]
     pub(crate) fn has(self, promise: Self) -> bool {
         self.0 & promise.0 != 0
     }

@@ -144,11 +144,13 @@ impl Epoch {
 }
 
 impl Target {
+    #[inline(always)]
     pub(super) fn standing(&self) -> Standing {
-        // Acquire pairs with the Release store in `set_standing`.
-        Standing::from_integer(self.standing.load(Ordering::Acquire)).expect("a standing")
+        // Acquire pairs with the Release store in `set_standing`, which stores nothing else.
+        Standing::from_integer(self.standing.load(Ordering::Acquire)).unwrap_or(Standing::Busy)
     }
 
+    #[inline(always)]
     pub(super) fn set_standing(&self, _: &mut Epoch, standing: Standing) {
         // Release pairs with the Acquire load in `standing`: once a target is no longer busy, what
         // was held back for it has been sent.

@@ -7,6 +7,7 @@ use super::admission::Admission;
 use super::held_back::Work;
 use super::route::Manner;
 use super::sequel::Sequel;
+use super::window::Target;
 use crate::Result;
 use crate::error::error;
 use crate::piece::{Action, Piece};
@@ -19,21 +20,35 @@ impl Window {
     #[inline(never)]
     pub(super) unsafe fn issue_block(
         &self,
-        piece: Piece,
+        mut piece: Piece,
         rank: usize,
         displacement: usize,
         sequel: Option<Sequel>,
     ) -> Result<()> {
-        let span = isize::try_from(piece.bytes).ok().map(|bytes| 0..bytes);
-        let offset = self.check_span(rank, displacement, span)?;
-        let pieces = (piece.bytes > 0).then_some(Piece { offset, ..piece }).into_iter();
+        let quickly = |target: &Target| match self.copies {
+            None => target.offset_of(displacement, piece.bytes),
+            Some(_) => displacement
+                .checked_add_signed(0_isize.checked_add_unsigned(piece.bytes)?)
+                .and(Some(displacement)),
+        };
+        let span = || isize::try_from(piece.bytes).ok().map(|bytes| 0..bytes);
+        piece.offset = (self.targets.get(rank).and_then(quickly))
+            .map_or_else(|| self.check_span(rank, displacement, span()), Ok)?;
+        let is_late = self.admit(rank)? == Admission::Late;
         // SAFETY: the same contract, and the span has been checked.
-        unsafe { self.issue(rank, piece.action, pieces, false, sequel) }
+        unsafe {
+            if !is_late && sequel.is_none() && piece.bytes > 0 {
+                self.count(piece.action.into());
+                return self.perform(rank, &piece, Manner::default());
+            }
+            let pieces = (piece.bytes > 0).then_some(piece).into_iter();
+            self.issue(rank, piece.action, pieces, (false, is_late), sequel)
+        }
     }
 
     /// The offset of `displacement` at the target, if `span` around that lies in its memory. An
     /// empty span always does, and in a dynamic window any that does not wrap around may.
-    #[inline]
+    #[inline(never)]
     pub(super) fn check_span(
         &self,
         rank: usize,
@@ -62,22 +77,21 @@ impl Window {
         })
     }
 
-    /// Carries the pieces out and then the sequel, or holds them back if their target has not
-    /// arrived.
+    /// Carries the pieces out and then the sequel, or holds them back if admission has found
+    /// their target late.
     ///
     /// # Safety
     /// Their span and the sequel must have been checked, and their sides stay valid until a local
     /// flush.
-    #[inline]
+    #[inline(never)]
     pub(super) unsafe fn issue(
         &self,
         rank: usize,
         action: Action,
         mut pieces: impl Iterator<Item = Piece> + Clone,
-        is_scattered: bool,
+        (is_scattered, was_late): (bool, bool),
         sequel: Option<Sequel>,
     ) -> Result<()> {
-        let was_late = self.admitted(rank).is_none() && self.admit(rank)? == Admission::Late;
         // A late target may attach its memory yet.
         if self.copies.is_some() && !was_late {
             if is_scattered {

@@ -179,6 +179,9 @@ impl Window {
             link: engine.outermost_link(spans_nodes).clone(),
             actor,
             spans_nodes,
+            has_plain_locks: hints.model == MemoryModel::Unified
+                && !spans_nodes
+                && !engine.is_crowded,
             neighbours: group.neighbours().clone(),
             copies: shared.directory.as_deref().map(Directory::new_copies),
             counters: None,

@@ -30,6 +30,7 @@ pub(crate) mod counter;
 mod dynamic;
 mod epoch;
 mod exposed;
+mod express;
 mod flush;
 mod handle;
 mod held_back;

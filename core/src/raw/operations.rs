@@ -4,7 +4,7 @@ use super::Window;
 use super::window::Target;
 use crate::Result;
 use crate::copy::copy;
-use crate::engine::{Actor, Count};
+use crate::engine::Count;
 use crate::error::error;
 use crate::piece::{Action, Piece, Side};
 use crate::reduce::{Element, Op};
@@ -24,9 +24,7 @@ impl Window {
         target: usize,
         displacement: usize,
     ) -> Result<()> {
-        if let Some((Target { site, .. }, offset)) =
-            self.locate_express(target, displacement, bytes)
-        {
+        if let Some((Target { site, .. }, offset)) = self.locate(target, displacement, bytes) {
             // SAFETY: the caller vouches for the origin, and the range lies in the target's memory.
             unsafe {
                 if site.route == Route::Mapped {
@@ -59,20 +57,13 @@ impl Window {
         counter: usize,
     ) -> Result<()> {
         let sequel = self.notification(target, counter, Action::Put)?;
-        // SAFETY: the caller vouches for the origin, and the range lies in the target's memory.
-        unsafe {
-            match self.locate_express(target, displacement, bytes) {
-                Some((Target { site, .. }, offset)) if site.route == Route::Mapped => {
-                    self.count(Count::Puts);
-                    copy(origin, site.start.add(offset), bytes);
-                    self.follow(target, sequel)
-                }
-                _ => {
-                    let piece = Piece::block(Action::Put, bytes, Side::at(origin), Side::NONE);
-                    self.issue_block(piece, target, displacement, Some(sequel))
-                }
-            }
+        // SAFETY: the same contract.
+        if unsafe { self.put_express(origin, bytes, target, displacement) }.is_some() {
+            return self.follow(target, sequel);
         }
+        let piece = Piece::block(Action::Put, bytes, Side::at(origin), Side::NONE);
+        // SAFETY: as above.
+        unsafe { self.issue_block(piece, target, displacement, Some(sequel)) }
     }
 
     /// Reads `bytes` bytes into `result` from `target`, `displacement` of its units into its memory.
@@ -87,16 +78,10 @@ impl Window {
         target: usize,
         displacement: usize,
     ) -> Result<()> {
-        // SAFETY: the caller vouches for the result, and the range lies in the target's memory.
+        // SAFETY: the same contract.
         unsafe {
-            match self.locate_express(target, displacement, bytes) {
-                Some((Target { site, .. }, offset)) if site.route == Route::Mapped => {
-                    self.count(Count::Gets);
-                    copy(site.start.add(offset), result, bytes);
-                    Ok(())
-                }
-                _ => self.get_slowly(result, bytes, target, displacement),
-            }
+            self.get_express(result, bytes, target, displacement)
+                .map_or_else(|| self.get_slowly(result, bytes, target, displacement), Ok)
         }
     }
 
@@ -134,11 +119,11 @@ impl Window {
         target: usize,
         displacement: usize,
     ) -> Result<()> {
-        let values = [expected, new];
-        let (origin, result) = (Side::at(values.as_ptr().cast()), Side::at(result.cast()));
-        let piece = Piece::block(Action::CompareSwap(Element::U64), 8, origin, result);
+        let (expected, new) = ((&raw const expected).cast(), (&raw const new).cast());
         // SAFETY: the same contract, and the values are copied.
-        unsafe { self.issue_express(piece, target, displacement) }
+        unsafe {
+            self.compare_and_swap(expected, new, result.cast(), Element::U64, target, displacement)
+        }
     }
 
     /// Atomically folds one element into `target`'s, and fetches the earlier value into `result`.
@@ -156,10 +141,10 @@ impl Window {
         target: usize,
         displacement: usize,
     ) -> Result<()> {
-        let action = update(element, op)?;
-        let piece = Piece::block(action, element.bytes(), Side::at(operand), Side::at(result));
         // SAFETY: the same contract.
-        unsafe { self.issue_express(piece, target, displacement) }
+        unsafe {
+            self.update((operand, result), element.bytes(), (element, op), target, displacement)
+        }
     }
 
     /// Atomically stores `new` in an integer or boolean at `target` if that equals `expected`, and
@@ -168,7 +153,7 @@ impl Window {
     /// # Safety
     /// `expected` and `new` must be readable during the call. `result` must stay writable and
     /// otherwise unused until a flush or the end of the epoch.
-    #[inline]
+    #[inline(always)]
     pub unsafe fn compare_and_swap(
         &self,
         expected: *const u8,
@@ -176,6 +161,51 @@ impl Window {
         result: *mut u8,
         element: Element,
         target: usize,
+        displacement: usize,
+    ) -> Result<()> {
+        let (buffers, bytes) = ((expected, new, result), element.bytes());
+        // SAFETY: the same contract.
+        unsafe {
+            if element.is_integer_or_bool()
+                && self.compare_swap_express(buffers, bytes, target, displacement).is_some()
+            {
+                return Ok(());
+            }
+            self.compare_swap_slowly(buffers, element, target, displacement)
+        }
+    }
+
+    /// # Safety
+    /// As for [`update_express`](Self::update_express).
+    #[inline(always)]
+    pub(super) unsafe fn update(
+        &self,
+        (origin, result): (*const u8, *mut u8),
+        bytes: usize,
+        (element, op): (Element, Op),
+        rank: usize,
+        displacement: usize,
+    ) -> Result<()> {
+        // SAFETY: the same contract.
+        unsafe {
+            if self
+                .update_express((origin, result), bytes, (element, op), rank, displacement)
+                .is_some()
+            {
+                return Ok(());
+            }
+            let piece =
+                Piece::block(update(element, op)?, bytes, Side::at(origin), Side::at(result));
+            self.issue_block(piece, rank, displacement, None)
+        }
+    }
+
+    #[inline(never)]
+    unsafe fn compare_swap_slowly(
+        &self,
+        (expected, new, result): (*const u8, *const u8, *mut u8),
+        element: Element,
+        rank: usize,
         displacement: usize,
     ) -> Result<()> {
         if !element.is_integer_or_bool() {
@@ -192,40 +222,7 @@ impl Window {
         unsafe {
             copy(expected, values, bytes);
             copy(new, values.add(bytes), bytes);
-            self.issue_express(piece, target, displacement)
-        }
-    }
-
-    #[inline(always)]
-    fn locate_express(
-        &self,
-        rank: usize,
-        displacement: usize,
-        bytes: usize,
-    ) -> Option<(&Target, usize)> {
-        let target = self.admitted(rank)?;
-        Some((target, target.offset_of(displacement, bytes)?))
-    }
-
-    /// Issues one block that is not empty, at once if its target is mapped and in the epoch.
-    #[inline(always)]
-    pub(super) unsafe fn issue_express(
-        &self,
-        piece: Piece,
-        rank: usize,
-        displacement: usize,
-    ) -> Result<()> {
-        // SAFETY: the caller vouches for the sides, and the block lies in the target's memory.
-        unsafe {
-            match self.locate_express(rank, displacement, piece.bytes) {
-                Some((Target { site, .. }, offset))
-                    if site.route == Route::Mapped && self.actor == Actor::Cpu =>
-                {
-                    self.count(piece.action.into());
-                    self.apply(site, &Piece { offset, ..piece })
-                }
-                _ => self.issue_block(piece, rank, displacement, None),
-            }
+            self.issue_block(piece, rank, displacement, None)
         }
     }
 

@@ -7,6 +7,7 @@ use farside_sync::lock::{Held, Lock};
 use super::epoch::{Access, Standing};
 use super::flush::publish;
 use super::mirror::Mirror;
+use super::window::Target;
 use super::{Assert, Window};
 use crate::Result;
 use crate::engine::Count;
@@ -23,19 +24,23 @@ pub enum LockKind {
 }
 
 impl Standing {
-    fn holding(held: Held) -> Self {
+    #[inline(always)]
+    pub(super) fn holding(held: Held) -> Self {
         match held {
             Held::Shared => Self::Shared,
             Held::Exclusive { is_last_ticket: false } => Self::Exclusive,
             Held::Exclusive { is_last_ticket: true } => Self::ExclusiveLast,
         }
     }
+}
 
-    fn held(self) -> Option<Held> {
-        match self {
-            Self::Shared => Some(Held::Shared),
-            Self::Exclusive => Some(Held::Exclusive { is_last_ticket: false }),
-            Self::ExclusiveLast => Some(Held::Exclusive { is_last_ticket: true }),
+impl Target {
+    #[inline(always)]
+    pub(super) fn held(&self) -> Option<Held> {
+        match self.standing() {
+            Standing::Shared => Some(Held::Shared),
+            Standing::Exclusive => Some(Held::Exclusive { is_last_ticket: false }),
+            Standing::ExclusiveLast => Some(Held::Exclusive { is_last_ticket: true }),
             _ => None,
         }
     }
@@ -44,7 +49,16 @@ impl Standing {
 impl Window {
     /// Waits for `target`'s lock, which may be this rank's own, and opens an epoch on it. A rank
     /// may hold the locks of several targets, but each only once.
+    #[inline]
     pub fn lock(&self, kind: LockKind, target: usize, assert: Assert) -> Result<()> {
+        if !assert.has(Assert::NO_CHECK) && self.lock_express(kind, target).is_some() {
+            return Ok(());
+        }
+        self.lock_slowly(kind, target, assert)
+    }
+
+    #[inline(never)]
+    fn lock_slowly(&self, kind: LockKind, target: usize, assert: Assert) -> Result<()> {
         let _span = tracing::trace_span!("lock", window = self.serial, rank = target).entered();
         let entry = self.target(target)?;
         self.check_lockable(target)?;
@@ -80,11 +94,17 @@ impl Window {
     }
 
     /// Completes this rank's operations on `target`, and releases its lock.
+    #[inline]
     pub fn unlock(&self, target: usize) -> Result<()> {
+        self.unlock_express(target).map_or_else(|| self.unlock_slowly(target), Ok)
+    }
+
+    #[inline(never)]
+    fn unlock_slowly(&self, target: usize) -> Result<()> {
         let _span = tracing::trace_span!("unlock", window = self.serial, rank = target).entered();
         let entry = self.target(target)?;
         let mut epoch = self.epochs.current.lock();
-        let standing = entry.standing();
+        let (standing, held) = (entry.standing(), entry.held());
         if !matches!(epoch.access, Access::Locks(_))
             || matches!(standing, Standing::Outside | Standing::Busy)
         {
@@ -95,7 +115,7 @@ impl Window {
         drop(epoch);
         self.reconcile(Mirror::publish);
         let lock = Lock::of(&self.shared.control, target);
-        let release = |_| standing.held().map_or(Ok(()), |held| lock.release(held));
+        let release = |_| held.map_or(Ok(()), |held| lock.release(held));
         let released = self.signal_behind_operations(&[target], release);
         let mut epoch = self.epochs.current.lock();
         entry.set_standing(&mut epoch, Standing::Outside);

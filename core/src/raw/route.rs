@@ -127,9 +127,10 @@ impl Window {
 
     /// Carries out a piece on mapped memory.
     #[inline(always)]
-    pub(super) unsafe fn apply(&self, site: &Site, piece: &Piece) -> Result<()> {
+    unsafe fn apply(&self, site: &Site, piece: &Piece) -> Result<()> {
+        let lock = || self.shared.control.element_lock(site.peer()).expect("it is on this node");
         // SAFETY: the same contract as `perform`.
-        let outcome = unsafe { piece.apply(site.start, || self.engine.element_lock(site.peer())) };
+        let outcome = unsafe { piece.apply(site.start, lock) };
         outcome.map_err(|error| self.engine.fail(error))
     }
 

@@ -3,6 +3,7 @@
 use std::ops::Range;
 
 use super::Window;
+use super::admission::Admission;
 use super::operations::update;
 use crate::error::error;
 use crate::layout::{Shape, Strip, strips};
@@ -88,6 +89,7 @@ impl Window {
     ///
     /// # Safety
     /// As for [`put_shaped`](Self::put_shaped).
+    #[inline(always)]
     pub unsafe fn accumulate(
         &self,
         origin: Buffer<'_>,
@@ -95,8 +97,18 @@ impl Window {
         element: Element,
         op: Op,
     ) -> Result<()> {
+        let Place { rank, displacement, shape, news } = target;
         // SAFETY: the same contract.
-        unsafe { self.issue_shaped(update(element, op)?, Some(origin), None, target) }
+        unsafe {
+            if let (News::None, Some(bytes)) = (news, shape.as_block())
+                && origin.shape.as_block() == Some(bytes)
+                && bytes.is_multiple_of(element.bytes())
+            {
+                let buffers = (origin.start.cast_const(), std::ptr::null_mut());
+                return self.update(buffers, bytes, (element, op), rank, displacement);
+            }
+            self.issue_shaped(update(element, op)?, Some(origin), None, target)
+        }
     }
 
     /// Like [`accumulate`](Self::accumulate), and fetches the elements' earlier values. A no-op
@@ -117,7 +129,7 @@ impl Window {
         unsafe { self.issue_shaped(update(element, op)?, origin, Some(result), target) }
     }
 
-    #[inline]
+    #[inline(never)]
     unsafe fn issue_shaped(
         &self,
         action: Action,
@@ -143,12 +155,7 @@ impl Window {
             let [origin, result] = [origin, result].map(|buffer| buffer.map_or(Side::NONE, side));
             let block = Piece::block(action, bytes as usize, origin, result);
             // SAFETY: the caller vouches for the buffers.
-            return unsafe {
-                match sequel {
-                    None => self.issue_express(block, rank, displacement),
-                    _ => self.issue_block(block, rank, displacement, sequel),
-                }
-            };
+            return unsafe { self.issue_block(block, rank, displacement, sequel) };
         }
         let start = self.check_span(rank, displacement, shape.span())?;
         let side = |buffer: Option<Buffer<'_>>, strip: &Strip<3>, which: usize| {
@@ -166,8 +173,9 @@ impl Window {
             origin: side(origin, &strip, 1),
             result: side(result, &strip, 2),
         });
+        let is_late = self.admit(rank)? == Admission::Late;
         // SAFETY: the caller vouches for the buffers, and the span has been checked.
-        unsafe { self.issue(rank, action, pieces, !is_contiguous, sequel) }
+        unsafe { self.issue(rank, action, pieces, (!is_contiguous, is_late), sequel) }
     }
 }
 

@@ -67,6 +67,8 @@ pub struct Window {
     /// Whether any operation on this window can outlast its call.
     pub(super) uses_links: bool,
     pub(super) spans_nodes: bool,
+    /// Whether it is unified, and on one node with a core for each rank.
+    pub(super) has_plain_locks: bool,
     /// The members on this node.
     pub(super) neighbours: Arc<[u32]>,
     /// What is known of other ranks' attachments, in a dynamic window.

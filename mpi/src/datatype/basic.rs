@@ -95,11 +95,16 @@ impl Basic {
     }
 
     #[inline]
+    pub(crate) fn has_arithmetic(self) -> bool {
+        self.kind != Kind::Opaque
+    }
+
+    #[inline]
     pub(crate) fn supports(self, op: Op) -> bool {
-        if self.kind == Kind::Opaque {
-            matches!(op, Op::Replace | Op::NoOp)
-        } else {
+        if self.has_arithmetic() {
             self.element.supports(op)
+        } else {
+            matches!(op, Op::Replace | Op::NoOp)
         }
     }
 

@@ -228,7 +228,7 @@ fn object(library: &Library, name: &str) -> Result<Handle, libloading::Error> {
 }
 
 /// What a constant means, if it is in the table.
-#[inline]
+#[inline(always)]
 pub(crate) fn meaning<V: PartialEq, M: Copy>(table: &[(V, M)], value: V) -> Option<M> {
     table.iter().find(|row| row.0 == value).map(|row| row.1)
 }

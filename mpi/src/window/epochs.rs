@@ -4,7 +4,6 @@ use std::ffi::c_int;
 use std::sync::atomic::Ordering;
 
 use farside::raw::{Assert, Window};
-use smallvec::{SmallVec, smallvec};
 
 use super::{Win, on_window};
 use crate::fault::{Result, fault, place};
@@ -15,8 +14,7 @@ use crate::operands::rank;
 /// How many calls that never wait may pass before the host is driven.
 const POLLS_PER_PROGRESS: u32 = 1024;
 
-type Ranks<T> = SmallVec<[T; 16]>;
-
+#[inline(always)]
 fn assertion(bits: c_int) -> Result<Assert> {
     if bits == 0 {
         return Ok(Assert::NONE);
@@ -42,30 +40,14 @@ impl Win {
         if polls.is_multiple_of(POLLS_PER_PROGRESS) { progress() } else { Ok(()) }
     }
 
-    /// The ranks that the members of a group of the host's have in this window.
-    unsafe fn ranks_of(&self, group: Handle) -> Result<Ranks<usize>> {
-        let (host, mut size) = (host(), 0);
-        if group.is_null(host.abi.group_null) {
-            return Err(fault!(Group, "the group is null; use MPI_GROUP_EMPTY for nobody"));
+    /// Makes and counts a call that a program may poll with, unless it is the host's turn.
+    #[inline(always)]
+    pub(crate) fn poll_quietly(&self, call: impl FnOnce() -> Option<()>) -> Option<()> {
+        let polls = self.polls.load(Ordering::Relaxed).wrapping_add(1);
+        if polls.is_multiple_of(POLLS_PER_PROGRESS) {
+            return None;
         }
-        // SAFETY: the program's own argument.
-        unsafe { (host.Group_size)(group, &mut size) }.check("read a group")?;
-        let (theirs, mut ours): (Ranks<_>, Ranks<_>) =
-            ((0..size).collect(), smallvec![0; size as usize]);
-        // SAFETY: as above, and both arrays have that length.
-        unsafe {
-            (host.Group_translate_ranks)(
-                group,
-                size,
-                theirs.as_ptr(),
-                self.group,
-                ours.as_mut_ptr(),
-            )
-        }
-        .check("read a group")?;
-        let outsider =
-            |_| fault!(Group, "a member of the group is not in the window; leave it out");
-        ours.into_iter().map(|rank| rank.try_into().map_err(outsider)).collect()
+        call().map(|()| self.polls.store(polls, Ordering::Relaxed))
     }
 }
 
@@ -76,14 +58,14 @@ pub(crate) extern "C-unwind" fn fence(assert: c_int, window: Handle) -> Code {
 pub(crate) unsafe extern "C-unwind" fn post(group: Handle, assert: c_int, window: Handle) -> Code {
     on_window("Win_post", window, |win| {
         // SAFETY: the program's own argument.
-        Ok(win.raw.post(&unsafe { win.ranks_of(group) }?, assertion(assert)?)?)
+        Ok(win.raw.post(&unsafe { win.origins.ranks(group, win.group) }?, assertion(assert)?)?)
     })
 }
 
 pub(crate) unsafe extern "C-unwind" fn start(group: Handle, assert: c_int, window: Handle) -> Code {
     on_window("Win_start", window, |win| {
         // SAFETY: the program's own argument.
-        Ok(win.raw.start(&unsafe { win.ranks_of(group) }?, assertion(assert)?)?)
+        Ok(win.raw.start(&unsafe { win.targets.ranks(group, win.group) }?, assertion(assert)?)?)
     })
 }
 
@@ -104,6 +86,7 @@ pub(crate) unsafe extern "C-unwind" fn test(window: Handle, is_done: *mut c_int)
     })
 }
 
+#[inline(never)]
 pub(crate) extern "C-unwind" fn lock(
     kind: c_int,
     target: c_int,
@@ -126,6 +109,7 @@ pub(crate) extern "C-unwind" fn lock_all(assert: c_int, window: Handle) -> Code 
 /// The calls that a program may poll with, and that may finish without any wait.
 macro_rules! polls {
     ($($function:ident($($target:ident)?) = $call:literal;)+) => {$(
+        #[inline(never)]
         pub(crate) extern "C-unwind" fn $function($($target: c_int,)? window: Handle) -> Code {
             on_window($call, window, #[inline(always)] |win| {
                 $(let Some($target) = rank($target)? else { return Ok(()) };)?

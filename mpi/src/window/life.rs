@@ -122,8 +122,20 @@ impl Order {
 impl Win {
     fn new(raw: Window, handle: Handle, group: Handle, promises: Promises) -> Result<Self> {
         let attributes = Attributes::of(&raw)?;
-        let (promises, (empty_attachments, polls)) = (promises.into(), Default::default());
-        Ok(Self { raw, handle, group, attributes, promises, empty_attachments, polls })
+        let (origins, targets, empty_attachments, polls) = Default::default();
+        let (promises, abi) = (promises.into(), &host().abi);
+        Ok(Self {
+            raw,
+            handle,
+            group,
+            origins,
+            targets,
+            abi,
+            attributes,
+            promises,
+            empty_attachments,
+            polls,
+        })
     }
 }
 

@@ -19,7 +19,8 @@ use rustc_hash::{FxBuildHasher, FxHashMap};
 use self::attributes::Attributes;
 use self::info::Promises;
 use crate::fault::{Result, Subject, fault, guard};
-use crate::host::{Code, Handle};
+use crate::groups::LastGroup;
+use crate::host::{Abi, Code, Handle};
 use crate::shortcuts::Shortcuts;
 
 pub(crate) struct Win {
@@ -28,6 +29,11 @@ pub(crate) struct Win {
     pub(crate) handle: Handle,
     /// The host's group of its ranks.
     group: Handle,
+    /// Of the last post, and of the last start.
+    origins: LastGroup,
+    targets: LastGroup,
+    /// The host's constants, with no check that the host has been found.
+    pub(crate) abi: &'static Abi,
     attributes: Attributes,
     promises: Mutex<Promises>,
     /// The addresses of empty attachments. Programs repeat them, and there is nothing to expose.
@@ -48,6 +54,13 @@ impl Win {
         let win = SHORTCUTS.get(handle).map_or_else(|| Self::look_up(handle), Ok)?;
         // SAFETY: the same contract.
         Ok(unsafe { win.as_ref() })
+    }
+
+    /// The same, if it has a shortcut.
+    #[inline(always)]
+    pub(crate) unsafe fn of_shortcut<'a>(handle: Handle) -> Option<&'a Self> {
+        // SAFETY: the same contract.
+        SHORTCUTS.get(handle).map(|win| unsafe { win.as_ref() })
     }
 
     #[cold]
