@@ -19,9 +19,21 @@ pub(crate) fn exchange<Kept, Told: Serialize + DeserializeOwned, Bytes: AsRef<[u
     outcome: Result<(Kept, Told)>,
     all_gather: impl FnOnce(&[u8]) -> Result<Vec<Bytes>>,
 ) -> Result<(Kept, Vec<Told>)> {
-    let told = outcome.as_ref().map(|(_, told)| told);
-    let ours = postcard::to_stdvec(&told).expect("plain data serialises");
-    let everyones = all_gather(&ours)?;
+    let ours = encode(&outcome);
+    settle(outcome, &ours, &all_gather(&ours)?)
+}
+
+/// What the other ranks learn of an outcome.
+pub(crate) fn encode<Kept, Told: Serialize>(outcome: &Result<(Kept, Told)>) -> Vec<u8> {
+    postcard::to_stdvec(&outcome.as_ref().map(|(_, told)| told)).expect("plain data serialises")
+}
+
+/// The rest of [`exchange`], once every rank's encoded outcome is known.
+pub(crate) fn settle<Kept, Told: DeserializeOwned>(
+    outcome: Result<(Kept, Told)>,
+    ours: &[u8],
+    everyones: &[impl AsRef<[u8]>],
+) -> Result<(Kept, Vec<Told>)> {
     let outcome = match outcome {
         // An error that all ranks met is no one rank's.
         Err(error) if everyones.iter().all(|theirs| theirs.as_ref() == ours) => return Err(error),

@@ -3,6 +3,7 @@
 //! A program can race a put against a load. That may give a mixture of old and new bytes, but
 //! must not be undefined, so the compiler is never shown these accesses: they are assembly.
 
+use std::arch::asm;
 use std::ffi::c_void;
 
 type Memmove = unsafe extern "C" fn(*mut c_void, *const c_void, usize) -> *mut c_void;
@@ -18,8 +19,6 @@ pub(crate) unsafe fn copy(from: *const u8, to: *mut u8, bytes: usize) {
     unsafe {
         if bytes == 8 {
             copy_fixed::<8>(from, to);
-        } else if bytes == 4 {
-            copy_fixed::<4>(from, to);
         } else {
             (&raw const MEMMOVE).read_volatile()(to.cast(), from.cast(), bytes);
         }
@@ -87,12 +86,40 @@ pub(crate) fn block_starts(
     })
 }
 
+/// # Safety
+/// As for [`copy`].
+#[inline(always)]
+pub(crate) unsafe fn load_word(from: *const u8) -> u64 {
+    let value;
+    // SAFETY: reads the 8 bytes that the caller vouches for.
+    unsafe {
+        #[cfg(target_arch = "x86_64")]
+        asm!("mov {}, [{}]", lateout(reg) value, in(reg) from, options(nostack, preserves_flags, readonly));
+        #[cfg(target_arch = "aarch64")]
+        asm!("ldr {}, [{}]", lateout(reg) value, in(reg) from, options(nostack, preserves_flags, readonly));
+    }
+    value
+}
+
+/// # Safety
+/// As for [`copy`].
+#[inline(always)]
+pub(crate) unsafe fn store_word(to: *mut u8, value: u64) {
+    // SAFETY: writes the 8 bytes that the caller vouches for.
+    unsafe {
+        #[cfg(target_arch = "x86_64")]
+        asm!("mov [{}], {}", in(reg) to, in(reg) value, options(nostack, preserves_flags));
+        #[cfg(target_arch = "aarch64")]
+        asm!("str {1}, [{0}]", in(reg) to, in(reg) value, options(nostack, preserves_flags));
+    }
+}
+
 /// Copies 1, 2, 4, 8 or 16 bytes with one load and one store.
 #[inline(always)]
 unsafe fn copy_fixed<const BYTES: usize>(from: *const u8, to: *mut u8) {
     macro_rules! through {
         ($class:ident, $load:literal, $store:literal) => {
-            std::arch::asm!($load, $store, from = in(reg) from, to = in(reg) to,
+            asm!($load, $store, from = in(reg) from, to = in(reg) to,
                 value = out($class) _, options(nostack, preserves_flags))
         };
     }

@@ -3,7 +3,7 @@
 use std::ptr::null_mut;
 
 use crate::Result;
-use crate::copy::{copy, copy_strided};
+use crate::copy::{copy, copy_strided, load_word, store_word};
 use crate::element_lock::ElementLock;
 use crate::reduce::{Element, Op, Reduction};
 
@@ -209,11 +209,34 @@ pub(crate) unsafe fn compare_swap(
     let (mut found, mut sought) = (0_u128, 0_u128);
     // SAFETY: the same contract, and the locals are long enough.
     unsafe {
+        if bytes == 8 {
+            let found = load_word(target);
+            if found == load_word(expected) {
+                copy(new, target, 8);
+            }
+            return store_word(result, found);
+        }
         copy(target, (&raw mut found).cast(), bytes);
-        expected.copy_to_nonoverlapping((&raw mut sought).cast(), bytes);
+        copy(expected, (&raw mut sought).cast(), bytes);
         if found == sought {
             copy(new, target, bytes);
         }
         copy((&raw const found).cast(), result, bytes);
+    }
+}
+
+/// The same for the commonest update, the sum of two words.
+///
+/// # Safety
+/// Each pointer must be valid for a word, but the result may be null.
+#[inline(always)]
+pub(crate) unsafe fn fetch_add(target: *mut u8, operand: *const u8, result: *mut u8) {
+    // SAFETY: the same contract.
+    unsafe {
+        let found = load_word(target);
+        store_word(target, found.wrapping_add(load_word(operand)));
+        if !result.is_null() {
+            store_word(result, found);
+        }
     }
 }

@@ -20,6 +20,13 @@ pub(crate) struct Card {
     pub(crate) shared: Option<(Extent, usize)>,
 }
 
+impl Card {
+    /// Whether it is memory that no neighbour can map.
+    pub(crate) fn is_private(&self) -> bool {
+        self.bytes > 0 && self.shared.is_none()
+    }
+}
+
 /// Where a target is, as seen from an origin.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Route {

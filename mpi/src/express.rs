@@ -6,7 +6,7 @@ use std::ptr::null_mut;
 
 use farside::Op;
 
-use crate::datatype::{self, Basic};
+use crate::datatype::{self, Basic, Plain};
 use crate::host::{Code, Handle, meaning};
 use crate::operands::{Local, Remote};
 use crate::window::{Win, epochs};
@@ -80,19 +80,14 @@ express! {
         new: *const u8, expected: *const u8, result: *mut u8, datatype: Handle,
         rank: c_int, displacement: isize; win
     ) else accumulates::compare_and_swap {
-        let plain = datatype::plain(datatype).filter(|plain| plain.basic.is_integer())?;
+        let is_word = |plain: &&Plain| plain.basic.is_integer() && plain.bytes == 8;
+        datatype::plain(datatype).filter(is_word)?;
         if new.is_null() || expected.is_null() || result.is_null() {
             return None;
         }
         let (buffers, at) = ((expected, new, result), displacement as usize);
-        // SAFETY: as above. A length that is known here needs no call to copy.
-        unsafe {
-            match plain.bytes {
-                8 => win.raw.compare_swap_express(buffers, 8, rank as usize, at),
-                4 => win.raw.compare_swap_express(buffers, 4, rank as usize, at),
-                _ => None,
-            }
-        }
+        // SAFETY: as above.
+        unsafe { win.raw.compare_swap_express(buffers, 8, rank as usize, at) }
     }
 
     fn flush(rank: c_int; win) else epochs::flush {

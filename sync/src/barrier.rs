@@ -20,6 +20,21 @@ pub enum Agreement {
     Mismatch,
 }
 
+/// Half a round of a barrier.
+#[derive(Clone, Copy, Debug)]
+pub enum Leg {
+    /// A signal is about to go to a later member.
+    Out {
+        /// How many places later.
+        distance: usize,
+    },
+    /// One has come from an earlier member, which has passed its own [`Leg::Out`] in the same call.
+    In {
+        /// How many places earlier.
+        distance: usize,
+    },
+}
+
 /// How far one member has come in the collective calls on one block.
 #[derive(Debug, Default)]
 pub struct Sequence {
@@ -33,10 +48,24 @@ impl Sequence {
     /// Returns once every member has entered.
     #[inline]
     pub fn barrier<W: Words>(&mut self, words: &W, kind: Kind) -> Result<Agreement, W::Error> {
+        self.barrier_carrying(words, kind, |_| Ok(()))
+    }
+
+    /// The same, and has `carry` move data beside each signal, for as long as the calls agree.
+    #[inline]
+    pub fn barrier_carrying<W: Words>(
+        &mut self,
+        words: &W,
+        kind: Kind,
+        mut carry: impl FnMut(Leg) -> Result<(), W::Error>,
+    ) -> Result<Agreement, W::Error> {
         let ours = self.enter(words, kind)?;
         let (rank, members) = (words.rank(), words.members());
         let mut signal = ours;
         for round in 0..rounds(members) {
+            if signal == ours {
+                carry(Leg::Out { distance: 1 << round })?;
+            }
             self.send(words, round, signal)?;
             let sender = around(rank + members - (1 << round), members);
             let theirs = words.wait(Awaited::Barrier(sender), || {
@@ -44,6 +73,8 @@ impl Sequence {
             })?;
             if theirs != ours {
                 signal = Stamp::new(self.calls, MISMATCH, self.barriers);
+            } else if signal == ours {
+                carry(Leg::In { distance: 1 << round })?;
             }
         }
         Ok(if signal == ours { Agreement::Same } else { Agreement::Mismatch })

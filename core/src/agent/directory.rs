@@ -6,7 +6,7 @@
 
 use std::collections::BTreeMap;
 use std::sync::atomic::{AtomicU64, Ordering};
-use std::sync::{Arc, Weak};
+use std::sync::{Arc, OnceLock, Weak};
 
 use farside_providers::shm::Segment;
 use parking_lot::Mutex;
@@ -69,10 +69,11 @@ struct Table {
     revocations: u64,
 }
 
+#[derive(Default)]
 pub(crate) struct Directory {
     /// What seals the handles of this window. All its ranks have the same.
-    pub(crate) key: [u8; 16],
-    /// It starts at random.
+    key: OnceLock<[u8; 16]>,
+    /// It starts at random, with the key.
     next_serial: AtomicU64,
     handles_given: AtomicU64,
     /// Handles by owner and number. An owner's numbers have no gaps, so there are at most as many
@@ -91,10 +92,14 @@ fn handle_name(owner: usize, number: u64) -> u128 {
 }
 
 impl Directory {
-    pub(crate) fn new(key: [u8; 16]) -> Self {
-        let (handles_given, stale_handles, own, copies) = Default::default();
-        let next_serial = SipHasher13::new_with_key(&key).hash(&[]).into();
-        Self { key, next_serial, handles_given, stale_handles, own, copies }
+    /// Before anything is attached.
+    pub(crate) fn set_key(&self, key: [u8; 16]) {
+        self.key.get_or_init(|| key);
+        self.next_serial.store(self.seal(&[]), Ordering::Relaxed);
+    }
+
+    pub(crate) fn seal(&self, bytes: &[u8]) -> u64 {
+        SipHasher13::new_with_key(self.key.get().expect("the window has been made")).hash(bytes)
     }
 
     /// The listing of the region that starts at `address`, and the number of its handle.

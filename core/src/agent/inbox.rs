@@ -7,7 +7,7 @@ use parking_lot::Mutex;
 use crate::Result;
 use crate::error::error;
 
-/// Each call begins with a barrier, so an inbox holds one call's messages for each group at most.
+/// Each call includes a barrier, so an inbox holds two calls' messages for each group at most.
 const HELD_BYTES_MAX: usize = 4 << 30;
 pub(crate) const BROADCAST_BYTES_MAX: usize = HELD_BYTES_MAX / 2;
 

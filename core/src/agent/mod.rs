@@ -7,7 +7,6 @@ mod directory;
 mod inbox;
 pub(crate) mod wire;
 
-use std::collections::HashMap;
 use std::fs::File;
 use std::io::{Read, Write};
 use std::os::fd::{AsRawFd, FromRawFd, RawFd};
@@ -17,6 +16,7 @@ use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
 use farside_providers::shm::Segment;
 use farside_sync::ordering;
 use parking_lot::{Mutex, RwLock};
+use rustc_hash::FxHashMap;
 
 pub(crate) use self::directory::{ANSWER_BYTES, Answer, Asker, Copies, Directory, Listing, Region};
 pub(crate) use self::inbox::BROADCAST_BYTES_MAX;
@@ -51,7 +51,7 @@ pub(crate) struct Agent {
     pub(crate) inbox: Inbox,
     arena: Arc<Segment>,
     /// By the offset of each window's control block.
-    windows: RwLock<HashMap<u32, Exposure>>,
+    windows: RwLock<FxHashMap<u32, Exposure>>,
     revocations: Mutex<Vec<Revocation>>,
     pub(crate) has_revocations: AtomicBool,
     /// Wakes the background thread for work that no link will announce.

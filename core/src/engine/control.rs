@@ -6,14 +6,14 @@ use std::time::Duration;
 
 use bytemuck::Contiguous;
 use farside_providers::Atomic;
-use farside_sync::barrier::{Agreement, Sequence};
+use farside_sync::barrier::{Agreement, Leg, Sequence};
 use farside_sync::fence::Opening;
 use farside_sync::lock::Lock;
 use farside_sync::{Awaited, Word, Words, ordering};
 use parking_lot::Mutex;
 
 use super::arena::Mapped;
-use super::{Block, Engine, Lane};
+use super::{Block, Engine, Lane, Traits};
 use crate::agent::ELEMENT_LOCK_WORD;
 use crate::agent::wire::{Record, kind};
 use crate::element_lock::ElementLock;
@@ -131,11 +131,16 @@ impl Control {
         Some(ElementLock { word: self.arenas.word(peer, ELEMENT_LOCK_WORD)?, badge: self.badge })
     }
 
-    /// That of a member on this node.
+    /// # Safety
+    /// `member` must be one, and on this node.
     #[inline(always)]
-    pub(crate) fn lock_word(&self, member: usize) -> Option<&AtomicU64> {
-        let (peer, offset) = (*self.peers.get(member)?, *self.offsets.get(member)?);
-        self.arenas.word(peer as usize, offset as usize + Word::LOCK.0)
+    pub(crate) unsafe fn lock_word(&self, member: usize) -> &AtomicU64 {
+        // SAFETY: the same contract, and its block lies in its arena.
+        unsafe {
+            let (peer, offset) =
+                (self.peers.get_unchecked(member), self.offsets.get_unchecked(member));
+            self.arenas.word(*peer as usize, *offset as usize + Word::LOCK.0).unwrap_unchecked()
+        }
     }
 
     pub(crate) fn set_broken(&self) {
@@ -153,6 +158,18 @@ impl Control {
         } else {
             sequence.barrier(self, call as u8)?
         };
+        self.check_agreement(agreement, call)
+    }
+
+    /// The same, with data beside its signals.
+    pub(crate) fn barrier_carrying(
+        &self,
+        call: Call,
+        carry: impl FnMut(Leg) -> Result<()>,
+    ) -> Result<()> {
+        self.check_health()?;
+        self.call.store(call as u8, Ordering::Relaxed);
+        let agreement = self.sequence.lock().barrier_carrying(self, call as u8, carry)?;
         self.check_agreement(agreement, call)
     }
 
@@ -187,13 +204,18 @@ impl Control {
         engine.drive(Lane::Network, |link| Ok(Some(link.has_only_requests(peer))))
     }
 
-    /// Sends a message that `member` is waiting for.
-    pub(crate) fn send(&self, member: usize, message: &[u8]) -> Result<()> {
+    /// Sends a message that `member` is waiting for. If a store to that member follows, the two may
+    /// share a frame.
+    pub(crate) fn send(&self, member: usize, message: &[u8], store_follows: bool) -> Result<()> {
         let (engine, peer) = (self.engine(), self.peer(member));
-        let record = Record::new(kind::MESSAGE, self.offsets[member], 0, 0);
+        let (lane, record) =
+            (engine.lane_to(peer), Record::new(kind::MESSAGE, self.offsets[member], 0, 0));
         let whole = [&message.len().to_ne_bytes(), message].concat();
-        let mut parts = whole.chunks(engine.traits(engine.lane_to(peer)).payload_bytes_max);
-        parts.try_for_each(|part| engine.notify(peer, record, part, true))
+        let Traits { payload_bytes_max, signals, .. } = *engine.traits(lane);
+        if store_follows && lane == Lane::Network && !signals && whole.len() <= payload_bytes_max {
+            return engine.queue_notice(peer, record, &whole, true);
+        }
+        whole.chunks(payload_bytes_max).try_for_each(|part| engine.notify(peer, record, part, true))
     }
 
     /// The next message from `member`.
@@ -229,6 +251,7 @@ impl Control {
     /// Adds through the network, and waits for the earlier value if `fetches`.
     #[inline(never)]
     fn add_remotely(&self, member: usize, word: Word, value: u64, fetches: bool) -> Result<u64> {
+        let is_release = word == Word::LOCK;
         let (engine, (peer, word)) = (self.engine(), self.place(member, word));
         let mut earlier = [0; 8];
         // Pairs with the fence below, at whoever fetches this update.
@@ -236,7 +259,9 @@ impl Control {
         let record = Record::new(kind::ADD_WORD, 0, word, value);
         match (self.actor, fetches) {
             (Actor::Cpu, true) => earlier = engine.ask(Lane::Network, peer, record)?,
-            (Actor::Cpu, false) => engine.tell(Lane::Network, peer, record)?,
+            // An unlock goes on to wait for it.
+            (Actor::Cpu, false) if is_release => engine.tell(Lane::Network, peer, record)?,
+            (Actor::Cpu, false) => engine.tell_quietly(Lane::Network, peer, record)?,
             (Actor::Adapter, _) => {
                 let result = if fetches { earlier.as_mut_ptr() } else { std::ptr::null_mut() };
                 let (add, remote) = (Atomic::FetchAdd(value), engine.arena.remote(peer, word));

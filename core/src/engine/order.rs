@@ -6,7 +6,6 @@ use super::{Engine, Lane};
 use crate::Result;
 use crate::agent::wire::{Record, kind};
 use crate::link::{Lead, Link, Mark, Scope};
-use crate::piece::Side;
 
 impl Engine {
     /// Keeps what was issued to `peer` on `lane` ahead of all later writes to it, whichever way
@@ -47,10 +46,7 @@ impl Engine {
 
     /// Has `peer`'s agent add one to a word of its arena, behind the frames so far.
     pub(crate) fn raise_by_agent(&self, lane: Lane, peer: usize, word: usize) -> Result<()> {
-        let record = Record::new(kind::ADD_WORD, 0, word, 1);
-        // SAFETY: there are no buffers.
-        self.drive(lane, |link| unsafe { link.request(peer, record, (Side::NONE, 0), None) })?;
-        self.send_off(lane, peer)
+        self.tell_quietly(lane, peer, Record::new(kind::ADD_WORD, 0, word, 1))
     }
 
     /// Has the provider do so.

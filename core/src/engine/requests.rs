@@ -33,6 +33,13 @@ impl Engine {
         self.dispatch(lane, peer)
     }
 
+    /// The same, but spares the peer an answer until a flush does wait.
+    pub(crate) fn tell_quietly(&self, lane: Lane, peer: usize, record: Record) -> Result<()> {
+        // SAFETY: there are no buffers.
+        self.drive(lane, |link| unsafe { link.request(peer, record, (Side::NONE, 0), None) })?;
+        self.send_off(lane, peer)
+    }
+
     /// Sends a request with no payload, and waits for its answer.
     pub(crate) fn ask<const BYTES: usize>(
         &self,
@@ -56,12 +63,22 @@ impl Engine {
         payload: &[u8],
         is_expected: bool,
     ) -> Result<()> {
-        let lane = self.lane_to(peer);
-        self.attempt(lane, |link| {
+        self.queue_notice(peer, record, payload, is_expected)?;
+        self.dispatch(self.lane_to(peer), peer)
+    }
+
+    /// The same, but leaves the record for the next one to take along.
+    pub(crate) fn queue_notice(
+        &self,
+        peer: usize,
+        record: Record,
+        payload: &[u8],
+        is_expected: bool,
+    ) -> Result<()> {
+        self.drive(self.lane_to(peer), |link| {
             link.notify(peer, record, payload, is_expected);
             Ok(Some(()))
-        })?;
-        self.dispatch(lane, peer)
+        })
     }
 
     /// Returns once every frame for `peer` is with the provider, and so needs no further call.

@@ -1,15 +1,19 @@
 //! The exchanges that collective calls are made of. All use the barrier's partners, so a rank
 //! talks to O(log ranks) others.
 
+use std::borrow::Cow;
+use std::cell::Cell;
+
 use bytemuck::Contiguous;
 use farside_sync::Words;
+use farside_sync::barrier::Leg;
 use parking_lot::MutexGuard;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
 use super::{Group, Shared};
 use crate::Result;
-use crate::agreement::exchange;
+use crate::agreement::{encode, exchange, settle};
 use crate::error::error;
 
 /// The collective calls. Ranks that make different ones at the same point get an error.
@@ -39,18 +43,21 @@ pub(crate) enum Call {
 pub(crate) struct Collective<'a> {
     shared: &'a Shared,
     made: MutexGuard<'a, u64>,
+    /// The call, until its barrier has been passed.
+    unchecked: Cell<Option<Call>>,
 }
 
 impl Group {
     pub(crate) fn synchronise(&self, call: Call) -> Result<()> {
-        self.collective(call).map(drop)
+        self.collective(call)?.check_call()
     }
 
-    /// Begins with a barrier, which finds mismatches and keeps messages from piling up.
+    /// Its first exchange includes a barrier, which finds mismatches and keeps messages from piling
+    /// up.
     pub(crate) fn collective(&self, call: Call) -> Result<Collective<'_>> {
         let made = self.take_turn()?;
-        self.0.control.barrier(call)?;
-        Ok(Collective { shared: &self.0, made })
+        self.0.control.check_health()?;
+        Ok(Collective { shared: &self.0, made, unchecked: Some(call).into() })
     }
 
     pub(super) fn take_turn(&self) -> Result<MutexGuard<'_, u64>> {
@@ -61,18 +68,35 @@ impl Group {
 }
 
 impl Collective<'_> {
-    /// Sends `news` to the member `distance` places on, and gives that of the one as far back.
-    fn pass_on(&self, distance: usize, news: &[u8]) -> Result<Vec<u8>> {
-        let control = &self.shared.control;
-        let (rank, size) = (control.rank(), control.members());
-        control.send((rank + distance) % size, news)?;
-        control.receive((rank + size - distance) % size)
+    fn check_call(&self) -> Result<()> {
+        self.unchecked.take().map_or(Ok(()), |call| self.shared.control.barrier(call))
     }
 
-    /// One for each round, after which news has come twice as far.
-    fn distances(&self) -> impl Iterator<Item = usize> {
-        let size = self.shared.control.members();
-        (0..).map(|round| 1 << round).take_while(move |&distance| distance < size)
+    /// Spreads `known` in rounds, after each of which news has come twice as far. `tell` gives what
+    /// to send that far, and `learn` takes in what has come from as far back.
+    fn spread<T>(
+        &self,
+        known: &mut T,
+        tell: impl Fn(&T, usize) -> Cow<'_, [u8]>,
+        learn: impl Fn(&mut T, &[u8]),
+    ) -> Result<()> {
+        let (control, unchecked) = (&self.shared.control, self.unchecked.take());
+        let (rank, size) = (control.rank(), control.members());
+        let mut carry = |leg| match leg {
+            Leg::Out { distance } => {
+                control.send((rank + distance) % size, &tell(known, distance), unchecked.is_some())
+            }
+            Leg::In { distance } => {
+                control.receive((rank + size - distance) % size).map(|news| learn(known, &news))
+            }
+        };
+        if let Some(call) = unchecked {
+            return control.barrier_carrying(call, carry);
+        }
+        let mut distances = (0..).map(|round| 1 << round).take_while(|&distance| distance < size);
+        distances.try_for_each(|distance| {
+            carry(Leg::Out { distance }).and_then(|()| carry(Leg::In { distance }))
+        })
     }
 
     /// Every member's bytes in rank order, as parts of `known`.
@@ -86,14 +110,17 @@ impl Collective<'_> {
     ) -> Result<Vec<&'k [u8]>> {
         let (rank, size) = (self.shared.control.rank(), self.shared.control.members());
         *known = postcard::to_stdvec(ours).expect("bytes serialise");
-        for distance in self.distances() {
-            let mut surplus = &known[..];
-            for _ in 0..distance.min(size - distance) {
-                take_part(&mut surplus);
-            }
-            let news = self.pass_on(distance, &known[..known.len() - surplus.len()])?;
-            known.extend_from_slice(&news);
-        }
+        self.spread(
+            known,
+            |known, distance| {
+                let mut surplus = &known[..];
+                for _ in 0..distance.min(size - distance) {
+                    take_part(&mut surplus);
+                }
+                known[..known.len() - surplus.len()].into()
+            },
+            Vec::extend_from_slice,
+        )?;
         let mut rest = &known[..];
         let mut parts: Vec<_> = (0..size).map(|_| take_part(&mut rest)).collect();
         parts.reverse();
@@ -105,18 +132,20 @@ impl Collective<'_> {
     /// merging nor meeting a value twice may matter.
     fn combine<T: Serialize + DeserializeOwned>(
         &self,
-        ours: T,
-        merge: impl Fn(T, T) -> T,
+        mut known: T,
+        merge: impl Fn(&mut T, T),
     ) -> Result<T> {
-        self.distances().try_fold(ours, |known, distance| {
-            let news = postcard::to_stdvec(&known).expect("plain data serialises");
-            let news = postcard::from_bytes(&self.pass_on(distance, &news)?);
-            Ok(merge(known, news.expect("a member sent it")))
-        })
+        self.spread(
+            &mut known,
+            |known, _| postcard::to_stdvec(known).expect("plain data serialises").into(),
+            |known, news| merge(known, postcard::from_bytes(news).expect("a member sent it")),
+        )?;
+        Ok(known)
     }
 
     /// A binomial tree. All members give the same root and length.
     pub(super) fn broadcast(&self, root: usize, bytes: &mut [u8]) -> Result<()> {
+        self.check_call()?;
         let control = &self.shared.control;
         let (rank, size) = (control.rank(), control.members());
         let place = (rank + size - root) % size;
@@ -127,7 +156,7 @@ impl Collective<'_> {
             distance *= 2;
         }
         while place + distance < size {
-            control.send((rank + distance) % size, bytes)?;
+            control.send((rank + distance) % size, bytes, false)?;
             distance *= 2;
         }
         Ok(())
@@ -149,25 +178,45 @@ impl Collective<'_> {
 
     /// This member's value or, on every member alike, the first one's error.
     pub(crate) fn confirm<T>(&self, ours: Result<T>) -> Result<T> {
-        if self.combine(ours.is_ok(), |known, news| known && news)? {
+        if self.combine(ours.is_ok(), |known, news| *known &= news)? {
             return ours;
         }
         self.exchange(ours.map(|value| (value, ()))).map(|(value, _)| value)
     }
 
-    /// Releases what all members have dropped, and numbers the window or group about to be made.
-    pub(crate) fn make_room(&mut self) -> Result<u64> {
+    /// Like [`exchange`](Self::exchange), for a new window or group, whose number it gives too.
+    /// What all members have dropped is released before any member that holds some of it prepares.
+    pub(crate) fn exchange_for_new<Kept, Told: Serialize + DeserializeOwned>(
+        &mut self,
+        prepare: impl Fn() -> Result<(Kept, Told)>,
+    ) -> Result<(u64, Kept, Vec<Told>)> {
+        *self.made += 1;
+        let has_remains = !self.shared.remains.lock().is_empty();
+        let early = (!has_remains).then(&prepare);
+        // No encoded outcome is empty.
+        let ours = early.as_ref().map(encode).unwrap_or_default();
+        let known = &mut Vec::new();
+        let everyones = self.all_gather(&ours, known)?;
+        let outcome = match early {
+            Some(early) if everyones.iter().all(|theirs| !theirs.is_empty()) => {
+                settle(early, &ours, &everyones)
+            }
+            _ => self.make_room().and_then(|()| self.exchange(early.unwrap_or_else(prepare))),
+        };
+        outcome.map(|(kept, told)| (*self.made, kept, told))
+    }
+
+    /// Releases what all members have dropped.
+    fn make_room(&self) -> Result<()> {
         let dropped: Vec<u64> = self.shared.remains.lock().keys().copied().collect();
-        let unused = self.combine(dropped, |mut known, news| {
+        let unused = self.combine(dropped, |known, news| {
             known.retain(|serial| news.binary_search(serial).is_ok());
-            known
         })?;
         for serial in &unused {
             let remains = self.shared.remains.lock().remove(serial);
             drop(remains);
         }
-        *self.made += 1;
-        Ok(*self.made)
+        Ok(())
     }
 }
 

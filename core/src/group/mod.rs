@@ -139,7 +139,7 @@ impl Group {
         // Output that cannot be written has no order to keep.
         let _ = std::io::stdout().flush();
         if rank + 1 < self.size() {
-            control.send(rank + 1, &[])?;
+            control.send(rank + 1, &[], false)?;
         }
         control.barrier(Call::InTurn).map(|()| outcome)
     }

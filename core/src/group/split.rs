@@ -10,8 +10,7 @@ impl Group {
     pub fn split(&self, colour: Option<u32>, key: i64) -> Result<Option<Group>> {
         let _span = tracing::debug_span!("split", colour).entered();
         let mut collective = self.collective(Call::Split)?;
-        let serial = collective.make_room()?;
-        let choices = collective.agree(Ok((colour, key)))?;
+        let (serial, (), choices) = collective.exchange_for_new(|| Ok(((), (colour, key))))?;
         let mut members: Vec<_> = (0..self.size()).filter(|&m| choices[m].0 == colour).collect();
         members.sort_by_key(|&member| choices[member].1);
 

@@ -19,9 +19,37 @@ pub(crate) struct Sink {
     pub(crate) count: usize,
 }
 
+/// A header and records, in a buffer that is not cleared between uses.
+pub(super) struct Frame {
+    buffer: Box<[u8]>,
+    bytes: usize,
+}
+
+impl Frame {
+    /// Returns the room for the record's payload.
+    #[inline]
+    fn push(&mut self, record: &Record) -> &mut [u8] {
+        let room = &mut self.buffer[self.bytes..][..record.framed_bytes()];
+        self.bytes += room.len();
+        let (place, payload) = room.split_at_mut(size_of::<Record>());
+        place.copy_from_slice(bytemuck::bytes_of(record));
+        payload
+    }
+
+    #[inline]
+    fn set_header(&mut self, header: &Header) {
+        self.buffer[..size_of::<Header>()].copy_from_slice(bytemuck::bytes_of(header));
+    }
+
+    #[inline]
+    pub(super) fn as_bytes(&self) -> &[u8] {
+        &self.buffer[..self.bytes]
+    }
+}
+
 /// Empty buffers, each with room for a frame.
 pub(super) struct Spares {
-    buffers: Vec<Vec<u8>>,
+    buffers: Vec<Box<[u8]>>,
     pub(super) frame_bytes: usize,
     /// The part of every header that never changes.
     header: Header,
@@ -38,19 +66,18 @@ impl Spares {
     fn hello(&mut self) -> Closed {
         let record = Record::new(kind::HELLO, 0, 0, 0).with_payload(self.address.len());
         let mut frame = self.take();
-        frame.extend(bytemuck::bytes_of(&record).iter().chain(&self.address));
-        frame.resize(size_of::<Header>() + record.framed_bytes(), 0);
+        frame.push(&record)[..self.address.len()].copy_from_slice(&self.address);
         Closed { frame, is_expected: false }
     }
 
-    fn take(&mut self) -> Vec<u8> {
-        let mut buffer = self.buffers.pop().unwrap_or_else(|| Vec::with_capacity(self.frame_bytes));
-        buffer.clear();
-        buffer.extend_from_slice(bytemuck::bytes_of(&self.header));
-        buffer
+    fn take(&mut self) -> Frame {
+        let buffer = self.buffers.pop().unwrap_or_else(|| vec![0; self.frame_bytes].into());
+        let mut frame = Frame { buffer, bytes: size_of::<Header>() };
+        frame.set_header(&self.header);
+        frame
     }
 
-    pub(super) fn give_back(&mut self, buffer: Vec<u8>) {
+    pub(super) fn give_back(&mut self, Frame { buffer, .. }: Frame) {
         if self.buffers.len() < SPARES_MAX {
             self.buffers.push(buffer);
         }
@@ -59,13 +86,13 @@ impl Spares {
 
 /// A frame that is ready to go.
 pub(super) struct Closed {
-    pub(super) frame: Vec<u8>,
+    pub(super) frame: Frame,
     pub(super) is_expected: bool,
 }
 
 /// The frame that is being filled.
 struct Open {
-    frame: Vec<u8>,
+    frame: Frame,
     is_request: bool,
     /// Whether the peer is polling for all of it, and so need not be woken.
     is_expected: bool,
@@ -107,16 +134,13 @@ impl Channel {
     pub(super) fn append(&mut self, record: &Record, role: Role, spares: &mut Spares) -> *mut u8 {
         let asked_bytes = if let Role::Request { asked_bytes } = role { asked_bytes } else { 0 };
         if self.open.as_ref().is_some_and(|open| !open.fits(record, asked_bytes, spares)) {
-            self.close();
+            self.close_quietly();
         }
         let open = self.open(spares);
         open.is_request |= matches!(role, Role::Request { .. });
         open.is_expected &= matches!(role, Role::Expected);
         open.asked_bytes += asked_bytes;
-        let start = open.frame.len();
-        open.frame.extend_from_slice(bytemuck::bytes_of(record));
-        open.frame.resize(start + record.framed_bytes(), 0);
-        open.frame[start + size_of::<Record>()..].as_mut_ptr()
+        open.frame.push(record).as_mut_ptr()
     }
 
     /// Closes a frame, even if it is empty, so that the peer hears from us.
@@ -162,21 +186,20 @@ impl Channel {
             return;
         };
         self.unasked = if wants_answer { 0 } else { self.unasked + u64::from(is_request) };
-        let place = &mut frame[..size_of::<Header>()];
         let header = Header {
             is_request: is_request.into(),
             wants_answer: wants_answer.into(),
             confirmed: self.served,
-            ..bytemuck::pod_read_unaligned(place)
+            ..bytemuck::pod_read_unaligned(&frame.buffer[..size_of::<Header>()])
         };
-        place.copy_from_slice(bytemuck::bytes_of(&header));
+        frame.set_header(&header);
         self.closed.push_back(Closed { frame, is_expected: is_expected && !wants_answer });
     }
 }
 
 impl Open {
     fn fits(&self, record: &Record, asked_bytes: usize, spares: &Spares) -> bool {
-        self.frame.len() + record.framed_bytes() <= spares.frame_bytes
+        self.frame.bytes + record.framed_bytes() <= spares.frame_bytes
             && self.asked_bytes + asked_bytes <= spares.frame_bytes
     }
 }

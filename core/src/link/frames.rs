@@ -117,7 +117,7 @@ impl Link {
         let Some(channel) = &mut peers[peer].channel else { return Ok(true) };
         while let Some(next) = channel.closed.front() {
             let wake = if next.is_expected { Wake::IfFree } else { Wake::Always };
-            if !self.endpoint.send(peer, &next.frame, wake)? {
+            if !self.endpoint.send(peer, next.frame.as_bytes(), wake)? {
                 note_backlog(backlog, peer, channel);
                 *has_errands = true;
                 return Ok(false);

@@ -92,8 +92,8 @@ impl Window {
         Ok(())
     }
 
-    /// Completes this rank's operations, and closes the epoch of [`start`](Self::start). It waits
-    /// for every target to have posted.
+    /// Closes the epoch of [`start`](Self::start), once every target has posted. This rank's
+    /// operations are then complete here, and at each target when its [`wait`](Self::wait) returns.
     pub fn complete(&self) -> Result<()> {
         let _span = tracing::trace_span!("complete", window = self.serial).entered();
         let members = self.epochs.current.lock().begin_closing(|access| access == Access::Start);
@@ -102,7 +102,9 @@ impl Window {
         let control = &self.shared.control;
         let signalled =
             members.iter().try_for_each(|&rank| self.await_target(rank)).and_then(|()| {
-                self.signal_behind_operations(&members, |rank| pscw::complete(control, rank))
+                self.signal_behind_operations(&members, Scope::Local, |rank| {
+                    pscw::complete(control, rank)
+                })
             });
         let flushed = signalled
             .or_else(|error| self.engine.flush_every_context(Scope::Remote).and(Err(error)));
@@ -143,17 +145,18 @@ impl Window {
         Ok(())
     }
 
-    /// Completes this rank's operations on `ranks`, and has `signal` add to a word of each, which
-    /// takes effect after them. Where it can, the signal shares their frame.
+    /// Completes this rank's operations on `ranks` as far as `scope`, and has `signal` add to a word
+    /// of each, which takes effect after them. Where it can, the signal shares their frame.
     #[inline]
     pub(super) fn signal_behind_operations(
         &self,
         ranks: &[usize],
+        scope: Scope,
         mut signal: impl FnMut(usize) -> Result<()>,
     ) -> Result<()> {
-        let flush = || match ranks {
-            &[rank] => self.flush_links(rank, Scope::Remote).map(|()| publish(Scope::Remote)),
-            _ => self.flush_all_links(Scope::Remote),
+        let flush = |scope| match ranks {
+            &[rank] => self.flush_links(rank, scope).map(|()| publish(scope)),
+            _ => self.flush_all_links(scope),
         };
         self.flush_contexts()?;
         let mut follows = self.spans_nodes;
@@ -161,10 +164,10 @@ impl Window {
             follows = follows && self.shared.control.adds_follow_operations(rank)?;
         }
         if !follows {
-            flush()?;
+            flush(Scope::Remote)?;
         }
         ranks.iter().try_for_each(|&rank| signal(rank))?;
-        if follows { flush() } else { Ok(()) }
+        if follows { flush(scope) } else { Ok(()) }
     }
 
     fn posts(&self, action: &str) -> Result<u32> {
@@ -178,12 +181,20 @@ impl Window {
         self.reconcile(Mirror::refresh);
     }
 
+    #[inline]
     fn check_distinct(&self, ranks: &[usize]) -> Result<()> {
+        let is_sorted = ranks.is_sorted_by(|a, b| a < b);
+        if is_sorted && ranks.last().is_none_or(|&last| last < self.targets.len()) {
+            return Ok(());
+        }
+        self.check_unsorted(ranks)
+    }
+
+    #[inline(never)]
+    fn check_unsorted(&self, ranks: &[usize]) -> Result<()> {
         ranks.iter().try_for_each(|&rank| self.target(rank).map(drop))?;
-        // Neighbour lists are short or sorted, and then need no copy.
-        let repeated = if ranks.is_sorted_by(|a, b| a < b) {
-            None
-        } else if ranks.len() <= 32 {
+        // Neighbour lists are short, and then need no copy.
+        let repeated = if ranks.len() <= 32 {
             (1..ranks.len()).find(|&at| ranks[..at].contains(&ranks[at])).map(|at| ranks[at])
         } else {
             let mut seen = std::collections::HashSet::new();

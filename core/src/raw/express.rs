@@ -16,7 +16,7 @@ use crate::LockKind;
 use crate::copy::copy;
 use crate::engine::{Actor, Count};
 use crate::link::Scope;
-use crate::piece::{LOCKED_BYTES_MAX, compare_swap};
+use crate::piece::{LOCKED_BYTES_MAX, compare_swap, fetch_add};
 use crate::reduce::{Element, Op, Reduction};
 use crate::site::Route;
 
@@ -68,6 +68,18 @@ impl Window {
         target: usize,
         displacement: usize,
     ) -> Option<()> {
+        if bytes == 8 && op == Op::Sum && matches!(element, Element::I64 | Element::U64) {
+            // SAFETY: the caller vouches for both buffers, and the place has that many bytes.
+            return self.atomically(
+                target,
+                displacement,
+                8,
+                #[inline(always)]
+                |place| unsafe {
+                    fetch_add(place, origin, result);
+                },
+            );
+        }
         let reduction = Reduction::new(element, op).filter(|_| bytes <= LOCKED_BYTES_MAX)?;
         // SAFETY: the caller vouches for both buffers, and the place has that many bytes.
         self.atomically(
@@ -119,7 +131,9 @@ impl Window {
     pub fn lock_express(&self, kind: LockKind, target: usize) -> Option<()> {
         let entry = self.targets.get(target).filter(|entry| entry.site.takes_locks)?;
         let control = &self.shared.control;
-        let word = control.lock_word(target).filter(|_| self.is_plain() && control.is_healthy())?;
+        // SAFETY: the target is a member, and a plain window has one node.
+        let word = (self.is_plain() && control.is_healthy())
+            .then(|| unsafe { control.lock_word(target) })?;
         let mut epoch = self.epochs.current.lock_as_owner()?;
         if !matches!(epoch.access, Access::None) {
             return None;
@@ -138,14 +152,18 @@ impl Window {
     #[inline(always)]
     pub fn unlock_express(&self, target: usize) -> Option<()> {
         let entry = self.targets.get(target).filter(|entry| entry.flushing == Flushing::Nothing)?;
-        let word = self.shared.control.lock_word(target).filter(|_| self.is_plain())?;
+        // SAFETY: the target is a member, and a plain window has one node.
+        let word = self.is_plain().then(|| unsafe { self.shared.control.lock_word(target) })?;
         let mut epoch = self.epochs.current.lock_as_owner()?;
         let held: Held = entry.held().filter(|_| matches!(epoch.access, Access::Locks(1)))?;
         entry.gate.store(0, Ordering::Relaxed);
         entry.set_standing(&mut epoch, Standing::Outside);
         epoch.access = Access::None;
         self.epochs.is_passive.store(false, Ordering::Relaxed);
-        publish(Scope::Remote);
+        // There the locked instruction below is the fence that an unlock owes.
+        if !cfg!(target_arch = "x86_64") {
+            publish(Scope::Remote);
+        }
         lock::release(word, held);
         Some(())
     }

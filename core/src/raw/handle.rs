@@ -5,7 +5,6 @@ use std::mem::offset_of;
 use std::sync::Arc;
 
 use bytemuck::{Pod, Zeroable};
-use siphasher::sip::SipHasher13;
 
 use super::Window;
 use crate::Result;
@@ -61,8 +60,7 @@ impl Handle {
     }
 
     fn seal(&self, directory: &Directory) -> u64 {
-        let sealed = &bytemuck::bytes_of(self)[..offset_of!(Self, seal)];
-        SipHasher13::new_with_key(&directory.key).hash(sealed)
+        directory.seal(&bytemuck::bytes_of(self)[..offset_of!(Self, seal)])
     }
 }
 

@@ -4,37 +4,20 @@ use std::collections::BTreeMap;
 use std::ptr::null_mut;
 use std::sync::Arc;
 
-use farside_providers::shm::{Segment, page_bytes};
+use farside_providers::shm::Segment;
 use parking_lot::Mutex;
-use serde::{Deserialize, Serialize};
 
 use super::epoch::Standing;
-use super::exposed::Exposed;
+use super::node_memory::{allocate_alone, allocate_on_node};
+use super::own::Own;
 use super::window::{Flavour, Flushing, Shared, Target, Window};
-use crate::agent::{Directory, Exposure};
+use super::wish::{Wish, settle_hints};
+use crate::agent::Directory;
 use crate::engine::{Actor, Block, Control, Count, Lane};
 use crate::error::error;
-use crate::group::{Call, Collective};
+use crate::group::Call;
 use crate::site::{Card, Route, Site};
 use crate::{Group, Hints, MemoryModel, Result};
-
-/// What a rank asks for.
-#[derive(Serialize, Deserialize)]
-struct Wish {
-    bytes: usize,
-    unit_bytes: u32,
-    block: u32,
-    alignment: usize,
-    model: MemoryModel,
-    no_locks: bool,
-    same_size: bool,
-    same_unit: bool,
-    non_contiguous: bool,
-    cpu_atomics: bool,
-    is_typed: bool,
-    /// For the handles of a dynamic window, from its first rank.
-    key: Option<[u8; 16]>,
-}
 
 impl Window {
     /// Makes a window of `bytes` zeroed bytes at this rank. An origin's displacement counts units
@@ -83,7 +66,7 @@ impl Window {
     unsafe fn make(
         group: &Group,
         flavour: Flavour,
-        mut base: *mut u8,
+        base: *mut u8,
         bytes: usize,
         unit_bytes: usize,
         hints: &Hints,
@@ -96,64 +79,64 @@ impl Window {
             Flavour::Create => Call::Create,
             Flavour::Dynamic => Call::Dynamic,
         })?;
-        let serial = collective.make_room()?;
         let spans_nodes = group.neighbours().len() < group.size();
         // Part of the wish, as all ranks must use one actor even if their providers differ.
         let lacks_atomics = !spans_nodes || !engine.traits(Lane::Network).atomics;
         let hints = &hints.clone().cpu_atomics(hints.cpu_atomics || lacks_atomics);
-        let is_brought = flavour == Flavour::Create && bytes > 0;
-        let wish = check_memory(is_brought.then_some(base), bytes)
-            .and_then(|()| Wish::new(group, flavour, bytes, unit_bytes, hints));
-        let (block, wishes) = collective.exchange(wish)?;
+        let allocates = matches!(flavour, Flavour::Allocate | Flavour::Shared);
+        // SAFETY: the memory is the caller's, or the part's.
+        let open = |block: &Block, part| unsafe {
+            Own::open(group, block, flavour, hints.model, (part, base), bytes)
+        };
+
+        // Whatever need not wait for the other ranks' wishes travels with this one's.
+        let (serial, (own, block), wishes) = collective.exchange_for_new(|| {
+            check_memory((flavour == Flavour::Create && bytes > 0).then_some(base), bytes)?;
+            let (block, mut wish) = Wish::new(group, flavour, bytes, unit_bytes, hints)?;
+            let own = match (allocates, wish.has_neighbours) {
+                (false, _) => Some(open(&block, None)?),
+                (true, false) => {
+                    Some(open(&block, Some(allocate_alone(engine, bytes, hints.alignment)?))?)
+                }
+                (true, true) => None,
+            };
+            wish.card = own.as_ref().map(|own| own.exposed.card);
+            Ok(((own, block), wish))
+        })?;
+        // It must be withdrawn before another window can get the block.
+        let (block, own) = (block, own);
         let mut hints = settle_hints(hints, &wishes, flavour, spans_nodes)?;
         let actor = if hints.cpu_atomics { Actor::Cpu } else { Actor::Adapter };
-
-        let mut mappings = Vec::new();
-        let mut memory = Ok(());
-        if let Flavour::Allocate | Flavour::Shared = flavour {
-            let allocated = allocate(group, &collective, &wishes, flavour, &hints)?;
-            memory = allocated.map(|(segment, offset)| {
-                base = segment.start().wrapping_add(offset);
-                mappings.push(segment);
-            });
+        let (own, cards) = match (own, Option::from_iter(wishes.iter().map(|wish| wish.card))) {
+            (Some(own), Some(cards)) => (own, cards),
+            (own, _) => {
+                let part = allocate_on_node(group, &collective, &wishes, flavour, &hints)?;
+                let own = own.map_or_else(|| open(&block, part?), Ok);
+                collective.exchange(own.map(|own| {
+                    let card = own.exposed.card;
+                    (own, card)
+                }))?
+            }
+        };
+        let Own { exposure, exposed, base, segment, directory } = own;
+        if allocates {
             hints.alignment = hints.alignment.min(1 << (base.addr() | 1 << 62).trailing_zeros());
         }
-        // SAFETY: the memory is the caller's, or is kept in `mappings`.
-        let exposed = memory
-            .and_then(|()| unsafe { Exposed::new(engine, base, bytes, hints.model, spans_nodes) });
-        let (exposed, cards) = collective.exchange(exposed.map(|own| {
-            let card = own.card;
-            (own, card)
-        }))?;
+        if let (Some(directory), Some(key)) = (&directory, wishes[0].key) {
+            directory.set_key(key);
+        }
 
-        let directory = wishes[0].key.map(Directory::new).map(Arc::new);
-        let is_private = |card: &Card| card.bytes > 0 && card.shared.is_none();
-        let has_agents = spans_nodes || directory.is_some() || cards.iter().any(is_private);
+        let mut mappings = Vec::from_iter(segment);
         let opened = (|| {
-            let open = |member| {
-                open_target(
-                    group,
-                    member,
-                    &cards,
-                    &wishes,
-                    flavour,
-                    (actor, spans_nodes),
-                    &mut mappings,
-                )
-            };
+            let ways = (actor, spans_nodes);
+            let open =
+                |member| open_target(group, member, &cards, &wishes, flavour, ways, &mut mappings);
             let targets = (0..group.size()).map(open).collect::<Result<Arc<[_]>>>()?;
-            if has_agents && group.size() > 1 {
+            if cards.iter().any(Card::is_private) && group.size() > 1 {
                 engine.serve_in_background()?;
             }
             Ok(targets)
         })();
-
-        let exposure = match &directory {
-            Some(directory) => Exposure::Dynamic(directory.clone()),
-            None => Exposure::Fixed { address: exposed.card.address, bytes },
-        };
-        // SAFETY: `Shared` withdraws it before the memory goes.
-        unsafe { engine.agent.expose(block.offset(), exposure) };
         let own = directory.is_none().then_some((base.addr(), exposed));
         let offsets = wishes.iter().map(|wish| wish.block).collect();
         let shared = Arc::new(Shared {
@@ -163,7 +146,16 @@ impl Window {
             owners: Mutex::default(),
             control: Control::new(block, group.rank(), group.peers().clone(), offsets, actor),
         });
-        let targets = collective.confirm(opened).inspect_err(|_| {
+        // From here on `Shared` withdraws it.
+        exposure.defuse();
+        // Otherwise no rank has had anything to map, or a thread to start.
+        let may_have_failed = flavour != Flavour::Dynamic
+            && wishes
+                .iter()
+                .zip(&cards)
+                .any(|(wish, card)| wish.has_neighbours && !card.is_private());
+        let targets = if may_have_failed { collective.confirm(opened) } else { opened };
+        let targets = targets.inspect_err(|_| {
             // The job may have failed only after a neighbour got its window in our segment.
             if engine.check_health().is_err() {
                 crate::leak::keep_for_ever(shared.clone());
@@ -200,11 +192,6 @@ impl Window {
     }
 }
 
-/// The members on this node.
-fn neighbours(group: &Group) -> impl DoubleEndedIterator<Item = usize> {
-    group.neighbours().iter().map(|&member| member as usize)
-}
-
 /// Refuses memory that cannot exist.
 pub(super) fn check_memory(start: Option<*mut u8>, bytes: usize) -> Result<()> {
     match start {
@@ -225,132 +212,6 @@ pub(super) fn check_alignment(alignment: usize) -> Result<()> {
         return Ok(());
     }
     Err(error!(Argument, "the alignment is {alignment}; use a power of two up to 2^30"))
-}
-
-impl Wish {
-    fn new(
-        group: &Group,
-        flavour: Flavour,
-        bytes: usize,
-        unit_bytes: usize,
-        hints: &Hints,
-    ) -> Result<(Block, Self)> {
-        let Hints {
-            alignment,
-            model,
-            no_locks,
-            same_size,
-            same_unit,
-            non_contiguous,
-            cpu_atomics,
-            is_typed,
-            ..
-        } = *hints;
-        let Ok(unit_bytes @ 1..) = u32::try_from(unit_bytes) else {
-            return Err(error!(
-                Argument,
-                "the displacement unit is {unit_bytes}; use 1 to 2^32 - 1"
-            ));
-        };
-        check_alignment(alignment)?;
-        let mut key = (flavour == Flavour::Dynamic && group.rank() == 0).then_some([0; 16]);
-        if let Some(key) = &mut key {
-            getrandom::fill(key).map_err(|cause| error!(System, "no random numbers: {cause}"))?;
-        }
-        let block = Block::allocate(group.engine(), group.size())?;
-        let wish = Self {
-            bytes,
-            unit_bytes,
-            block: block.offset(),
-            alignment,
-            model,
-            no_locks,
-            same_size,
-            same_unit,
-            non_contiguous,
-            cpu_atomics,
-            is_typed,
-            key,
-        };
-        Ok((block, wish))
-    }
-}
-
-/// The hints in force. Every rank sees the same wishes, and so refuses alike.
-fn settle_hints(
-    own: &Hints,
-    wishes: &[Wish],
-    flavour: Flavour,
-    spans_nodes: bool,
-) -> Result<Hints> {
-    let any = |is_so: &dyn Fn(&Wish) -> bool| wishes.iter().any(is_so);
-    let first = &wishes[0];
-    if any(&|wish| wish.model != first.model) {
-        return Err(error!(Mismatch, "the ranks ask for different memory models; use the same"));
-    }
-    // A typed rank's slices rely on rules that only the typed API makes its peers keep.
-    if any(&|wish| wish.is_typed != first.is_typed) {
-        return Err(error!(
-            Mismatch,
-            "some ranks make a raw window and some a typed one; use one API"
-        ));
-    }
-    if any(&|wish| wish.same_size) && any(&|wish| wish.bytes != first.bytes) {
-        return Err(error!(Argument, "the ranks' sizes differ; drop the same_size hint"));
-    }
-    if any(&|wish| wish.same_unit) && any(&|wish| wish.unit_bytes != first.unit_bytes) {
-        return Err(error!(
-            Argument,
-            "the ranks' displacement units differ; drop the same_unit hint"
-        ));
-    }
-    if flavour == Flavour::Shared && spans_nodes {
-        return Err(error!(Argument, "a shared window cannot span nodes; use split_by_node first"));
-    }
-    if flavour == Flavour::Shared && first.model == MemoryModel::Separate {
-        return Err(error!(Argument, "a shared window has only one copy; use the unified model"));
-    }
-    Ok(Hints {
-        alignment: wishes.iter().map(|wish| wish.alignment).fold(16, usize::max),
-        non_contiguous: !any(&|wish| !wish.non_contiguous),
-        cpu_atomics: any(&|wish| wish.cpu_atomics),
-        is_typed: false,
-        ..own.clone()
-    })
-}
-
-/// Finds this rank's part of a new segment for its node. The inner error is this rank's alone.
-fn allocate(
-    group: &Group,
-    collective: &Collective<'_>,
-    wishes: &[Wish],
-    flavour: Flavour,
-    hints: &Hints,
-) -> Result<Result<(Arc<Segment>, usize)>> {
-    let (engine, rank) = (group.engine(), group.rank());
-    let is_contiguous = flavour == Flavour::Shared && !hints.non_contiguous;
-    // Pages of its own keep a part near its rank's core, and out of its neighbours' cache lines.
-    let step = if is_contiguous { 1 } else { hints.alignment.max(page_bytes()) };
-    let padded =
-        |member: usize| wishes[member].bytes.checked_next_multiple_of(step).unwrap_or(usize::MAX);
-    let bytes_before =
-        |end| neighbours(group).take_while(|&m| m < end).map(padded).fold(0, usize::saturating_add);
-    let leader = neighbours(group).next().expect("we are our own neighbour");
-
-    // A byte more keeps an empty last part inside the segment.
-    let is_last_empty = neighbours(group).next_back().is_some_and(|last| wishes[last].bytes == 0);
-    let node_bytes = bytes_before(group.size()).saturating_add(is_last_empty.into());
-    let made = (rank == leader).then(|| engine.segments.create(node_bytes, hints.alignment));
-    let (_made, extents) =
-        collective.exchange(made.transpose().map_err(Into::into).map(|made| {
-            let extent = made.as_ref().map(|segment| segment.extent());
-            (made, extent)
-        }))?;
-    let own = engine.segments.map(extents[leader].expect("the leader made it"), hints.alignment);
-    Ok(own.map_err(Into::into).and_then(|segment| {
-        segment.commit(bytes_before(rank), wishes[rank].bytes)?;
-        Ok((segment, bytes_before(rank)))
-    }))
 }
 
 fn open_target(

@@ -37,7 +37,9 @@ mod held_back;
 mod issue;
 mod make;
 mod mirror;
+mod node_memory;
 mod operations;
+mod own;
 pub(crate) mod passive;
 mod registration;
 mod route;
@@ -45,6 +47,7 @@ mod sequel;
 mod shaped;
 pub(crate) mod signal;
 pub(crate) mod window;
+mod wish;
 
 pub use allocation::Allocation;
 pub use assert::Assert;

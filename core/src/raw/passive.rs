@@ -116,7 +116,7 @@ impl Window {
         self.reconcile(Mirror::publish);
         let lock = Lock::of(&self.shared.control, target);
         let release = |_| held.map_or(Ok(()), |held| lock.release(held));
-        let released = self.signal_behind_operations(&[target], release);
+        let released = self.signal_behind_operations(&[target], Scope::Remote, release);
         let mut epoch = self.epochs.current.lock();
         entry.set_standing(&mut epoch, Standing::Outside);
         match epoch.access {

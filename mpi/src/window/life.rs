@@ -6,6 +6,7 @@ use farside::raw::Window;
 use farside::{Flavour, Group, Hints};
 use scopeguard::ScopeGuard;
 
+use super::assembly::assemble;
 use super::attributes::Attributes;
 use super::info::{Promises, read_hints};
 use super::{Win, on_window};
@@ -71,12 +72,12 @@ impl Order {
         let job = job()?;
         // SAFETY: the program's own arguments. The group's only collective calls are made here.
         unsafe {
-            let members = job.world.assemble(&Communicator::new(self.comm)?)?;
+            let comm = Communicator::new(self.comm)?;
             let prepared = self.check().and_then(|()| {
                 let free = |mut handle: Handle| _ = (host().Win_free)((&mut handle).into());
                 Ok((read_hints(self.info)?, scopeguard::guard(stand_in(job)?, free)))
             });
-            let ((hints, promises), stand_in) = agree(&members, prepared)?;
+            let (members, ((hints, promises), stand_in)) = assemble(&job.world, comm, prepared)?;
             let raw = self.make(&members, &hints)?;
             let mut group = Handle::default();
             (host().Comm_group)(self.comm, &mut group).check("give a communicator's group")?;
@@ -136,19 +137,6 @@ impl Win {
             empty_attachments,
             polls,
         })
-    }
-}
-
-/// Fails on every member if it has on any, so that none is left waiting.
-fn agree<T>(members: &Group, ours: Result<T>) -> Result<T> {
-    let codes = members.all_gather(&ours.as_ref().map_or_else(Fault::code, |_| Code::SUCCESS).0)?;
-    let value = ours?;
-    match codes.iter().position(|&code| Code(code) != Code::SUCCESS) {
-        Some(rank) => Err(Fault::with_code(
-            Code(codes[rank]),
-            format_args!("rank {rank} could not make the window; see its error"),
-        )),
-        None => Ok(value),
     }
 }
 

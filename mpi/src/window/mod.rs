@@ -4,6 +4,7 @@
 //! alone. So names, key values, attributes, error handlers and handle conversion are the host's
 //! own, in every language, and no data can reach the host's RMA.
 
+mod assembly;
 pub(crate) mod attributes;
 pub(crate) mod epochs;
 pub(crate) mod info;

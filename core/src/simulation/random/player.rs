@@ -110,7 +110,7 @@ impl<'a> Player<'a> {
             Step::Fence(assert) => self.finish(None, Scope::Remote, |w| w.fence(assert))?,
             Step::Post(ref origins) => window.post(origins, Assert::NONE)?,
             Step::Start(ref targets) => epochs::opens(|| window.start(targets, Assert::NONE))?,
-            Step::Complete => self.finish(None, Scope::Remote, Window::complete)?,
+            Step::Complete => self.finish(None, Scope::Local, Window::complete)?,
             Step::Wait => window.wait()?,
             Step::Test => {
                 while !window.test()? {

@@ -2,7 +2,7 @@
 
 use crate::simulation::random::memory::{Memory, Versions};
 
-/// The moment that `origin`'s flush, unlock, complete or fence returns.
+/// The moment that `origin`'s flush, unlock or fence returns.
 pub(crate) fn check_complete(memory: &Memory, target: usize, origin: usize, issued: &Versions) {
     for (slot, &version) in issued.iter().enumerate() {
         assert_eq!(

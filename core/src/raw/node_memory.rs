@@ -1,0 +1,62 @@
+//! The segment that holds all of a node's memory in an allocated window.
+
+use std::sync::Arc;
+
+use farside_providers::shm::{Segment, page_bytes};
+
+use super::wish::Wish;
+use crate::engine::Engine;
+use crate::group::Collective;
+use crate::{Flavour, Group, Hints, Result};
+
+/// A segment, and the offset of this rank's memory in it.
+pub(super) type Part = (Arc<Segment>, usize);
+
+/// The members on this node.
+fn neighbours(group: &Group) -> impl DoubleEndedIterator<Item = usize> {
+    group.neighbours().iter().map(|&member| member as usize)
+}
+
+/// For a rank that is its node's only member.
+pub(super) fn allocate_alone(engine: &Engine, bytes: usize, alignment: usize) -> Result<Part> {
+    let segment = engine.segments.create(bytes, alignment)?;
+    segment.commit(0, bytes)?;
+    Ok((segment, 0))
+}
+
+/// Finds this rank's part of a new segment for its node, unless it is alone there. The inner error
+/// is this rank's alone.
+pub(super) fn allocate_on_node(
+    group: &Group,
+    collective: &Collective<'_>,
+    wishes: &[Wish],
+    flavour: Flavour,
+    hints: &Hints,
+) -> Result<Result<Option<Part>>> {
+    let (engine, rank) = (group.engine(), group.rank());
+    let is_contiguous = flavour == Flavour::Shared && !hints.non_contiguous;
+    // Pages of its own keep a part near its rank's core, and out of its neighbours' cache lines.
+    let step = if is_contiguous { 1 } else { hints.alignment.max(page_bytes()) };
+    let padded =
+        |member: usize| wishes[member].bytes.checked_next_multiple_of(step).unwrap_or(usize::MAX);
+    let bytes_before =
+        |end| neighbours(group).take_while(|&m| m < end).map(padded).fold(0, usize::saturating_add);
+    let leader = neighbours(group).next().expect("we are our own neighbour");
+
+    // A byte more keeps an empty last part inside the segment.
+    let is_last_empty = neighbours(group).next_back().is_some_and(|last| wishes[last].bytes == 0);
+    let node_bytes = bytes_before(group.size()).saturating_add(is_last_empty.into());
+    let made = (rank == leader && wishes[rank].has_neighbours)
+        .then(|| engine.segments.create(node_bytes, hints.alignment));
+    let (_made, extents) =
+        collective.exchange(made.transpose().map_err(Into::into).map(|made| {
+            let extent = made.as_ref().map(|segment| segment.extent());
+            (made, extent)
+        }))?;
+    let Some(extent) = extents[leader] else { return Ok(Ok(None)) };
+    let own = engine.segments.map(extent, hints.alignment);
+    Ok(own.map_err(Into::into).and_then(|segment| {
+        segment.commit(bytes_before(rank), wishes[rank].bytes)?;
+        Ok(Some((segment, bytes_before(rank))))
+    }))
+}
