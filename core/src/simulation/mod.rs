@@ -1,5 +1,6 @@
 //! Whole jobs in one thread: an engine for each rank, on a simulated network.
 
+mod actors;
 mod collectives;
 mod heap;
 mod late;
