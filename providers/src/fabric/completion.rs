@@ -5,9 +5,9 @@ use std::time::{Duration, Instant};
 
 use super::object::call;
 use super::staging::Purpose;
-use super::sys::{FI_EAGAIN, FI_EAVAIL, fi_cq_err_entry, fi_cq_msg_entry};
+use super::sys::{FI_EAGAIN, FI_EAVAIL, FI_ETRUNC, fi_cq_err_entry, fi_cq_msg_entry};
 use super::{Fabric, efa, failure};
-use crate::{Error, Events, Result, Ticket};
+use crate::{Events, Result, Ticket};
 
 /// The most completions that one poll reports.
 const BATCH: usize = 32;
@@ -28,7 +28,7 @@ impl Fabric {
         let count = match status as i32 {
             count @ 0.. => count as usize,
             status if status == -FI_EAGAIN => 0,
-            status => return Err(self.diagnose(-status)),
+            status => return self.reap_failure(-status, events).map(|()| true),
         };
         for entry in &entries[..count] {
             // SAFETY: libfabric filled in the first `count`.
@@ -52,15 +52,15 @@ impl Fabric {
         Ok(count > 0)
     }
 
-    /// Explains why the queue could not be read.
+    /// Explains why the queue could not be read, unless a stranger is the cause.
     #[cold]
-    fn diagnose(&mut self, code: i32) -> Error {
+    fn reap_failure(&mut self, code: i32, events: &mut impl Events) -> Result<()> {
         // SAFETY: all zeroes is a valid entry, and asks for no provider-specific data.
         let mut entry: fi_cq_err_entry = unsafe { mem::zeroed() };
         let queue = self.endpoint.queue();
         // SAFETY: the queue is open.
         if code != FI_EAVAIL || unsafe { call!(queue, ops.readerr(&mut entry, 0)) } != 1 {
-            return failure::local("read libfabric's completions", code);
+            return Err(failure::local("read libfabric's completions", code));
         }
         let error = match self.staging.purpose(entry.op_context) {
             Some(Purpose::Operation(slot)) => {
@@ -69,11 +69,17 @@ impl Fabric {
             Some(Purpose::Send(slot)) => {
                 failure::towards(self.peers[self.sends.peer(slot)].rank, entry.err)
             }
+            // No rank sends more than a receive holds. Any other failure may have lost a frame.
+            Some(Purpose::Receive(slot)) if entry.err.abs() == FI_ETRUNC => {
+                self.inbox.complete(slot, 0, &self.staging, events);
+                return self.inbox.replenish(&self.endpoint, &self.staging);
+            }
             Some(Purpose::Receive(_)) | None => {
                 failure::local("receive from a rank, which may have died", entry.err)
             }
         };
-        if self.endpoint.terms.is_efa { efa::elaborate(error, entry.prov_errno) } else { error }
+        let is_efa = self.endpoint.terms.is_efa;
+        Err(if is_efa { efa::elaborate(error, entry.prov_errno) } else { error })
     }
 
     /// Lets accepted frames leave. Some providers send only when polled, and the last frame of

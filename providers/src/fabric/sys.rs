@@ -624,5 +624,6 @@ pub const FI_ENABLE: c_int = 6;
 pub const FI_GETWAIT: c_int = 5;
 pub const FI_EAGAIN: c_int = 11;
 pub const FI_EAVAIL: c_int = 259;
+pub const FI_ETRUNC: c_int = 265;
 pub const FI_ENOKEY: c_int = 266;
 pub const FI_OPT_ENDPOINT: c_int = 0;

@@ -58,7 +58,8 @@ impl Rank {
         // SAFETY: nothing else is using the arena.
         unsafe { self.arena.start().write_bytes(0, self.arena.bytes()) };
         let (agent, memory) = (Self::agent(&self.arena), self.memory.as_mut_ptr());
-        let directory = Arc::new(Directory::new([0; 16]));
+        let directory = Arc::<Directory>::default();
+        directory.set_key([0; 16]);
         for (window, offsets, place) in EXPOSED {
             let (address, bytes) = (memory.expose_provenance() + place, offsets.len());
             let exposure = if window == FIXED {
@@ -75,7 +76,7 @@ impl Rank {
         let Link { ledger, listed, gathering, .. } = &mut self.link;
         ledger.peers = (0..RANKS).map(|_| Peer::default()).collect();
         (ledger.agent, ledger.guests) = (agent, Guests::default());
-        (ledger.backlog, *listed, *gathering) = Default::default();
+        (ledger.backlog, listed.peers, *gathering) = Default::default();
         for place in SINKS {
             let side = Side { start: memory.wrapping_add(place), stride: 16 };
             let (get, sink) = (Record::new(kind::GET, 0, 0, 0), Sink { side, bytes: 8, count: 2 });

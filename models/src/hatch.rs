@@ -1,0 +1,45 @@
+//! The hatch, through which an origin hands a request to a target that is waiting.
+
+use std::alloc::{Layout, alloc_zeroed};
+use std::cell::Cell;
+
+use crate::checked::{explore, wait};
+use crate::real_hatch::{Hatch, LETTER_BYTES};
+
+const ORIGINS: usize = 2;
+
+fn empty() -> Box<Hatch> {
+    // SAFETY: zeroed memory of this layout is a hatch.
+    unsafe { Box::from_raw(alloc_zeroed(Layout::new::<Hatch>()).cast()) }
+}
+
+/// Each origin loses patience at once. If it gets its request back it has the kernel carry it out,
+/// so one that was served all the same would happen twice.
+#[test]
+fn a_request_is_served_or_withdrawn_but_never_both() {
+    let shared = || (empty(), <[Cell<u8>; ORIGINS]>::default());
+    explore(1 + ORIGINS, 3, shared, |(hatch, outcomes), thread| {
+        let carry_out = |origin: usize| assert_eq!(outcomes[origin].replace(1), 0);
+        let Some(origin) = thread.checked_sub(1) else {
+            let mut seen = 0;
+            for _ in 0..ORIGINS {
+                hatch.serve(&mut seen, |request, reply| {
+                    carry_out(request[0].into());
+                    reply[0] = !request[0];
+                });
+            }
+            return;
+        };
+        let offer = hatch.offer(|request| request[0] = origin as u8);
+        let Some(Err(standing)) = offer.map(|offer| offer.withdraw()) else {
+            return carry_out(origin);
+        };
+        let mut standing = Some(standing);
+        wait(|| {
+            let check = |reply: &[u8; LETTER_BYTES]| assert_eq!(reply[0], !origin as u8);
+            standing = standing.take()?.take_reply(check).err();
+            standing.is_none().then_some(())
+        });
+        assert_eq!(outcomes[origin].get(), 1);
+    });
+}
