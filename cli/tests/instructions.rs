@@ -2,7 +2,67 @@
 
 mod support;
 
-use support::{COUNT_INSTRUCTIONS, FARSIDE, Run, command};
+use std::hint::black_box;
+
+use farside::raw::{self, Assert};
+use farside::{Access, Hints, LockKind, Op, Passive, Window, World};
+use support::counts::{Profile, TURNS};
+use support::{COUNT_INSTRUCTIONS, FARSIDE, Run, command, is_rank, this_test_on_ranks};
+
+/// Defines each as a function that callgrind can find, of the epoch and a rank.
+macro_rules! counted {
+    ($($name:ident($epoch:ident: $type:ty, $rank:pat) $body:block)+) => {$(
+        #[inline(never)]
+        #[unsafe(no_mangle)]
+        fn $name($epoch: &$type, $rank: usize) $body
+    )+};
+}
+
+counted! {
+    counted_put(all: Access<'_, u64>, rank) { all.put_value(1, (rank, 0)).unwrap() }
+    counted_get(all: Access<'_, u64>, rank) { black_box(all.get_value((rank, 0)).unwrap()); }
+    counted_flush(all: Access<'_, u64>, rank) { all.flush(rank).unwrap() }
+    counted_flush_all(all: Access<'_, u64>, _) { all.flush_all().unwrap() }
+    counted_fetch_add(all: Access<'_, u64>, rank) {
+        black_box(all.fetch_and_op(1, (rank, 0), Op::Sum).unwrap());
+    }
+    counted_compare_swap(all: Access<'_, u64>, rank) {
+        black_box(all.compare_and_swap(0, 1, (rank, 0)).unwrap());
+    }
+    counted_accumulate(all: Access<'_, f64>, rank) {
+        all.accumulate_value(1.0, (rank, 0), Op::Sum).unwrap();
+    }
+    counted_lock_epoch(window: Window<u64, Passive>, rank) {
+        let guard = window.lock(LockKind::Exclusive, rank).unwrap();
+        guard.put_value(1, (rank, 0)).unwrap();
+        guard.unlock().unwrap();
+    }
+    counted_start_epoch(window: raw::Window, rank) {
+        window.post(&[rank], Assert::NONE).unwrap();
+        window.start(&[rank], Assert::NONE).unwrap();
+        put(window, rank);
+        window.complete().unwrap();
+        window.wait().unwrap();
+    }
+    counted_fence_epoch(window: raw::Window, rank) {
+        put(window, rank);
+        window.fence(Assert::NONE).unwrap();
+    }
+}
+
+#[inline(always)]
+fn put(window: &raw::Window, rank: usize) {
+    // SAFETY: the source is static.
+    unsafe { window.put([1; 8].as_ptr(), 8, rank, 0) }.unwrap();
+}
+
+fn repeat<T>(epoch: &T, turn: fn(&T, usize)) {
+    (0..TURNS).for_each(|_| black_box(turn)(epoch, 0));
+}
+
+fn passive<T: farside::Element>(world: &World) -> Window<T, Passive> {
+    Window::allocate(world, 1, &Hints::default()).unwrap().into_passive().unwrap()
+}
 
 #[test]
 fn a_put_and_its_flush_take_at_most_50_instructions() {
@@ -10,4 +70,56 @@ fn a_put_and_its_flush_take_at_most_50_instructions() {
     let outcome = command("bash").args(["-euc", &script]).env("F", FARSIDE).run().succeeds();
     let instructions: u32 = outcome.stdout.trim().parse().unwrap();
     assert!((5..=50).contains(&instructions), "{outcome}");
+}
+
+/// Each limit is below what `mpi.rs` finds for the drop-in.
+#[test]
+fn every_fast_path_is_within_its_limit() {
+    if !is_rank() {
+        let profile = Profile::new("rust");
+        this_test_on_ranks("-n 1", &profile.wrapper()).run().succeeds();
+        return profile.is_within(&[
+            ("put", 1),
+            ("get", 1),
+            ("flush", 1),
+            ("fetch_add", 1),
+            ("compare_swap", 1),
+            ("accumulate", 1),
+            ("lock_epoch", 1),
+            ("start_epoch", 1),
+            ("fence_epoch", 1),
+        ]);
+    }
+    let world = World::init().unwrap();
+    let (words, reals) = (passive(&world), passive(&world));
+    for turn in [counted_put, counted_get, counted_flush, counted_fetch_add, counted_compare_swap] {
+        repeat(&*words.lock_all().unwrap(), turn);
+    }
+    repeat(&*reals.lock_all().unwrap(), counted_accumulate);
+    repeat(&words, counted_lock_epoch);
+    let bytes = raw::Window::allocate(&world, 8, 1, &Hints::default()).unwrap();
+    repeat(&bytes, counted_start_epoch);
+    bytes.fence(Assert::NONE).unwrap();
+    repeat(&bytes, counted_fence_epoch);
+    bytes.fence(Assert::NO_SUCCEED).unwrap();
+}
+
+#[test]
+fn an_idle_flush_all_takes_at_most_20_instructions_at_any_rank_count() {
+    if !is_rank() {
+        for options in ["-n 2", "-n 32", "-n 8 --provider tcp --ranks-per-node 2"] {
+            let profile = Profile::new("flush_all");
+            this_test_on_ranks(options, &profile.wrapper()).run().succeeds();
+            profile.is_within(&[("flush_all", 20)]);
+        }
+        return;
+    }
+    let world = World::init().unwrap();
+    let window = passive(&world);
+    let all = window.lock_all().unwrap();
+    (0..world.size()).for_each(|rank| all.put_value(1, (rank, 0)).unwrap());
+    all.flush_all().unwrap();
+    repeat(&*all, counted_flush_all);
+    all.unlock().unwrap();
+    window.free().unwrap();
 }

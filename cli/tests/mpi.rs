@@ -13,6 +13,7 @@ use std::{env, fs};
 
 use Host::{Mpich4, Mpich5, Mpich5Abi, OpenMpi4, OpenMpi5};
 use Network::{Shm, SoftRoce, Tcp};
+use support::counts::Profile;
 use support::{FARSIDE, Outcome, Run, command, farside, newer_mpi};
 
 const PROGRAMS: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/../mpi/tests/programs");
@@ -282,6 +283,26 @@ fn the_header_needs_no_library_and_says_when_farside_is_missing() {
         let outcome = outcome.says("MPIX_Win_set_num_notify needs Farside; start each rank with");
         assert!(outcome.stdout.contains("has notify: 0\nunsupported\n"), "{outcome}");
     }
+}
+
+#[test]
+fn every_fast_path_is_within_its_limit_of_instructions() {
+    let program = Mpich4.compile("mpicc", "counted", &[&format!("{PROGRAMS}/counted.c"), "-O2"]);
+    let (job, profile) = (Mpich4.job(1, Shm), Profile::new("c"));
+    let wrapper = [&[FARSIDE, "mpi"], &profile.wrapper()[..]].concat();
+    job.farside_did(&EVERY_KIND, &job.launch_under(&wrapper, program, &[]).succeeds());
+    profile.is_within(&[
+        ("put", 110),
+        ("get", 110),
+        ("flush", 50),
+        ("flush_all", 60),
+        ("fetch_add", 145),
+        ("compare_swap", 125),
+        ("accumulate", 180),
+        ("lock_epoch", 320),
+        ("start_epoch", 1450),
+        ("fence_epoch", 780),
+    ]);
 }
 
 #[test]

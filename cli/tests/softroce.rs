@@ -30,6 +30,8 @@ fn guest(script: &str) -> Command {
         ("SCRIPTS", SCRIPTS),
         ("FARSIDE_PROVIDER", "verbs"),
         ("FARSIDE_RANKS_PER_NODE", "1"),
+        // Otherwise a stall of the emulator sends packets again, which spoils their count.
+        ("FARSIDE_LINK_TIMEOUT", "20min"),
         ("SOFTROCE_TIMEOUT", &LIMIT_SECONDS.to_string()),
     ]);
     guest
@@ -40,7 +42,8 @@ fn guest(script: &str) -> Command {
 fn boot(guest: &mut Command) -> Outcome {
     static CORES: Mutex<()> = Mutex::new(());
     let _turn = CORES.lock();
-    guest.run_within(Duration::from_secs(LIMIT_SECONDS + 300)).succeeds()
+    // The script has the real limit.
+    guest.run_within(Duration::from_secs(13 * LIMIT_SECONDS)).succeeds()
 }
 
 #[track_caller]
@@ -72,6 +75,28 @@ fn conformance_over_a_slow_link() {
         contexts/the_end contexts/dropping";
     // With two processors the link reorders packets, and each costs a timeout of seconds.
     conforms(guest.env("CASES", cases).env("SOFTROCE_CPUS", "1"));
+}
+
+/// Runs the cases whose names contain one of `cases`, or all, with one packet in twenty lost.
+fn conforms_despite_losses(cases: &str, limit_seconds: u64) {
+    let mut guest = guest(
+        r#"$SCRIPTS/rxe-pair delay 1ms loss 5% limit 100000
+        $F run -n 2 sh -c 'FARSIDE_DEVICE=rxe$((PMI_RANK + 1)) exec $F check $CASES'
+        [ $(cat /sys/class/infiniband/rxe1/ports/1/hw_counters/completer_retry_err) != 0 ]"#,
+    );
+    guest.env_remove("FARSIDE_LINK_TIMEOUT").env("SOFTROCE_TIMEOUT", limit_seconds.to_string());
+    conforms(guest.env("CASES", cases).env("SOFTROCE_CPUS", "1"));
+}
+
+#[test]
+fn some_conformance_over_a_lossy_link() {
+    conforms_despite_losses("LOSSY", LIMIT_SECONDS);
+}
+
+#[test]
+#[ignore = "takes an hour"]
+fn all_conformance_over_a_lossy_link() {
+    conforms_despite_losses("", 12 * LIMIT_SECONDS);
 }
 
 /// Unlike `tcp`, it demands local descriptors, virtual addresses and its own keys.

@@ -56,7 +56,11 @@ fn bases_are_aligned(check: &Check) -> Result<()> {
             window.free()?;
         }
     }
-    Ok(())
+    let largest = 2 << 20;
+    let hints = Hints::default().alignment(if check.rank() == 0 { largest } else { 16 });
+    let window = Window::allocate(check, 8, 1, &hints)?;
+    check.equal((window.base().addr() % largest, window.hints().alignment), (0, largest));
+    window.free()
 }
 
 fn no_locks_binds_only_its_rank(check: &Check) -> Result<()> {

@@ -82,10 +82,10 @@ fn adds_are_atomic_with_accumulates(check: &Check) -> Result<()> {
 /// The two ends take turns, and never flush. Each call that waits or tests has its round.
 fn waiting_sends_plain_puts(check: &Check) -> Result<()> {
     const PUTS: usize = 3;
-    let window = Fixture::aligned::<u64>(check, 4 * PUTS)?.with_counters(1)?;
+    let window = Fixture::aligned::<u64>(check, 5 * PUTS)?.with_counters(1)?;
     let other = check.last() - check.rank();
     window.lock_all(Assert::NONE)?;
-    for round in 0..4 {
+    for round in 0..5 {
         let mut words = round * PUTS..(round + 1) * PUTS;
         let last = words.end - 1;
         if check.rank() == 0 {
@@ -94,7 +94,12 @@ fn waiting_sends_plain_puts(check: &Check) -> Result<()> {
                 0 => window.counter(0)?.wait(1).map(drop)?,
                 1 => window.await_word(last, 1).map(drop)?,
                 2 => check.compute_until(|| window.word(last).map_or(true, |word| word == 1)),
-                _ => check.compute_until(|| window.sync().is_err() || check.take_signal(other)),
+                3 => check.compute_until(|| window.sync().is_err() || check.take_signal(other)),
+                _ => {
+                    // This wait is over before it begins.
+                    window.await_word(0, 0)?;
+                    check.compute_until(|| check.take_signal(other));
+                }
             }
         } else if other == 0 {
             words.try_for_each(|word| window.await_word(word, 1).map(drop))?;

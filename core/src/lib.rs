@@ -38,7 +38,6 @@ mod address;
 mod agent;
 mod agreement;
 mod bootstrap;
-mod copy;
 mod element_lock;
 mod engine;
 mod error;

@@ -31,13 +31,15 @@ fn a_request_is_served_or_withdrawn_but_never_both() {
             return;
         };
         let offer = hatch.offer(|request| request[0] = origin as u8);
-        let Some(Err(standing)) = offer.map(|offer| offer.withdraw()) else {
+        // SAFETY: there is one hatch.
+        let Some(Err(standing)) = offer.map(|offer| unsafe { hatch.withdraw(offer) }) else {
             return carry_out(origin);
         };
         let mut standing = Some(standing);
         wait(|| {
             let check = |reply: &[u8; LETTER_BYTES]| assert_eq!(reply[0], !origin as u8);
-            standing = standing.take()?.take_reply(check).err();
+            // SAFETY: as above.
+            standing = unsafe { hatch.take_reply(standing.take()?, check) }.err();
             standing.is_none().then_some(())
         });
         assert_eq!(outcomes[origin].get(), 1);

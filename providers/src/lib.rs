@@ -2,6 +2,7 @@
 //! one [`Transport`] trait. None knows of windows or epochs.
 
 mod config;
+pub mod copy;
 mod endpoint;
 mod error;
 pub mod fabric;

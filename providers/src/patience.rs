@@ -16,7 +16,7 @@ pub struct Patience {
     pub is_suspended: Arc<dyn Fn(usize) -> bool + Send + Sync>,
 }
 
-/// A peer's failure, so far, to accept a connection.
+/// A peer's failure, so far, to answer.
 #[derive(Clone, Copy)]
 pub(crate) struct Silence {
     looked: Instant,

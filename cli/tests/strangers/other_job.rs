@@ -139,8 +139,7 @@ fn survives_a_message_of(bytes: usize) {
         let stranger = Stranger::to(ports);
         stranger.send(&put_frame(0)).unwrap();
         // Some providers tell the sender that it was cut short, and some do not.
-        let outcome = stranger.send(&vec![0xff; bytes]);
-        eprintln!("OUTCOME {outcome:?}");
+        let _ = stranger.send(&vec![0xff; bytes]);
         stranger
     });
 }

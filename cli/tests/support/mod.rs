@@ -2,6 +2,8 @@
 
 #![allow(dead_code, reason = "each test binary uses its own part of this module")]
 
+pub mod counts;
+
 use std::ffi::OsStr;
 use std::fmt;
 use std::os::unix::process::CommandExt;

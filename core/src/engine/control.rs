@@ -204,8 +204,8 @@ impl Control {
         engine.drive(Lane::Network, |link| Ok(Some(link.has_only_requests(peer))))
     }
 
-    /// Sends a message that `member` is waiting for. If a store to that member follows, the two may
-    /// share a frame.
+    /// Sends a message that `member` will wait for. If a barrier's store to that member follows, the
+    /// two may share a frame.
     pub(crate) fn send(&self, member: usize, message: &[u8], store_follows: bool) -> Result<()> {
         let (engine, peer) = (self.engine(), self.peer(member));
         let (lane, record) =
@@ -215,7 +215,10 @@ impl Control {
         if store_follows && lane == Lane::Network && !signals && whole.len() <= payload_bytes_max {
             return engine.queue_notice(peer, record, &whole, true);
         }
-        whole.chunks(payload_bytes_max).try_for_each(|part| engine.notify(peer, record, part, true))
+        // Ahead of a barrier's signal the member may still be away, and many frames would clog it.
+        let is_expected = !store_follows || whole.len() <= payload_bytes_max;
+        let send = |part| engine.notify(peer, record, part, is_expected);
+        whole.chunks(payload_bytes_max).try_for_each(send)
     }
 
     /// The next message from `member`.

@@ -39,8 +39,12 @@ impl Engine {
         Ok(())
     }
 
-    /// Sends the requests that are gathering for any peer, which may be waiting for them.
+    /// Sends whatever is gathering for any peer, which may be waiting for it.
     pub(crate) fn send_off_all(&self) -> Result<()> {
+        // Short copies inside the node leave when their link is polled.
+        if !self.activities[Lane::Node as usize].is_idle() {
+            self.attempt(Lane::Node, |link| link.poll().map(Some))?;
+        }
         self.lanes().try_for_each(|lane| self.drive(lane, |link| link.dispatch_all().map(Some)))
     }
 

@@ -11,8 +11,8 @@ use super::channel::{Channel, FRAMES_AHEAD_MAX, Role, Sink};
 use super::{Ledger, Link};
 use crate::Result;
 use crate::agent::wire::Record;
-use crate::copy::copy_strided;
 use crate::piece::Side;
+use farside_providers::copy::copy_strided;
 
 /// Well below the time for which a waiting thread stays awake.
 const BETWEEN_NUDGES: Duration = Duration::from_millis(5);

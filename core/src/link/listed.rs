@@ -19,6 +19,10 @@ impl Activity {
         // Acquire pairs with the Release store in `Listed::retain`, by the thread that has polled.
         !self.0.0.load(Ordering::Acquire)
     }
+
+    pub(super) fn set_busy(&self) {
+        self.0.0.store(true, Ordering::Relaxed);
+    }
 }
 
 /// Every peer with something in flight, and some that had.
@@ -37,7 +41,7 @@ impl Listed {
     pub(super) fn add(&mut self, peer: usize, state: &mut Peer) {
         state.is_listed = true;
         self.peers.push(peer);
-        self.activity.0.0.store(true, Ordering::Relaxed);
+        self.activity.set_busy();
     }
 
     #[inline]

@@ -216,7 +216,8 @@ impl Link {
         if self.failure.is_none() {
             self.failure = Some(error);
             self.endpoint.abort();
-            // These two shut the express calls.
+            // These three shut the express calls.
+            self.listed.activity.set_busy();
             self.express_bytes_max = 0;
             self.ledger.peers.iter_mut().for_each(Peer::always_take_care);
         }

@@ -14,7 +14,7 @@ use super::{Ledger, Link, Peer};
 use crate::Result;
 use crate::agent::malformed;
 use crate::agent::wire::{self, ADDRESS_BYTES_MAX, CONTEXTS_MAX, Header, Record, kind};
-use crate::copy::copy_strided;
+use farside_providers::copy::copy_strided;
 
 /// The contexts of any rank that have sent frames here. Each is a peer, numbered after the ranks.
 #[derive(Default)]

@@ -5,7 +5,7 @@ use farside_providers::{Access, Local, Region, Ticket, Transport};
 
 use super::Endpoint;
 use crate::Result;
-use crate::copy::copy;
+use farside_providers::copy::copy;
 
 /// Each chore has this much space of its own.
 pub(crate) const SMALL_BYTES: usize = 64;

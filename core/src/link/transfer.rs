@@ -7,7 +7,7 @@ use farside_providers::{Access, Atomic, Fault, Local, Post, Region, Remote, Tran
 use super::Link;
 use super::staging::{SMALL_BYTES, Stage};
 use crate::Result;
-use crate::copy::copy;
+use farside_providers::copy::copy;
 
 /// From about this size, pinning the pages costs less than copying them.
 const TRANSIENT_BYTES_MIN: usize = 256 << 10;

@@ -13,6 +13,7 @@ use crate::Result;
 use crate::engine::{Actor, Block, Control};
 use crate::error::error;
 use crate::group::Call;
+use crate::link::Scope;
 use crate::piece::Action;
 
 /// The most counters that a rank can have in one window.
@@ -47,7 +48,8 @@ impl Window {
     pub fn set_counters(&mut self, counters: usize) -> Result<()> {
         let _span = tracing::debug_span!("set_counters", window = self.serial, counters).entered();
         self.epochs.current.lock().check_no_access("set counters")?;
-        // Every rank has closed its epochs now, so nothing is on its way to the old ones.
+        // `complete` leaves notifications on their way, and none may reach the old counters late.
+        self.flush_all_links(Scope::Remote)?;
         self.shared.control.barrier(Call::SetCounters)?;
         let block = if counters <= COUNTERS_MAX {
             Block::of_words(&self.engine, notify::block_words(counters))

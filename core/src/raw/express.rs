@@ -13,12 +13,12 @@ use super::epoch::{Access, Standing};
 use super::flush::publish;
 use super::window::{Flushing, Target};
 use crate::LockKind;
-use crate::copy::copy;
 use crate::engine::{Actor, Count};
 use crate::link::Scope;
 use crate::piece::{LOCKED_BYTES_MAX, compare_swap, fetch_add};
 use crate::reduce::{Element, Op, Reduction};
 use crate::site::Route;
+use farside_providers::copy::copy;
 
 #[doc(hidden)]
 impl Window {

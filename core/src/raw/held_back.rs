@@ -8,10 +8,10 @@ use super::epoch::Standing;
 use super::route::Manner;
 use super::sequel::Sequel;
 use crate::Result;
-use crate::copy::copy_strided;
 use crate::engine::Engine;
 use crate::link::SMALL_BYTES;
 use crate::piece::{Piece, Side};
+use farside_providers::copy::copy_strided;
 
 /// How many pieces wait for late targets before their origin must.
 const HELD_BACK_MAX: usize = 1024;

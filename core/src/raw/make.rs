@@ -107,10 +107,13 @@ impl Window {
         let (block, own) = (block, own);
         let mut hints = settle_hints(hints, &wishes, flavour, spans_nodes)?;
         let actor = if hints.cpu_atomics { Actor::Cpu } else { Actor::Adapter };
-        let (own, cards) = match (own, Option::from_iter(wishes.iter().map(|wish| wish.card))) {
+        let card = |wish: &Wish| wish.card.filter(|_| !allocates || wish.gives(hints.alignment));
+        let own = own.filter(|_| card(&wishes[group.rank()]).is_some());
+        let (own, cards) = match (own, Option::from_iter(wishes.iter().map(card))) {
             (Some(own), Some(cards)) => (own, cards),
             (own, _) => {
-                let part = allocate_on_node(group, &collective, &wishes, flavour, &hints)?;
+                let part =
+                    allocate_on_node(group, &collective, &wishes, flavour, &hints, own.is_none())?;
                 let own = own.map_or_else(|| open(&block, part?), Ok);
                 collective.exchange(own.map(|own| {
                     let card = own.exposed.card;
@@ -149,7 +152,7 @@ impl Window {
         // From here on `Shared` withdraws it.
         exposure.defuse();
         // Otherwise no rank has had anything to map, or a thread to start.
-        let may_have_failed = flavour != Flavour::Dynamic
+        let may_have_failed = (flavour != Flavour::Dynamic || hints.model == MemoryModel::Separate)
             && wishes
                 .iter()
                 .zip(&cards)

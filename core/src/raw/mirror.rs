@@ -3,8 +3,8 @@
 use parking_lot::Mutex;
 
 use crate::Result;
-use crate::copy::copy;
 use crate::error::error;
+use farside_providers::copy::copy;
 
 /// Copies are compared this much at a time, and byte by byte only where they differ.
 const STEP_BYTES: usize = 1024;

@@ -24,14 +24,15 @@ pub(super) fn allocate_alone(engine: &Engine, bytes: usize, alignment: usize) ->
     Ok((segment, 0))
 }
 
-/// Finds this rank's part of a new segment for its node, unless it is alone there. The inner error
-/// is this rank's alone.
+/// Finds this rank's part of a new segment for its node, if that needs one. The inner error is this
+/// rank's alone.
 pub(super) fn allocate_on_node(
     group: &Group,
     collective: &Collective<'_>,
     wishes: &[Wish],
     flavour: Flavour,
     hints: &Hints,
+    is_needed: bool,
 ) -> Result<Result<Option<Part>>> {
     let (engine, rank) = (group.engine(), group.rank());
     let is_contiguous = flavour == Flavour::Shared && !hints.non_contiguous;
@@ -46,8 +47,8 @@ pub(super) fn allocate_on_node(
     // A byte more keeps an empty last part inside the segment.
     let is_last_empty = neighbours(group).next_back().is_some_and(|last| wishes[last].bytes == 0);
     let node_bytes = bytes_before(group.size()).saturating_add(is_last_empty.into());
-    let made = (rank == leader && wishes[rank].has_neighbours)
-        .then(|| engine.segments.create(node_bytes, hints.alignment));
+    let made =
+        (rank == leader && is_needed).then(|| engine.segments.create(node_bytes, hints.alignment));
     let (_made, extents) =
         collective.exchange(made.transpose().map_err(Into::into).map(|made| {
             let extent = made.as_ref().map(|segment| segment.extent());

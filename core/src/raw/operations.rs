@@ -3,12 +3,12 @@
 use super::Window;
 use super::window::Target;
 use crate::Result;
-use crate::copy::copy;
 use crate::engine::Count;
 use crate::error::error;
 use crate::piece::{Action, Piece, Side};
 use crate::reduce::{Element, Op};
 use crate::site::Route;
+use farside_providers::copy::copy;
 
 impl Window {
     /// Writes `bytes` bytes from `origin` to `target`, `displacement` of its units into its memory.

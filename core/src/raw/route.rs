@@ -6,13 +6,13 @@ use farside_providers::{Atomic, Remote};
 
 use super::Window;
 use super::epoch::Epochs;
-use crate::copy::copy;
 use crate::engine::{Actor, Lane};
 use crate::link::Scope;
 use crate::piece::{Action, Piece, Side};
 use crate::reduce::{Element, Op, Reduction};
 use crate::site::{Route, Site};
 use crate::{AccumulateOrdering, Result};
+use farside_providers::copy::copy;
 
 /// Up to this size, transfers on a software provider may share a frame.
 const BATCHED_BYTES_MAX: usize = 8 << 10;

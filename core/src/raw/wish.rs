@@ -78,6 +78,12 @@ impl Wish {
         };
         Ok((block, wish))
     }
+
+    /// Whether memory that was allocated to this wish is sure to have that alignment.
+    pub(super) fn gives(&self, alignment: usize) -> bool {
+        const SMALLEST_PAGE_BYTES: usize = 4096;
+        alignment <= self.alignment.max(SMALLEST_PAGE_BYTES)
+    }
 }
 
 /// The hints in force. Every rank sees the same wishes, and so refuses alike.

@@ -3,7 +3,7 @@
 //! They use raw pointers only, since the sides may overlap and others may be reading the target.
 
 use super::rules::Rule;
-use crate::copy::block_starts;
+use farside_providers::copy::block_starts;
 
 /// Takes the operand and its stride, the target and its stride, a block's bytes and the number of
 /// blocks. Its contract is that of [`Reduction::apply`](super::Reduction::apply).

@@ -8,7 +8,7 @@ use super::long_double::LongDouble;
 use super::rules::{self, Integer};
 use super::values::{Complex, PaddedI16, Pair, Real};
 use super::{Element, Op};
-use crate::copy::copy_strided;
+use farside_providers::copy::copy_strided;
 
 /// Indexed by element, then by operation.
 pub(super) static KERNELS: [[Option<Kernel>; Op::ALL.len()]; Element::ALL.len()] = {

@@ -6,8 +6,8 @@ use bytemuck::Pod;
 
 use super::Access;
 use crate::Result;
-use crate::copy::copy;
 use crate::error::error;
+use farside_providers::copy::copy;
 
 /// A rank's part of a window, reached by plain loads and stores for as long as an epoch is open.
 ///

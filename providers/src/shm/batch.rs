@@ -5,6 +5,7 @@ use std::io::Write;
 use super::hatch::LETTER_BYTES;
 use super::kernel::{self, Direction, Span};
 use crate::Result;
+use crate::copy::copy;
 
 /// From about here on, the kernel's single copy is quicker than two through the hatch.
 pub(super) const BYTES_MAX: usize = 8 << 10;
@@ -54,7 +55,8 @@ impl Batch {
     /// Adds a copy between `here` and the peer's `address`, unless it belongs in the next batch.
     ///
     /// # Safety
-    /// A write's `here` must be readable now, and a read's stay writable until this is cleared.
+    /// `here` has at most [`BYTES_MAX`]. A write's must be readable now, and a read's stay writable
+    /// until this is cleared.
     #[inline]
     pub(super) unsafe fn add(
         &mut self,
@@ -77,8 +79,11 @@ impl Batch {
             _ => self.spans.push(Span { address, bytes: here.bytes }),
         }
         match direction {
-            // SAFETY: the caller vouches for it.
-            Direction::Write => self.data.extend_from_slice(unsafe { &*here.as_slice() }),
+            // SAFETY: the caller vouches for the source, and there is capacity for a whole batch.
+            Direction::Write => unsafe {
+                copy(here.start(), self.data.as_mut_ptr().add(self.data.len()), here.bytes);
+                self.data.set_len(self.bytes);
+            },
             Direction::Read => self.sinks.push(here),
         }
         true
@@ -106,7 +111,7 @@ impl Batch {
         for sink in &self.sinks {
             let fetched = reply.split_off(..sink.bytes).expect("any batch fits");
             // SAFETY: `add` was promised the sink.
-            unsafe { sink.start().copy_from(fetched.as_ptr(), fetched.len()) };
+            unsafe { copy(fetched.as_ptr(), sink.start(), fetched.len()) };
         }
     }
 }
@@ -127,6 +132,6 @@ pub(super) unsafe fn answer(request: &[u8], mut reply: &mut [u8]) {
             (span.start().cast_const(), room.as_mut_ptr())
         };
         // SAFETY: one side is that long, and the caller vouches for the other.
-        unsafe { to.copy_from(from, span.bytes) };
+        unsafe { copy(from, to, span.bytes) };
     }
 }

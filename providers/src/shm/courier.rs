@@ -35,38 +35,80 @@ impl Attendant {
     }
 }
 
-/// Completes a batch. It calls `meanwhile` as it waits, since the peer may be waiting for us.
+/// An endpoint's short copies, and the errand that it is on.
+pub(super) struct Courier {
+    batch: Batch,
+    /// Set while the peer has begun on the batch and is slow to finish, as when it is stopped.
+    overdue: Option<Offer>,
+}
+
+impl Courier {
+    pub(super) fn new() -> Self {
+        Self { batch: Batch::new(), overdue: None }
+    }
+
+    /// The batch, unless it has been handed over already.
+    #[inline]
+    pub(super) fn open_batch(&mut self) -> Option<&mut Batch> {
+        self.overdue.is_none().then_some(&mut self.batch)
+    }
+
+    /// The peer that there is something to deliver to.
+    #[inline]
+    pub(super) fn destination(&self) -> Option<usize> {
+        (!self.batch.is_empty()).then_some(self.batch.peer)
+    }
+
+    pub(super) fn abandon(&mut self) {
+        self.batch.clear();
+    }
+
+    /// Says whether the batch is complete, within a few microseconds. It calls `meanwhile` as it
+    /// waits, since the peer may be waiting for us.
+    ///
+    /// # Safety
+    /// `peer` must be the destination.
+    #[inline]
+    pub(super) unsafe fn deliver(&mut self, peer: &Peer, meanwhile: impl FnMut()) -> Result<bool> {
+        let (batch, hatch) = (&self.batch, peer.hatch());
+        // SAFETY: every offer here was made at this hatch.
+        let collect = |offer| unsafe { hatch.take_reply(offer, |reply| batch.read_reply(reply)) };
+        let offer = || hatch.offer(|request| batch.write_request(request));
+        if let Some(offer) = self.overdue.take() {
+            self.overdue = collect(offer).err();
+        } else if let Some(offer) = hatch.is_attended().then(offer).flatten() {
+            // SAFETY: as above.
+            match try_briefly(offer, collect, meanwhile).err().map(|o| unsafe { hatch.withdraw(o) })
+            {
+                None => {}
+                Some(Err(offer)) => self.overdue = Some(offer),
+                Some(Ok(())) => {
+                    hatch.set_attended(false);
+                    batch.copy(peer.pid)?;
+                }
+            }
+        } else {
+            batch.copy(peer.pid)?;
+        }
+        Ok(self.overdue.is_none().then(|| self.batch.clear()).is_some())
+    }
+}
+
 #[inline]
-pub(super) fn deliver(batch: &Batch, peer: &Peer, mut meanwhile: impl FnMut()) -> Result<()> {
-    let hatch = peer.hatch();
-    let offer = hatch.is_attended().then(|| hatch.offer(|request| batch.write_request(request)));
-    let Some(mut offer) = offer.flatten() else { return batch.copy(peer.pid) };
+fn try_briefly(
+    mut offer: Offer,
+    collect: impl Fn(Offer) -> Result<(), Offer>,
+    mut meanwhile: impl FnMut(),
+) -> Result<(), Offer> {
     let mut since = None;
     while since.is_none_or(|since: Instant| since.elapsed() < PATIENCE) {
         for _ in 0..TURNS_PER_LOOK {
-            match offer.take_reply(|reply| batch.read_reply(reply)) {
-                Ok(()) => return Ok(()),
-                Err(standing) => offer = standing,
-            }
+            let Err(standing) = collect(offer) else { return Ok(()) };
+            offer = standing;
             meanwhile();
             std::hint::spin_loop();
         }
         since.get_or_insert_with(Instant::now);
     }
-    give_up(offer, batch, peer)
-}
-
-#[cold]
-fn give_up(offer: Offer<'_>, batch: &Batch, peer: &Peer) -> Result<()> {
-    let Err(mut offer) = offer.withdraw() else {
-        peer.hatch().set_attended(false);
-        return batch.copy(peer.pid);
-    };
-    // The peer has begun, and only copies: it needs nothing from us but perhaps the core.
-    while let Err(standing) = offer.take_reply(|reply| batch.read_reply(reply)) {
-        peer.probe(batch.peer)?;
-        std::thread::yield_now();
-        offer = standing;
-    }
-    Ok(())
+    Err(offer)
 }

@@ -7,8 +7,8 @@ use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
-use super::batch::{self, Batch};
-use super::courier::{Attendant, deliver};
+use super::batch;
+use super::courier::{Attendant, Courier};
 use super::kernel::{self, Direction, Span, death};
 use super::mailbox::FRAME_BYTES_MAX;
 use super::mapping::{Descriptor, anonymous_file, grow};
@@ -51,8 +51,8 @@ pub struct Shm {
     own: Arc<Peer>,
     head: u64,
     attendant: Attendant,
-    /// What the next poll will complete, and its last ticket.
-    batch: Batch,
+    /// What polling will complete, and its last ticket.
+    courier: Courier,
     ticket: Ticket,
     /// By rank, the first endpoints of this node.
     peers: Arc<[Option<Arc<Peer>>]>,
@@ -91,7 +91,7 @@ impl Shm {
         let pipe = File::from(OwnedFd::from(pipe));
         let doorbell = Arc::new(Descriptor::of(&pipe).open()?);
         let own = Peer::new(std::process::id(), &file, Doorbell::Open(doorbell.clone()), probe())?;
-        let (own, batch) = (Arc::new(own), Batch::new());
+        let (own, courier) = (Arc::new(own), Courier::new());
         let (head, attendant, ticket, admitted) = Default::default();
         Ok(Self {
             capabilities,
@@ -100,7 +100,7 @@ impl Shm {
             own,
             head,
             attendant,
-            batch,
+            courier,
             ticket,
             peers,
             admitted,
@@ -126,7 +126,7 @@ impl Shm {
     }
 
     /// # Safety
-    /// As for [`Batch::add`].
+    /// As for [`batch::Batch::add`].
     #[inline]
     unsafe fn copy(
         &mut self,
@@ -143,7 +143,8 @@ impl Shm {
                 .map(|()| Post::Done);
         }
         // SAFETY: the same contract.
-        if !unsafe { self.batch.add(direction, peer, here, address) } {
+        let add = |batch: &mut batch::Batch| unsafe { batch.add(direction, peer, here, address) };
+        if !self.courier.open_batch().is_some_and(add) {
             return Ok(Post::Busy);
         }
         self.ticket += 1;
@@ -151,13 +152,15 @@ impl Shm {
     }
 
     #[inline(never)]
-    fn complete_batch(&mut self, events: &mut impl Events) -> Result<()> {
-        let Self { batch, attendant, own, peers, .. } = self;
-        let peer = peers[batch.peer].as_ref().expect("the peer is on this node");
-        deliver(batch, peer, || _ = attendant.visit(own.hatch()))?;
-        events.completed(batch.peer, self.ticket);
-        batch.clear();
-        Ok(())
+    fn deliver(&mut self, rank: usize, events: &mut impl Events) -> Result<bool> {
+        let Self { courier, attendant, own, peers, .. } = self;
+        let peer = peers[rank].as_ref().expect("the peer is on this node");
+        // SAFETY: `rank` is the destination.
+        let is_complete = unsafe { courier.deliver(peer, || _ = attendant.visit(own.hatch())) }?;
+        if is_complete {
+            events.completed(rank, self.ticket);
+        }
+        Ok(is_complete)
     }
 }
 
@@ -269,10 +272,8 @@ impl Transport for Shm {
 
     #[inline]
     fn poll(&mut self, events: &mut impl Events) -> Result<bool> {
-        let has_batch = !self.batch.is_empty();
-        if has_batch {
-            self.complete_batch(events)?;
-        }
+        let has_delivered =
+            self.courier.destination().map_or(Ok(false), |rank| self.deliver(rank, events))?;
         let mut frames = 0;
         while frames < FRAMES_PER_POLL
             // SAFETY: only the owner's endpoint receives from a mailbox.
@@ -280,7 +281,7 @@ impl Transport for Shm {
         {
             frames += 1;
         }
-        Ok(has_batch || frames > 0)
+        Ok(has_delivered || frames > 0)
     }
 
     #[inline]
@@ -297,6 +298,6 @@ impl Transport for Shm {
 
     /// The kernel offers no way to refuse a peer's copy.
     fn abort(&mut self) {
-        self.batch.clear();
+        self.courier.abandon();
     }
 }

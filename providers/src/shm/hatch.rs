@@ -36,11 +36,9 @@ pub(super) struct Hatch {
 // SAFETY: the numbers give each letter's bytes to one side at a time.
 unsafe impl Sync for Hatch {}
 
-/// A request that lies in a hatch. It must end by [`Self::take_reply`] or [`Self::withdraw`].
-pub(super) struct Offer<'a> {
-    hatch: &'a Hatch,
-    number: u64,
-}
+/// The number of a request that lies in a hatch. It must end there, by [`Hatch::take_reply`] or
+/// [`Hatch::withdraw`].
+pub(super) struct Offer(u64);
 
 impl Hatch {
     #[inline]
@@ -54,8 +52,8 @@ impl Hatch {
 
     /// Has `write` fill in a request, unless another origin is using the hatch.
     #[inline]
-    pub(super) fn offer(&self, write: impl FnOnce(&mut [u8; LETTER_BYTES])) -> Option<Offer<'_>> {
-        // Acquire pairs with the Release store in `Offer::end`.
+    pub(super) fn offer(&self, write: impl FnOnce(&mut [u8; LETTER_BYTES])) -> Option<Offer> {
+        // Acquire pairs with the Release store in `end_lease`.
         if self.is_leased.0.swap(true, Ordering::Acquire) {
             return None;
         }
@@ -64,7 +62,7 @@ impl Hatch {
         write(unsafe { &mut *self.request.bytes.get() });
         // Release pairs with the Acquire load in `serve`.
         self.request.number.store(number, Ordering::Release);
-        Some(Offer { hatch: self, number })
+        Some(Offer(number))
     }
 
     /// Has `answer` turn a request into its reply, if there is a new one. True also if that has been
@@ -81,7 +79,7 @@ impl Hatch {
         if is_new && self.claim(number) {
             // SAFETY: its origin now waits for the reply, and keeps other origins out.
             unsafe { answer(&*self.request.bytes.get(), &mut *self.reply.bytes.get()) };
-            // Release pairs with the Acquire load in `Offer::take_reply`.
+            // Release pairs with the Acquire load in `take_reply`.
             self.reply.number.store(number, Ordering::Release);
         }
         is_new
@@ -92,34 +90,42 @@ impl Hatch {
         let relaxed = Ordering::Relaxed;
         self.claimed.0.compare_exchange(number - 1, number, relaxed, relaxed).is_ok()
     }
-}
 
-impl Offer<'_> {
     /// Shows the reply to `read`, if it has come. Otherwise the offer stands.
+    ///
+    /// # Safety
+    /// The offer must be this hatch's.
     #[inline]
-    pub(super) fn take_reply(self, read: impl FnOnce(&[u8; LETTER_BYTES])) -> Result<(), Self> {
+    pub(super) unsafe fn take_reply(
+        &self,
+        offer: Offer,
+        read: impl FnOnce(&[u8; LETTER_BYTES]),
+    ) -> Result<(), Offer> {
         // Acquire pairs with the Release store in `serve`.
-        if self.hatch.reply.number.load(Ordering::Acquire) != self.number {
-            return Err(self);
+        if self.reply.number.load(Ordering::Acquire) != offer.0 {
+            return Err(offer);
         }
         // SAFETY: the target writes no more until the next request.
-        read(unsafe { &*self.hatch.reply.bytes.get() });
-        self.end();
+        read(unsafe { &*self.reply.bytes.get() });
+        self.end_lease();
         Ok(())
     }
 
     /// Takes the request back, unless the target has begun on it. Then the offer stands.
-    pub(super) fn withdraw(self) -> Result<(), Self> {
-        if !self.hatch.claim(self.number) {
-            return Err(self);
+    ///
+    /// # Safety
+    /// The offer must be this hatch's.
+    pub(super) unsafe fn withdraw(&self, offer: Offer) -> Result<(), Offer> {
+        if !self.claim(offer.0) {
+            return Err(offer);
         }
-        self.end();
+        self.end_lease();
         Ok(())
     }
 
     #[inline]
-    fn end(self) {
+    fn end_lease(&self) {
         // Release pairs with the swap in `offer`.
-        self.hatch.is_leased.0.store(false, Ordering::Release);
+        self.is_leased.0.store(false, Ordering::Release);
     }
 }

@@ -35,11 +35,6 @@ impl Span {
     pub(super) fn end(self) -> usize {
         self.address + self.bytes
     }
-
-    #[inline]
-    pub(super) fn as_slice(self) -> *const [u8] {
-        std::ptr::slice_from_raw_parts(self.start(), self.bytes)
-    }
 }
 
 /// Copies between spans that hold as many bytes on both sides.

@@ -14,8 +14,7 @@ use crate::{Error, Fault, Result};
 
 /// What an entry pins on common adapters. Only error messages rely on it.
 const ENTRY_BYTES: usize = 64;
-/// Mellanox, and SoftRoCE.
-const VENDORS_THAT_RESIZE: [u32; 2] = [0x02c9, 0xff_ffff];
+const MELLANOX: u32 = 0x02c9;
 
 pub struct CompletionQueue {
     pub handle: Owned<sys::ibv_cq>,
@@ -70,7 +69,7 @@ impl CompletionQueue {
     /// A queue of `first` entries that [`Self::reserve`] can take to `last`. Most drivers get it
     /// whole at once: some cannot enlarge one, and Broadcom's frees the live queue if that fails.
     pub fn growing(adapter: &Adapter, first: usize, last: usize) -> Result<Self> {
-        let can_grow = VENDORS_THAT_RESIZE.contains(&adapter.limits.vendor_id);
+        let can_grow = adapter.limits.vendor_id == MELLANOX || adapter.is_softroce();
         let entries = if can_grow { first } else { last };
         Self::new(adapter, entries.min(adapter.limits.max_cqe as usize))
     }
@@ -153,23 +152,25 @@ impl CompletionQueue {
             return Error::new(Fault::System, format!("cannot receive a frame: {cause}"));
         }
         let peer = rank_of(tag.peer());
-        let (fault, advice) = match completion.status {
-            sys::IBV_WC_RETRY_EXC_ERR => (
-                Fault::PeerLost(peer),
-                "that rank has died or cannot be reached; if it is alive, check FARSIDE_DEVICE, \
-                 FARSIDE_PORT and FARSIDE_GID_INDEX at both ends",
-            ),
+        let advice = match completion.status {
+            sys::IBV_WC_RETRY_EXC_ERR => return lost(peer, &cause),
             sys::IBV_WC_REM_ACCESS_ERR => {
-                (Fault::System, "that rank has not registered the memory, or has released it")
+                "that rank has not registered the memory, or has released it"
             }
-            sys::IBV_WC_LOC_PROT_ERR => (Fault::System, "the local buffer is not registered"),
-            sys::IBV_WC_WR_FLUSH_ERR => {
-                (Fault::System, "the connection broke earlier; see that rank's error")
-            }
-            _ => (Fault::System, "see `dmesg` at both ends"),
+            sys::IBV_WC_LOC_PROT_ERR => "the local buffer is not registered",
+            sys::IBV_WC_WR_FLUSH_ERR => "the connection broke earlier; see that rank's error",
+            _ => "see `dmesg` at both ends",
         };
-        Error::new(fault, format!("an operation on rank {peer} failed: {cause}; {advice}"))
+        Error::new(Fault::System, format!("an operation on rank {peer} failed: {cause}; {advice}"))
     }
+}
+
+pub fn lost(rank: usize, cause: &str) -> Error {
+    let message = format!(
+        "an operation on rank {rank} failed: {cause}; that rank has died or cannot be reached; if \
+         it is alive, check FARSIDE_DEVICE, FARSIDE_PORT and FARSIDE_GID_INDEX at both ends"
+    );
+    Error::new(Fault::PeerLost(rank), message)
 }
 
 fn bytes_of(entries: usize) -> usize {

@@ -46,6 +46,10 @@ impl Adapter {
         list.open(device, config)
     }
 
+    pub fn is_softroce(&self) -> bool {
+        self.limits.vendor_id == 0xff_ffff
+    }
+
     /// What the adapter claims.
     pub fn has_atomics(&self) -> bool {
         matches!(self.limits.atomic_cap, sys::IBV_ATOMIC_HCA | sys::IBV_ATOMIC_GLOB)

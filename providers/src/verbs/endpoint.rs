@@ -5,7 +5,7 @@ use std::net::IpAddr;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use super::completion_queue::CompletionQueue;
+use super::completion_queue::{CompletionQueue, lost};
 use super::datagrams::Datagrams;
 use super::device::Adapter;
 use super::frames::{self, FRAME_BYTES_MAX, Frames};
@@ -18,6 +18,7 @@ use super::send_queues::{SendQueue, SendQueues};
 use super::switchboard::Switchboard;
 use super::sys::{self, IBV_SEND_INLINE, IBV_SEND_SIGNALED, IBV_SEND_SOLICITED};
 use super::tag::Tag;
+use super::watchdog::Watchdog;
 use crate::{
     Access, Atomic, Capabilities, Config, Connector, Error, Events, Fault, Local, Post, Region,
     Remote, Result, Sleep, Ticket, Transport, Wake,
@@ -29,6 +30,9 @@ const LINGER: Duration = Duration::from_secs(5);
 
 /// The send buffers that frames to contexts leave free, as a context may not be polled for long.
 const BUFFERS_FOR_RANKS: u32 = 8;
+
+/// Beside a write this long a completion costs nothing, and it shows that the link is alive.
+const SIGNALLED_BYTES_MIN: usize = 64 << 10;
 
 /// An endpoint on one port of an InfiniBand or RoCE adapter.
 pub struct Verbs {
@@ -48,6 +52,7 @@ pub struct Verbs {
     depth: u32,
     end: End,
     capabilities: Capabilities,
+    watchdog: Watchdog,
 }
 
 // SAFETY: the endpoint owns all that it points to, and no verbs object is tied to a thread.
@@ -97,6 +102,7 @@ impl Verbs {
         };
         Ok(Self {
             queues: SendQueues::new(config.ranks, &adapter.operations()),
+            watchdog: Watchdog::new(adapter.is_softroce().then(|| config.patience.clone())),
             switchboard: Arc::new(switchboard),
             frames,
             completions,
@@ -164,6 +170,16 @@ impl Verbs {
     #[inline(never)]
     fn failure(&self, completion: &sys::ibv_wc) -> Error {
         self.completions.failure(completion, |peer| self.line(peer).peer as usize)
+    }
+
+    #[cold]
+    #[inline(never)]
+    fn check_for_stalls(&mut self) -> Result<()> {
+        let (ranks, admitted) = (self.ranks, &self.admitted);
+        let rank_of =
+            |peer: usize| peer.checked_sub(ranks).map_or(peer, |at| admitted[at].peer as usize);
+        let stalled = self.watchdog.look(&self.queues.by_peer, rank_of);
+        stalled.map_or(Ok(()), |rank| Err(lost(rank, "nothing completes")))
     }
 
     #[inline(never)]
@@ -263,6 +279,7 @@ impl Transport for Verbs {
             peers_reached: 0,
             end: self.end.clone(),
             capabilities: self.capabilities.clone(),
+            watchdog: self.watchdog.for_context(),
             ..*self
         })
     }
@@ -305,8 +322,9 @@ impl Transport for Verbs {
 
     #[inline]
     unsafe fn write(&mut self, peer: usize, source: Local, target: Remote) -> Result<Post> {
+        let flags = if source.bytes >= SIGNALLED_BYTES_MIN { IBV_SEND_SIGNALED } else { 0 };
         // SAFETY: the caller keeps the source until completion.
-        unsafe { self.post(peer, Operation::Write(source, target), 0) }
+        unsafe { self.post(peer, Operation::Write(source, target), flags) }
     }
 
     #[inline]
@@ -369,7 +387,12 @@ impl Transport for Verbs {
     #[inline(always)]
     fn poll(&mut self, events: &mut impl Events) -> Result<bool> {
         let mut room = MaybeUninit::uninit();
-        let Some(completion) = self.completions.poll(&mut room)? else { return Ok(false) };
+        let Some(completion) = self.completions.poll(&mut room)? else {
+            if self.watchdog.is_due() {
+                self.check_for_stalls()?;
+            }
+            return Ok(false);
+        };
         self.report(completion, events)?;
         Ok(true)
     }

@@ -23,6 +23,7 @@ mod switchboard;
 #[doc(hidden)]
 pub mod sys;
 mod tag;
+mod watchdog;
 
 pub use device::devices;
 pub use endpoint::Verbs;

@@ -23,8 +23,12 @@ const SLOT_BYTES: usize = 256;
 /// is slow without having lost anything.
 const ACK_EXPONENT_MIN: u32 = 14;
 const ACK_EXPONENT_MAX: u32 = 31;
-/// With 7, SoftRoCE retries for ever, and a dead peer goes unreported.
-const RETRIES: u8 = 6;
+/// The most that there can be. SoftRoCE takes it to mean for ever: see [`super::watchdog`].
+const RETRIES: u8 = 7;
+/// So it can wait this many times less before each, which a link that loses packets needs.
+const SOFTROCE_HASTE: u32 = 32;
+/// No transfer there is longer, so that the watchdog sees even a slow link move.
+const SOFTROCE_TRANSFER_BYTES_MAX: u32 = 1 << 20;
 /// A receiver that is out of buffers is merely busy.
 const RNR_RETRY_FOR_EVER: u8 = 7;
 /// The code for 0.64 ms between those retries.
@@ -95,7 +99,10 @@ impl End {
             mtu: port.mtu,
             fetches_served_max: adapter.limits.max_qp_rd_atom.try_into().unwrap_or(u8::MAX),
             first_packet: u32::from_le_bytes([low, middle, high, 0]),
-            transfer_bytes_max: port.transfer_bytes_max,
+            transfer_bytes_max: match adapter.is_softroce() {
+                true => SOFTROCE_TRANSFER_BYTES_MAX,
+                false => port.transfer_bytes_max,
+            },
         })
     }
 
@@ -194,6 +201,7 @@ impl QueuePair {
         timeout: Duration,
     ) -> Result<bool> {
         let fetches_max = adapter.limits.max_qp_init_rd_atom.min(far.fetches_served_max.into());
+        let timeout = if adapter.is_softroce() { timeout / SOFTROCE_HASTE } else { timeout };
         let attributes = &mut sys::ibv_qp_attr {
             port_num: adapter.port.number,
             qp_access_flags: adapter.remote_access(),

@@ -49,6 +49,10 @@ impl SendQueue {
         self.completed
     }
 
+    pub fn completed(&self) -> Ticket {
+        self.completed
+    }
+
     #[inline]
     pub fn has_unsignalled_tail(&self) -> bool {
         self.signalled != self.posted

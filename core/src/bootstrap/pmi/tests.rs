@@ -93,7 +93,7 @@ fn long_unfinished_and_unmarked_replies_are_refused() {
         (5, "cmd=get_result value=000\n".into(), "no value of ours"),
     ] {
         let mut lines = script(&[vec![vec![1]], vec![vec![2]]]);
-        lines[place] = line;
+        lines.splice(place.., [line]);
         let error = converse(&Vec::from_iter(lines.into_iter().map(Vec::from))).unwrap_err();
         assert!(error.to_string().contains(complaint), "{error}");
     }

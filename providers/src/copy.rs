@@ -14,7 +14,7 @@ static MEMMOVE: Memmove = libc::memmove;
 /// # Safety
 /// Both ranges must be mapped, and no reference may cover the one that is written.
 #[inline(always)]
-pub(crate) unsafe fn copy(from: *const u8, to: *mut u8, bytes: usize) {
+pub unsafe fn copy(from: *const u8, to: *mut u8, bytes: usize) {
     // SAFETY: the caller vouches for the ranges. The volatile read hides which function this is.
     unsafe {
         if bytes == 8 {
@@ -30,7 +30,7 @@ pub(crate) unsafe fn copy(from: *const u8, to: *mut u8, bytes: usize) {
 /// # Safety
 /// As for [`copy`], for every block.
 #[inline]
-pub(crate) unsafe fn copy_strided(
+pub unsafe fn copy_strided(
     from: *const u8,
     from_stride: isize,
     to: *mut u8,
@@ -73,7 +73,7 @@ unsafe fn copy_scattered(
 
 /// Where each of `count` blocks starts, on both sides.
 #[inline(always)]
-pub(crate) fn block_starts(
+pub fn block_starts(
     from: *const u8,
     from_stride: isize,
     to: *mut u8,
@@ -86,10 +86,12 @@ pub(crate) fn block_starts(
     })
 }
 
+/// Reads 8 bytes with one load.
+///
 /// # Safety
 /// As for [`copy`].
 #[inline(always)]
-pub(crate) unsafe fn load_word(from: *const u8) -> u64 {
+pub unsafe fn load_word(from: *const u8) -> u64 {
     let value;
     // SAFETY: reads the 8 bytes that the caller vouches for.
     unsafe {
@@ -101,10 +103,12 @@ pub(crate) unsafe fn load_word(from: *const u8) -> u64 {
     value
 }
 
+/// Writes 8 bytes with one store.
+///
 /// # Safety
 /// As for [`copy`].
 #[inline(always)]
-pub(crate) unsafe fn store_word(to: *mut u8, value: u64) {
+pub unsafe fn store_word(to: *mut u8, value: u64) {
     // SAFETY: writes the 8 bytes that the caller vouches for.
     unsafe {
         #[cfg(target_arch = "x86_64")]
