@@ -2,6 +2,7 @@
 
 mod bench;
 mod check;
+mod completions;
 mod info;
 mod launch;
 mod mpi;
@@ -29,6 +30,8 @@ enum Command {
     Check(check::Arguments),
     /// Measure latency and bandwidth; starts two ranks unless a launcher did
     Bench(bench::Arguments),
+    /// Print completions for a shell: source <(farside completions bash)
+    Completions(completions::Arguments),
 }
 
 fn main() -> ExitCode {
@@ -38,6 +41,7 @@ fn main() -> ExitCode {
         Command::Info => info::main(),
         Command::Check(arguments) => check::main(arguments),
         Command::Bench(arguments) => bench::main(arguments),
+        Command::Completions(arguments) => completions::main(arguments),
     };
     outcome.unwrap_or_else(|error| {
         tell(format_args!("{error:#}"));

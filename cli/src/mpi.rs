@@ -45,8 +45,10 @@ fn library() -> Result<PathBuf> {
     let places = [command.with_file_name(LIBRARY), command.with_file_name("../lib").join(LIBRARY)];
     let Some(library) = places.iter().find_map(|place| place.canonicalize().ok()) else {
         bail!(
-            "{} is missing; build it with `cargo build --release` in Farside's source, and put it there",
-            places[0].display()
+            "{LIBRARY} is neither beside {} nor in ../lib, and `cargo install` cannot put it there; \
+             run `ci/install {}` in a clone of Farside",
+            command.display(),
+            command.ancestors().nth(2).unwrap_or(Path::new("PREFIX")).display()
         );
     };
     if library.as_os_str().as_bytes().iter().any(|byte| b" :".contains(byte)) {

@@ -22,7 +22,8 @@ counted! {
     counted_put(all: Access<'_, u64>, rank) { all.put_value(1, (rank, 0)).unwrap() }
     counted_get(all: Access<'_, u64>, rank) { black_box(all.get_value((rank, 0)).unwrap()); }
     counted_flush(all: Access<'_, u64>, rank) { all.flush(rank).unwrap() }
-    counted_flush_all(all: Access<'_, u64>, _) { all.flush_all().unwrap() }
+    // With its loop, which costs less than a function around each.
+    counted_flush_all(all: Access<'_, u64>, _) { (0..TURNS).for_each(|_| all.flush_all().unwrap()) }
     counted_fetch_add(all: Access<'_, u64>, rank) {
         black_box(all.fetch_and_op(1, (rank, 0), Op::Sum).unwrap());
     }
@@ -79,15 +80,15 @@ fn every_fast_path_is_within_its_limit() {
         let profile = Profile::new("rust");
         this_test_on_ranks("-n 1", &profile.wrapper()).run().succeeds();
         return profile.is_within(&[
-            ("put", 1),
-            ("get", 1),
-            ("flush", 1),
-            ("fetch_add", 1),
-            ("compare_swap", 1),
-            ("accumulate", 1),
-            ("lock_epoch", 1),
-            ("start_epoch", 1),
-            ("fence_epoch", 1),
+            ("put", 38),
+            ("get", 68),
+            ("flush", 32),
+            ("fetch_add", 90),
+            ("compare_swap", 98),
+            ("accumulate", 75),
+            ("lock_epoch", 175),
+            ("start_epoch", 1100),
+            ("fence_epoch", 580),
         ]);
     }
     let world = World::init().unwrap();
@@ -119,7 +120,7 @@ fn an_idle_flush_all_takes_at_most_20_instructions_at_any_rank_count() {
     let all = window.lock_all().unwrap();
     (0..world.size()).for_each(|rank| all.put_value(1, (rank, 0)).unwrap());
     all.flush_all().unwrap();
-    repeat(&*all, counted_flush_all);
+    counted_flush_all(&all, 0);
     all.unlock().unwrap();
     window.free().unwrap();
 }

@@ -7,14 +7,14 @@ mod support;
 use std::ffi::OsStr;
 use std::path::{Path, PathBuf};
 use std::process::Command;
-use std::sync::{Mutex, Once, OnceLock};
+use std::sync::{Mutex, OnceLock};
 use std::time::Duration;
 use std::{env, fs};
 
 use Host::{Mpich4, Mpich5, Mpich5Abi, OpenMpi4, OpenMpi5};
 use Network::{Shm, SoftRoce, Tcp};
 use support::counts::Profile;
-use support::{FARSIDE, Outcome, Run, command, farside, newer_mpi};
+use support::{FARSIDE, Outcome, Run, build_library, command, farside, newer_mpi};
 
 const PROGRAMS: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/../mpi/tests/programs");
 const INCLUDE: &str = concat!("-I", env!("CARGO_MANIFEST_DIR"), "/../mpi/include");
@@ -27,19 +27,6 @@ fn scratch(name: &str) -> PathBuf {
     let directory = Path::new(env!("CARGO_TARGET_TMPDIR")).join("mpi").join(name);
     fs::create_dir_all(&directory).unwrap();
     directory
-}
-
-/// Puts the library beside the command, which `cargo test` does not.
-fn build_library() {
-    static BUILT: Once = Once::new();
-    BUILT.call_once(|| {
-        let mut cargo = command(env!("CARGO"));
-        // Naming a test selects the features that `cargo test` did, so nothing is built twice.
-        cargo.args(["build", "--locked", "--workspace", "--lib", "--test", "mpi", "--target-dir"]);
-        cargo.arg(Path::new(FARSIDE).ancestors().nth(2).unwrap());
-        cargo.args((!cfg!(debug_assertions)).then_some("--release"));
-        cargo.run_within(Duration::from_secs(1200)).succeeds();
-    });
 }
 
 #[derive(Clone, Copy, Debug)]

@@ -1,5 +1,7 @@
 //! Farside's providers: each moves bytes between processes and states what it can do, behind the
 //! one [`Transport`] trait. None knows of windows or epochs.
+//!
+//! This crate is a part of `farside`, and its API may change in any release.
 
 mod config;
 pub mod copy;

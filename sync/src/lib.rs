@@ -2,6 +2,8 @@
 //!
 //! Each member of a group or window owns a block of 64-bit words that the others can reach. The
 //! protocols see nothing but those [`Words`]: no provider, no element type and no clock.
+//!
+//! This crate is a part of `farside`, and its API may change in any release.
 
 #![forbid(unsafe_code)]
 

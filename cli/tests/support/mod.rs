@@ -7,9 +7,9 @@ pub mod counts;
 use std::ffi::OsStr;
 use std::fmt;
 use std::os::unix::process::CommandExt;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::process::{Child, Command, Stdio};
-use std::sync::mpsc;
+use std::sync::{Once, mpsc};
 use std::time::Duration;
 use std::{env, thread};
 
@@ -41,6 +41,19 @@ pub fn farside(arguments: impl IntoIterator<Item: AsRef<OsStr>>) -> Command {
     let mut farside = command(FARSIDE);
     farside.args(arguments);
     farside
+}
+
+/// Puts the library beside the command, which `cargo test` does not.
+pub fn build_library() {
+    static BUILT: Once = Once::new();
+    BUILT.call_once(|| {
+        let mut cargo = command(env!("CARGO"));
+        // Naming a test selects the features that `cargo test` did, so nothing is built twice.
+        cargo.args(["build", "--locked", "--workspace", "--lib", "--test", "mpi", "--target-dir"]);
+        cargo.arg(Path::new(FARSIDE).ancestors().nth(2).unwrap());
+        cargo.args((!cfg!(debug_assertions)).then_some("--release"));
+        cargo.run_within(Duration::from_secs(1200)).succeeds();
+    });
 }
 
 /// Where `ci/common.sh` installs version 5 of `mpich` or `openmpi`.

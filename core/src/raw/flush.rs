@@ -45,7 +45,7 @@ impl Window {
     }
 
     /// Like [`flush`](Self::flush), for every target.
-    #[inline]
+    #[inline(always)]
     pub fn flush_all(&self) -> Result<()> {
         self.flush_every(Scope::Remote)
     }

@@ -100,7 +100,7 @@ impl<T: Pod> Access<'_, T> {
     }
 
     /// Like [`flush`](Self::flush), for every target of this epoch.
-    #[inline]
+    #[inline(always)]
     pub fn flush_all(&self) -> Result<()> {
         match self.only_target {
             Some(target) => self.raw().flush(target),

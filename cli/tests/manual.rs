@@ -1,0 +1,65 @@
+//! Runs every block of the README and of the tutorial, as a user who starts in a clone would.
+//!
+//! A page becomes one script. `sh` blocks are its commands, and a `text` block is what the block
+//! before it prints. A `rust` block is `src/main.rs` of the user's crate, and a `c` block is saved
+//! under the name in its first line. Git sees only what is committed.
+
+mod support;
+
+use std::fmt::Write;
+use std::path::Path;
+use std::time::Duration;
+use std::{env, fs};
+
+use support::{Run, command};
+
+const ROOT: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/..");
+
+/// Debian's two MPIs compete for the plain names, and the host must keep to this machine.
+const PRELUDE: &str = r#"
+    set -euxo pipefail
+    clone=$PWD URL=file://$PWD PATH=$HOME/.cargo/bin:$HOME/.local/bin:$PATH
+    cargo() {
+        if [[ $PWD != "$clone" && -f src/main.rs && -f ~/main.rs ]]; then mv ~/main.rs src; fi
+        command cargo "$@"
+    }
+    mpicc() { mpicc.mpich "$@"; }
+    mpiexec() { mpiexec.mpich -launcher fork -iface lo -genv UCX_TLS self,sm "$@"; }
+    ci/test() { [[ -x ci/test ]]; }
+"#;
+
+fn script_of(page: &str) -> String {
+    let mut script = PRELUDE.to_owned();
+    for block in page.split("```").skip(1).step_by(2) {
+        let (language, text) = block.split_once('\n').unwrap();
+        let given = format!("<<'END'\n{text}END");
+        match language {
+            "sh" => writeln!(script, "{{\n{text}}} >~/printed"),
+            "text" => {
+                writeln!(script, "sort >~/promised {given}\nsort ~/printed | diff ~/promised -")
+            }
+            "rust" => writeln!(script, "[[ ! -f ~/main.rs ]]; cat >~/main.rs {given}"),
+            "c" => writeln!(script, "cat >{} {given}", text.split(' ').nth(1).unwrap()),
+            _ => panic!("cannot run a block of {language:?}"),
+        }
+        .unwrap();
+    }
+    script + "[[ ! -f ~/main.rs ]]"
+}
+
+/// In order, since the tutorial begins where the README ends.
+#[test]
+fn every_block_runs() {
+    // Outside the clone, or the user's crate would be taken for a part of its workspace.
+    let home = env::temp_dir().join(format!("farside-manual-{}", std::process::id()));
+    fs::create_dir(&home).unwrap();
+    for page in ["README.md", "docs/tutorial.md"] {
+        let mut shell = command("bash");
+        shell.arg("-c").arg(script_of(&fs::read_to_string(Path::new(ROOT).join(page)).unwrap()));
+        shell.current_dir(Path::new(ROOT).canonicalize().unwrap()).env_remove("CARGO_TARGET_DIR");
+        // Cargo has given this test its CARGO_HOME and RUSTUP_HOME, which therefore stay.
+        shell.env("HOME", &home).env("CARGO_INSTALL_ROOT", home.join(".cargo"));
+        shell.env_remove("LD_LIBRARY_PATH").run_within(Duration::from_secs(1200)).succeeds();
+    }
+    fs::remove_dir_all(home).unwrap();
+}
