@@ -72,3 +72,16 @@ install_newer_mpis() {
             micromamba create -q -y -p "$prefix" -c conda-forge "$mpi=5" ucx
     done
 }
+
+# conda_rust VERSION [PACKAGE...]: installs that Rust, and prints the folder of its commands.
+conda_rust() {
+    local prefix=${XDG_CACHE_HOME:-$HOME/.cache}/farside-rust/$1
+    [[ -x $prefix/bin/cargo ]] ||
+        micromamba create -q -y -p "$prefix" -c conda-forge "rust=$1" "${@:2}" >&2
+    echo "$prefix/bin"
+}
+
+# The one that builds for AArch64, and whose rustdoc the record of the API is read from.
+pinned_rust() {
+    conda_rust 1.94 rust-std-aarch64-unknown-linux-gnu
+}

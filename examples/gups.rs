@@ -9,7 +9,7 @@ use std::time::Instant;
 
 use anyhow::ensure;
 use clap::{Parser, value_parser};
-use farside::{Hints, Op, Window, World};
+use farside::{Hints, Op, Provider, Window, World};
 
 /// Adds to random words of a distributed table, checks every word, and prints the rate of updates.
 #[derive(Parser)]
@@ -31,7 +31,8 @@ fn main() -> anyhow::Result<()> {
     let Arguments { words, threads, updates } = Arguments::parse();
     let world = World::init()?;
     let (rank, size) = (world.rank(), world.size());
-    let updates = updates.unwrap_or(if world.provider() == "shm" { 500_000 } else { 100_000 });
+    let updates =
+        updates.unwrap_or(if *world.provider() == Provider::Shm { 500_000 } else { 100_000 });
     let (words, threads, updates) = (words as usize, threads as usize, updates as usize);
 
     // What a thread of the job adds, and where. Any rank can repeat it.

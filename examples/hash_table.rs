@@ -8,7 +8,7 @@ use std::time::Instant;
 
 use anyhow::ensure;
 use clap::{Parser, value_parser};
-use farside::{Access, Hints, Op, Result, Window, World};
+use farside::{Access, Hints, Op, Provider, Result, Window, World};
 use rustc_hash::FxBuildHasher;
 
 /// The key of a slot that nobody has claimed.
@@ -26,7 +26,8 @@ fn main() -> anyhow::Result<()> {
     let arguments = Arguments::parse();
     let world = World::init()?;
     let (rank, size) = (world.rank(), world.size());
-    let keys = arguments.keys.unwrap_or(if world.provider() == "shm" { 500_000 } else { 5_000 });
+    let keys =
+        arguments.keys.unwrap_or(if *world.provider() == Provider::Shm { 500_000 } else { 5_000 });
     let keys_of = |rank: usize| (1..=u64::from(keys)).map(move |key| (rank as u64) << 32 | key);
 
     // At most half of the slots fill up, so every search ends.

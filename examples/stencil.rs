@@ -8,7 +8,7 @@ use std::time::Instant;
 
 use anyhow::ensure;
 use clap::{Parser, value_parser};
-use farside::{Access, Hints, Result, Window, World};
+use farside::{Access, Hints, Provider, Result, Window, World};
 
 /// Sweeps a grid in a pipeline of ranks, checks the result, and prints the rate of rows.
 #[derive(Parser)]
@@ -36,7 +36,8 @@ fn main() -> anyhow::Result<()> {
     let world = World::init()?;
     let (rank, size) = (world.rank(), world.size());
     let (rows, columns) = (rows as usize, columns as usize);
-    let sweeps = u64::from(sweeps.unwrap_or(if world.provider() == "shm" { 1000 } else { 5 }));
+    let sweeps =
+        u64::from(sweeps.unwrap_or(if *world.provider() == Provider::Shm { 1000 } else { 5 }));
 
     let mut window = Window::<u64>::allocate(&world, 2 * rows, &Hints::default())?;
     window.set_counters(rows)?;

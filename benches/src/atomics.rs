@@ -17,7 +17,7 @@ pub fn fetch_add(world: &World, plan: &Plan) -> Result<Option<Timing>> {
             #[inline(always)]
             move |window, _, displacement| {
                 // SAFETY: `fetched` is untouched until the iteration ends.
-                unsafe { window.fetch_add(1, fetched, TARGET, displacement) }
+                unsafe { window.fetch_add_u64(1, fetched, TARGET, displacement) }
             },
         )
     })
@@ -33,7 +33,9 @@ pub fn compare_swap(world: &World, plan: &Plan) -> Result<Option<Timing>> {
             move |window, _, displacement| {
                 count += 1;
                 // SAFETY: `fetched` is untouched until the iteration ends.
-                unsafe { window.compare_swap(count - 1, count, fetched, TARGET, displacement) }
+                unsafe {
+                    window.compare_and_swap_u64(count - 1, count, fetched, TARGET, displacement)
+                }
             },
         )
     })

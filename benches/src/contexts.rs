@@ -7,7 +7,7 @@ use std::{ptr, thread};
 
 use anyhow::Result;
 use farside::raw::Window;
-use farside::{Signal, World};
+use farside::{Provider, Signal, World};
 use nix::sched::{CpuSet, sched_getaffinity, sched_setaffinity};
 use nix::unistd::Pid;
 
@@ -37,7 +37,9 @@ fn put_from(threads: usize, world: &World, plan: &Plan) -> Result<Option<Timing>
             (0..threads).for_each(|at| pattern(at).inverse().fill(&mut memory[part(at)]));
         })?;
         // A wait inside Farside would spin on a core that a thread needs. A network needs it to.
-        while world.provider() == "shm" && fixture.window.fetch_signal(fixture.own_start)? == 0 {
+        while *world.provider() == Provider::Shm
+            && fixture.window.fetch_signal(fixture.own_start)? == 0
+        {
             thread::sleep(NAP);
         }
         let check =

@@ -42,7 +42,8 @@ const TARGET: usize = 1;
 pub fn run(world: &World, options: &Options) -> Result<()> {
     let ranks = world.size();
     ensure!(ranks == 2, "the benchmarks need 2 ranks, not {ranks}; start them with -n 2");
-    let mut results = choose_tests(options, world.provider())?;
+    let provider = &world.provider().to_string();
+    let mut results = choose_tests(options, provider)?;
     // Only the origin's machine need have the files.
     let chart = if world.rank() == ORIGIN { Chart::prepare(options) } else { Ok(None) };
     if !holds_at_origin(world, chart.is_ok())? {
@@ -66,7 +67,7 @@ pub fn run(world: &World, options: &Options) -> Result<()> {
     }
     drop(progress);
     is_being_read(world, report.finish(&results))?;
-    chart?.map_or(Ok(()), |chart| chart.draw(Some(Curves::measured(world.provider(), &results))))
+    chart?.map_or(Ok(()), |chart| chart.draw(Some(Curves::measured(provider, &results))))
 }
 
 /// Draws the runs named by `--with`. It needs no job.

@@ -5,7 +5,7 @@ mod support;
 use std::alloc::{GlobalAlloc, Layout, System};
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 
-use farside::{Access, Hints, Op, Result, Signal, Window, World};
+use farside::{Access, Hints, Op, Provider, Result, Signal, Window, World};
 use support::{Run, is_rank, this_test_on_ranks};
 
 static CALLS: AtomicUsize = AtomicUsize::new(0);
@@ -90,7 +90,7 @@ fn a_flood_takes_bounded_memory() -> Result<()> {
     }
     let (world, hints) = (World::init()?, Hints::default());
     let made = floods(Window::allocate(&world, 4, &hints)?, &world)?;
-    if world.provider() == "shm" {
+    if *world.provider() == Provider::Shm {
         assert_eq!(made, [(0, 0); 3], "on mapped memory");
     }
     // Frames come from a pool, which fills up to the number that may be in flight.

@@ -87,12 +87,13 @@ fn addresses_are_plain_values(check: &Check) -> Result<()> {
     let (_, array) = window.attach_new(&[0, check.rank() as u64 + 1, 0])?;
     let (slots, arrays) = (check.all_gather(&slot)?, check.all_gather(&array)?);
     window.fence(Assert::NONE)?;
-    window.send(&[array.offset(24)], next, slots[next].displacement())?;
+    window.send(&[array.byte_offset(24)], next, slots[next].displacement())?;
     window.fence(Assert::NONE)?;
     let keeper = (next + 1) % check.size();
     let end: Address = window.read(keeper, slots[keeper].displacement())?;
-    check.equal((end.offset_from(arrays[next]), arrays[next].offset_from(end)), (24, -24));
-    check.equal(window.read::<u64>(next, end.offset(-16).displacement())?, next as u64 + 1);
+    check
+        .equal((end.byte_offset_from(arrays[next]), arrays[next].byte_offset_from(end)), (24, -24));
+    check.equal(window.read::<u64>(next, end.byte_offset(-16).displacement())?, next as u64 + 1);
     check.refused(window.read::<u64>(next, Address::NULL.displacement()), ErrorKind::Range);
     window.fence(Assert::NO_SUCCEED)?;
     window.free()

@@ -270,14 +270,14 @@ impl<W: Deref<Target = Window>> Fixture<W> {
 
     pub(crate) fn add(&self, by: u64, earlier: &mut u64, target: usize, at: usize) -> Result<()> {
         // SAFETY: see the type.
-        unsafe { self.fetch_add(by, earlier, target, self.displacement(target, at)) }
+        unsafe { self.fetch_add_u64(by, earlier, target, self.displacement(target, at)) }
     }
 
     /// Waits for the earlier value.
     pub(crate) fn swap_if(&self, expected: u64, new: u64, target: usize, at: usize) -> Result<u64> {
         let (mut earlier, at) = (!expected, self.displacement(target, at));
         // SAFETY: the flush ends the loan of `earlier`.
-        unsafe { self.compare_swap(expected, new, &raw mut earlier, target, at) }?;
+        unsafe { self.compare_and_swap_u64(expected, new, &raw mut earlier, target, at) }?;
         self.flush_local(target)?;
         Ok(earlier)
     }

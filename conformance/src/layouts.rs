@@ -68,7 +68,7 @@ fn every_constructor_on_both_sides(check: &Check) -> Result<()> {
         (Layout::indexed([(28, 8), (60, 0), (12, 4), (0, 4)])?, 1, [7, 8, 3, 0]),
         (Layout::concat([(40, &two.repeated(2, -36)?)])?, 1, [10, 12, 1, 3]),
         (Layout::concat([(16, &one), (0, &two), (20, &one)])?, 1, [4, 0, 2, 5]),
-        (two.with_extent(4)?, 2, [0, 2, 1, 3]),
+        (two.with_extent(4), 2, [0, 2, 1, 3]),
     ];
     let pairs = || layouts.iter().flat_map(|ours| layouts.iter().map(move |theirs| (ours, theirs)));
     let (values, rooms) = (Vec::from_iter(1..=ROOM as i32), layouts.len().pow(2));

@@ -95,7 +95,7 @@ fn shared_memory_in_other_windows(check: &Check) -> Result<()> {
 
     shared.poke(&[1_u64, 2]);
     created.send(&[3_u64], target, 1)?;
-    dynamic.send(&[4_u64], target, address.offset(16).displacement())?;
+    dynamic.send(&[4_u64], target, address.byte_offset(16).displacement())?;
     windows.iter().try_for_each(|window| window.flush_all())?;
     check.barrier()?;
     check.same(&shared.peek::<u64>(), &[1, 2, 3, 4]);

@@ -19,12 +19,12 @@ impl Address {
 
     /// The address that many bytes further on, or back.
     #[must_use]
-    pub fn offset(self, bytes: isize) -> Self {
+    pub fn byte_offset(self, bytes: isize) -> Self {
         Self(self.0.wrapping_add_signed(bytes as i64))
     }
 
     /// How many bytes this lies after `earlier`, an address at the same rank.
-    pub fn offset_from(self, earlier: Self) -> isize {
+    pub fn byte_offset_from(self, earlier: Self) -> isize {
         self.0.wrapping_sub(earlier.0) as isize
     }
 

@@ -1,10 +1,33 @@
 //! Turns each rank's outcome of a set-up step into one outcome that all share.
 
-use serde::Serialize;
 use serde::de::DeserializeOwned;
+use serde::{Deserialize, Serialize};
 
 use crate::error::error;
-use crate::{Error, Result};
+use crate::{Error, ErrorKind, Result};
+
+/// An error as it travels. The public types do not serialise, or their encoding would be promised.
+#[derive(Serialize, Deserialize)]
+struct Complaint(#[serde(with = "Kind")] ErrorKind, String);
+
+#[derive(Serialize, Deserialize)]
+#[serde(remote = "ErrorKind")]
+enum Kind {
+    Rank,
+    Range,
+    Epoch,
+    Argument,
+    Setting,
+    MissingLibrary,
+    NoDevice,
+    LockedMemory,
+    Exhausted,
+    Mismatch,
+    Launcher,
+    PeerLost { rank: usize },
+    System,
+    Left,
+}
 
 /// Gives every rank's value in rank order or, on every rank alike, the first rank's error.
 pub(crate) fn agree<T: Serialize + DeserializeOwned>(
@@ -25,7 +48,9 @@ pub(crate) fn exchange<Kept, Told: Serialize + DeserializeOwned, Bytes: AsRef<[u
 
 /// What the other ranks learn of an outcome.
 pub(crate) fn encode<Kept, Told: Serialize>(outcome: &Result<(Kept, Told)>) -> Vec<u8> {
-    postcard::to_stdvec(&outcome.as_ref().map(|(_, told)| told)).expect("plain data serialises")
+    let complain = |error: &Error| Complaint(error.kind(), error.to_string());
+    let told = outcome.as_ref().map(|(_, told)| told).map_err(complain);
+    postcard::to_stdvec(&told).expect("plain data serialises")
 }
 
 /// The rest of [`exchange`], once every rank's encoded outcome is known.
@@ -41,13 +66,14 @@ pub(crate) fn settle<Kept, Told: DeserializeOwned>(
     };
     let mut values = Vec::with_capacity(everyones.len());
     for (rank, bytes) in everyones.iter().enumerate() {
-        let theirs: Result<Told> = postcard::from_bytes(bytes.as_ref()).map_err(|_| {
+        let theirs: Result<Told, _> = postcard::from_bytes(bytes.as_ref()).map_err(|_| {
             error!(
                 Mismatch,
                 "cannot understand rank {rank}; run the same version of Farside on every rank"
             )
         })?;
-        values.push(theirs.map_err(|e| Error::new(e.kind(), format!("rank {rank}: {e}")))?);
+        let blame = |Complaint(kind, message)| Error::new(kind, format!("rank {rank}: {message}"));
+        values.push(theirs.map_err(blame)?);
     }
     outcome.map(|(kept, _)| (kept, values))
 }

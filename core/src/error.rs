@@ -3,7 +3,6 @@
 use std::fmt;
 
 use farside_providers::Fault;
-use serde::{Deserialize, Serialize};
 
 /// The result of a Farside call.
 pub type Result<T, E = Error> = std::result::Result<T, E>;
@@ -12,8 +11,8 @@ pub type Result<T, E = Error> = std::result::Result<T, E>;
 ///
 /// After [`PeerLost`](Self::PeerLost), or any failure of the network, every call that has to wait
 /// fails the same way. After [`Mismatch`](Self::Mismatch) the group or window is of no more use.
-/// Every other error leaves all as it was.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+/// Every other error leaves all as it was, except that what a call took by value is dropped.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 #[non_exhaustive]
 pub enum ErrorKind {
     /// There is no such rank.
@@ -45,10 +44,12 @@ pub enum ErrorKind {
     },
     /// Any other failure of the system or the device.
     System,
+    /// This rank has [left the job](crate::World::leave).
+    Left,
 }
 
 /// A failure, whose message names the cause and the cure.
-#[derive(Clone, Serialize, Deserialize, thiserror::Error)]
+#[derive(Clone, thiserror::Error)]
 #[error("{}", .0.1)]
 pub struct Error(Box<(ErrorKind, String)>);
 

@@ -1,7 +1,5 @@
 //! What a program promises about a window, or asks of it.
 
-use serde::{Deserialize, Serialize};
-
 /// What a program promises about a window, or asks of it.
 ///
 /// ```
@@ -119,7 +117,7 @@ pub enum AccumulateOps {
 }
 
 /// How a rank's loads and stores relate to the operations on its window.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum MemoryModel {
     /// Both use the same memory.
     Unified,

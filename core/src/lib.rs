@@ -33,6 +33,35 @@
 //! Outside [`raw`], a put with no epoch or a read of a get's buffer before it completes does not
 //! compile, and accesses that race give wrong values at worst. `docs/semantics.md` in the
 //! repository says when data is visible, and which accesses may be concurrent.
+//!
+//! # Elements
+//!
+//! A window holds any plain data, which [`Pod`] vouches for. Atomic operations need an [`Element`].
+//!
+//! ```
+//! use farside::{Hints, Pod, Window, World, Zeroable};
+//!
+//! #[derive(Clone, Copy, Pod, Zeroable)]
+//! #[bytemuck(crate = "farside::bytemuck")]
+//! #[repr(C)]
+//! struct Particle {
+//!     place: [f32; 3],
+//!     mass: f32,
+//! }
+//!
+//! let world = World::init()?;
+//! let mut window = Window::<Particle>::allocate(&world, 1, &Hints::default())?;
+//! let heavy = Particle { place: [0.0; 3], mass: 9.5 };
+//! window.fence(|epoch| epoch.put_value(heavy, (world.rank(), 0)))?;
+//! assert_eq!(window.local()?[0].mass, 9.5);
+//! # Ok::<(), farside::Error>(())
+//! ```
+//!
+//! # Stability
+//!
+//! A program that uses what is documented here keeps working in later releases. That includes
+//! `bytemuck` 1 and the [`Complex`] of `num-complex` 0.4. It does not include hidden items, the
+//! wording of messages, or the crates `farside-providers` and `farside-sync`.
 
 mod address;
 mod agent;
@@ -55,10 +84,12 @@ mod settings;
 #[cfg(test)]
 mod simulation;
 mod site;
+mod stderr;
 mod typed;
 mod world;
 
 pub use address::Address;
+pub use bytemuck::{self, Pod, Zeroable};
 pub use error::{Error, ErrorKind, Result};
 pub use group::Group;
 pub use hints::{AccumulateOps, AccumulateOrdering, Hints, MemoryModel};

@@ -3,6 +3,7 @@
 //!
 //! This crate is a part of `farside`, and its API may change in any release.
 
+mod affinity;
 mod config;
 pub mod copy;
 mod endpoint;
@@ -15,11 +16,12 @@ pub mod sim;
 mod transport;
 pub mod verbs;
 
+pub use affinity::allowed_cpus;
 pub use config::{Config, Device};
 pub use endpoint::Endpoint;
 pub use error::{Error, Fault, Result};
 pub use patience::Patience;
 pub use transport::{
-    Access, Atomic, Capabilities, Connector, Events, Local, Post, Region, Remote, Sleep, Ticket,
-    Transport, Wake,
+    ADDRESS_BYTES_MAX, Access, Atomic, Capabilities, Connector, Events, Local, Post, Region,
+    Remote, Sleep, Ticket, Transport, Wake,
 };

@@ -121,6 +121,9 @@ pub enum Atomic {
     },
 }
 
+/// No endpoint's address is longer.
+pub const ADDRESS_BYTES_MAX: usize = 256;
+
 /// Whether a frame must end its receiver's sleep.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Wake {

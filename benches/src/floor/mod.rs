@@ -88,7 +88,8 @@ pub fn fabric(world: &World, plan: &Plan) -> Result<Option<Timing>> {
 
 /// Opens a second pair of endpoints, on the provider and the device that Farside is using.
 fn connect_raw_fabric(world: &World, bytes: usize) -> Result<RawFabric> {
-    let provider = libfabric_name(world.provider()).context("the provider is not libfabric's")?;
+    let provider =
+        libfabric_name(&world.provider().to_string()).context("the provider is not libfabric's")?;
     let machines = world.all_gather_bytes(&network_identity()?)?;
     let device = env::var("FARSIDE_DEVICE").unwrap_or_default();
     let config = Config {

@@ -78,7 +78,7 @@ impl Run {
         let ranks = hosts.iter().map(|host| serde_json::from_slice(host));
         Ok(Self {
             farside_version: env!("CARGO_PKG_VERSION"),
-            provider: world.provider().to_owned(),
+            provider: world.provider().to_string(),
             started_unix_seconds: UNIX_EPOCH.elapsed()?.as_secs(),
             rounds: options.rounds,
             ranks: ranks.collect::<Result<_, _>>()?,

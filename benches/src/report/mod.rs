@@ -84,7 +84,7 @@ impl Report {
         let report = if options.json {
             Self::Json(json::Run::describe(world, options)?)
         } else {
-            Self::Tables { provider: world.provider().to_owned() }
+            Self::Tables { provider: world.provider().to_string() }
         };
         Ok(if world.rank() == ORIGIN { report } else { Self::Nothing })
     }

@@ -5,7 +5,7 @@ use std::os::fd::AsRawFd;
 
 use farside::MemoryModel::{self, Separate, Unified};
 use farside::raw::{Assert, COUNTERS_MAX, Registration, Window};
-use farside::{Buffer, Error, ErrorKind, Flavour, Group, Hints, Result, World};
+use farside::{Buffer, Error, ErrorKind, Flavour, Group, Hints, Provider, Result, World};
 use nix::sys::resource::{Resource, getrlimit, setrlimit};
 
 use self::Thing::*;
@@ -104,7 +104,7 @@ impl Trial {
             unsafe {
                 window.put((&raw const self.attempts).cast(), 8, self.next(), *at)?;
                 window.flush(self.next())?;
-                window.fetch_add(1, &raw mut before, self.next(), *at)?;
+                window.fetch_add_u64(1, &raw mut before, self.next(), *at)?;
             }
             window.unlock_all()?;
             assert_eq!(before, self.attempts);
@@ -239,7 +239,7 @@ impl Drop for Limit {
 #[test]
 fn of_address_space() {
     on_each_victim(Some(Resource::RLIMIT_AS), LARGE, |trial| {
-        if trial.world.provider() == "shm" {
+        if *trial.world.provider() == Provider::Shm {
             trial.refuses(&[Create(Unified), Dynamic], MIB, "start a thread");
         }
         trial.add_private_windows();
@@ -271,7 +271,7 @@ fn of_private_memory() {
 #[test]
 fn of_descriptors() {
     on_each_victim(Some(Resource::RLIMIT_NOFILE), LARGE, |trial| {
-        if trial.world.provider() == "shm" {
+        if *trial.world.provider() == Provider::Shm {
             trial.refuses(&[Create(Unified), Dynamic], 0, "ulimit -n");
         }
         trial.add_private_windows();

@@ -37,7 +37,7 @@ impl Selection {
                 elements = elements.rchunks(columns).flatten().copied().collect();
                 (elements[0], Some((Layout::strided(rows, row_bytes, -stride_bytes)?, 1)))
             }
-            3 => (corner, Some((Layout::contiguous(row_bytes)?.with_extent(stride_bytes)?, rows))),
+            3 => (corner, Some((Layout::contiguous(row_bytes)?.with_extent(stride_bytes), rows))),
             4 => {
                 let (sizes, starts) = ([side, side], [top, left]);
                 (0, Some((Layout::subarray(&sizes, &[rows, columns], &starts, element_bytes)?, 1)))

@@ -69,8 +69,6 @@ pub(crate) const OVERHEAD_BYTES: usize = size_of::<Header>() + size_of::<Record>
 pub(crate) const FRAME_BYTES_MAX: usize = u16::MAX as usize;
 /// A rank's contexts. Each costs descriptors there and at the peers that it reaches.
 pub(crate) const CONTEXTS_MAX: u16 = 512;
-/// No provider's address is longer.
-pub(crate) const ADDRESS_BYTES_MAX: usize = 256;
 
 impl Record {
     pub(crate) fn new(kind: u8, window: u32, offset: usize, value: u64) -> Self {

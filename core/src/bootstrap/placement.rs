@@ -29,18 +29,12 @@ impl Placement {
         }
         let unreadable = |cause| Error::system("read /proc, which must be mounted", cause);
         let namespace = |name| fs::metadata(format!("/proc/self/ns/{name}")).map_err(unreadable);
-        // SAFETY: a CPU set is plain data, and the size is its own.
-        let allowed = unsafe {
-            let mut set = std::mem::zeroed();
-            libc::sched_getaffinity(0, size_of::<libc::cpu_set_t>(), &mut set);
-            (0..libc::CPU_SETSIZE as usize).find(|&core| libc::CPU_ISSET(core, &set))
-        };
         Ok(Self {
             boot: fs::read_to_string("/proc/sys/kernel/random/boot_id").map_err(unreadable)?,
             pid_namespace: namespace("pid")?.ino(),
             net_namespace: namespace("net")?.ino(),
             partition,
-            first_core: allowed.unwrap_or(0),
+            first_core: farside_providers::allowed_cpus().first().copied().unwrap_or(0),
             cores: std::thread::available_parallelism().map_or(1, NonZeroUsize::get),
         })
     }

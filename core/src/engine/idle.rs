@@ -39,13 +39,21 @@ pub(super) fn readable<const N: usize>(
     descriptors: [RawFd; N],
     limit: Option<Duration>,
 ) -> [bool; N] {
-    let mut watched = descriptors.map(|fd| libc::pollfd { fd, events: libc::POLLIN, revents: 0 });
+    let mut watched = descriptors.map(for_reading);
+    poll(&mut watched, limit);
+    watched.map(|watched| watched.revents != 0)
+}
+
+pub(super) fn for_reading(fd: RawFd) -> libc::pollfd {
+    libc::pollfd { fd, events: libc::POLLIN, revents: 0 }
+}
+
+pub(super) fn poll(watched: &mut [libc::pollfd], limit: Option<Duration>) {
     let limit = limit
         .map(|t| libc::timespec { tv_sec: t.as_secs() as _, tv_nsec: t.subsec_nanos().into() });
     let limit = limit.as_ref().map_or(std::ptr::null(), std::ptr::from_ref);
     // SAFETY: the pointers are to live values, or null where that is allowed.
-    unsafe { libc::ppoll(watched.as_mut_ptr(), N as _, limit, std::ptr::null()) };
-    watched.map(|watched| watched.revents != 0)
+    unsafe { libc::ppoll(watched.as_mut_ptr(), watched.len() as _, limit, std::ptr::null()) };
 }
 
 /// How long a wait has gone without any work.

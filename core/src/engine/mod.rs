@@ -30,7 +30,7 @@ use farside_providers::shm::Segments;
 use self::arena::Arena;
 pub(crate) use self::arena::Block;
 use self::contexts::{Context, Contexts};
-pub(crate) use self::control::{Actor, Control};
+pub(crate) use self::control::{Actor, Call, Control};
 pub(crate) use self::farewell::Obligation;
 use self::heap::Heap;
 use self::lifelines::Lifelines;
@@ -43,7 +43,7 @@ use crate::bootstrap::Bootstrap;
 use crate::link::{Activity, Link};
 use crate::owner_lock::OwnerLock;
 use crate::site::Route;
-use crate::{Error, Result};
+use crate::{Error, Provider, Result};
 
 /// One of the engine's links.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -104,7 +104,7 @@ pub(crate) struct Common {
     pub(crate) rank: usize,
     /// For each rank, the lowest rank of its node.
     nodes: Box<[u32]>,
-    pub(crate) provider: String,
+    pub(crate) provider: Provider,
     pub(crate) segments: Segments,
     pub(crate) counts: Option<Arc<Counts>>,
     /// By `Lane`.
@@ -232,7 +232,7 @@ impl Engine {
     /// Keeps every thread out of the providers' libraries, which are about to be torn down.
     pub(crate) fn stop(&self) {
         self.halt();
-        self.fail(crate::error::error!(Epoch, "this rank has left the job; call Farside earlier"));
+        self.fail(crate::error::error!(Left, "this rank has left the job; call Farside earlier"));
         self.lifelines.close();
         self.contexts.close();
     }

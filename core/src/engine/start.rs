@@ -193,7 +193,7 @@ impl Engine {
         let common = Arc::new(Common {
             rank,
             nodes,
-            provider: cards.first().map_or(Provider::Shm.to_string(), |card| card.provider.clone()),
+            provider: cards.first().map_or(Ok(Provider::Shm), |card| card.provider.parse())?,
             segments,
             counts: settings.stats.then(Arc::default),
             traits: links.iter().map(|link| Traits::of(link, settings.batches)).collect(),
@@ -215,7 +215,7 @@ impl Engine {
             bootstrap: bootstrap.clone(),
         });
         let engine = Self::new(common, links, None);
-        tracing::info!(provider = engine.provider, is_crowded, "connected");
+        tracing::info!(provider = %engine.provider, is_crowded, "connected");
         let needs_thread = needs_progress || engine.connector.is_some();
         let served = if needs_thread { engine.serve_in_background() } else { Ok(()) };
         let watched = served.and_then(|()| engine.watch_for_losses(&cards));

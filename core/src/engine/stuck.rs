@@ -3,7 +3,7 @@
 use std::time::Instant;
 
 use super::{Engine, Lane};
-use crate::world::tell;
+use crate::stderr::tell;
 
 /// How many ranks one line names.
 const NAMED_MAX: usize = 8;

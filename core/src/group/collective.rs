@@ -4,7 +4,6 @@
 use std::borrow::Cow;
 use std::cell::Cell;
 
-use bytemuck::Contiguous;
 use farside_sync::Words;
 use farside_sync::barrier::Leg;
 use parking_lot::MutexGuard;
@@ -14,30 +13,8 @@ use serde::de::DeserializeOwned;
 use super::{Group, Shared};
 use crate::Result;
 use crate::agreement::{encode, exchange, settle};
+use crate::engine::Call;
 use crate::error::error;
-
-/// The collective calls. Ranks that make different ones at the same point get an error.
-#[derive(Clone, Copy, Debug, Contiguous)]
-#[repr(u8)]
-pub(crate) enum Call {
-    Barrier,
-    Broadcast,
-    AllGather,
-    InTurn,
-    Split,
-    Allocate,
-    AllocateShared,
-    Create,
-    Dynamic,
-    SetCounters,
-    Fence,
-    /// A fence that opens no epoch.
-    LastFence,
-    ToActive,
-    ToPassive,
-    Free,
-    Exit,
-}
 
 /// The right to exchange data within one collective call.
 pub(crate) struct Collective<'a> {

@@ -1,6 +1,5 @@
 //! Sets of ranks, and the collective calls on them.
 
-mod assemble;
 mod collective;
 mod split;
 
@@ -14,10 +13,10 @@ use bytemuck::Pod;
 use farside_sync::Words;
 use parking_lot::Mutex;
 
-pub(crate) use self::collective::{Call, Collective};
+pub(crate) use self::collective::Collective;
 use crate::Result;
 use crate::agent::BROADCAST_BYTES_MAX;
-use crate::engine::{Actor, Block, Control, Engine, Lane};
+use crate::engine::{Actor, Block, Call, Control, Engine, Lane};
 use crate::error::error;
 
 /// A set of ranks, numbered from zero.
@@ -41,7 +40,7 @@ struct Shared {
 }
 
 /// Where a group comes from, which decides when its control words can go.
-enum Origin {
+pub(crate) enum Origin {
     World,
     /// From this group, with this serial number there.
     Split(Group, u64),
@@ -57,7 +56,7 @@ impl Group {
         Ok(Self::new(Control::new(block, engine.rank, peers, offsets, Actor::Cpu), Origin::World))
     }
 
-    fn new(control: Control, origin: Origin) -> Self {
+    pub(crate) fn new(control: Control, origin: Origin) -> Self {
         let (turn, remains) = Default::default();
         let is_near = |member| control.engine().lane_to(control.peer(member)) == Lane::Node;
         let neighbours = (0..control.members() as u32).filter(|&m| is_near(m as usize)).collect();
@@ -156,6 +155,10 @@ impl Group {
     /// The members on this node.
     pub(crate) fn neighbours(&self) -> &Arc<[u32]> {
         &self.0.neighbours
+    }
+
+    pub(crate) fn spans_nodes(&self) -> bool {
+        self.neighbours().len() < self.size()
     }
 
     pub(crate) fn peer(&self, member: usize) -> usize {

@@ -153,7 +153,7 @@ fn any_layout(input: &mut Input<'_>, samples: &[Sample]) -> Option<(Result<Layou
             let prefix = Some(&whole).filter(|whole| whole.fits())?.prefix(bytes)?;
             (Layout::prefix(Shape::of(old, count), bytes), prefix)
         }
-        _ => (old.with_extent(distance), model.clone()),
+        _ => (Ok(old.with_extent(distance)), model.clone()),
     })
 }
 

@@ -84,7 +84,7 @@ impl Layout {
             layout = layout.repeated(subsizes[axis], stride)?;
             stride = outer_stride;
         }
-        Self::concat([(corner, &layout)])?.with_extent(stride)
+        Ok(Self::concat([(corner, &layout)])?.with_extent(stride))
     }
 
     /// `count` copies of this layout, each `stride_bytes` past the last.
@@ -134,8 +134,9 @@ impl Layout {
     }
 
     /// The same blocks with another [extent](Self::extent), which may be zero or negative.
-    pub fn with_extent(&self, extent_bytes: isize) -> Result<Self> {
-        Ok(Self { extent: extent_bytes, ..self.clone() })
+    #[must_use]
+    pub fn with_extent(&self, extent_bytes: isize) -> Self {
+        Self { extent: extent_bytes, ..self.clone() }
     }
 
     /// The total size of the blocks.

@@ -64,7 +64,7 @@ impl<'a> Shape<'a> {
 
     /// Whether the size of every block is a multiple of `element_bytes`.
     #[inline]
-    pub fn holds_whole(self, element_bytes: usize) -> bool {
+    pub(crate) fn holds_whole(self, element_bytes: usize) -> bool {
         let granule_bytes = match self.layout {
             Some(layout) if !self.is_contiguous() => Some(layout.granule_bytes),
             _ => self.total_bytes(),

@@ -38,7 +38,7 @@ fn a_huge_vector_takes_no_memory() -> Result<()> {
 #[test]
 fn regular_shapes_make_one_strip() -> Result<()> {
     let vector = Layout::strided(1024, 8, 32)?;
-    let padded = Layout::indexed([(4, 8)])?.with_extent(-16)?;
+    let padded = Layout::indexed([(4, 8)])?.with_extent(-16);
     let shapes = [Shape::contiguous(8192), Shape::of(&vector, 1), Shape::of(&padded, 1024)];
     assert_eq!(Vec::from_iter(strips(shapes)), [strip(8, 1024, [(0, 8), (0, 32), (4, -16)])]);
     Ok(())
@@ -97,7 +97,7 @@ fn a_shape_that_overflows_has_no_measure() -> Result<()> {
     let word = Layout::contiguous(8)?;
     assert_eq!(Shape::of(&word, 1 << 61).total_bytes(), None);
     assert_eq!(Shape::of(&word, 1 << 60).span(), None);
-    assert_eq!(Shape::of(&word.with_extent(isize::MIN)?, 2).span(), None);
+    assert_eq!(Shape::of(&word.with_extent(isize::MIN), 2).span(), None);
     assert_eq!(Shape::contiguous(usize::MAX).span(), None);
     Ok(())
 }
@@ -181,7 +181,7 @@ fn samples() -> impl Strategy<Value = Sample> {
                 Sample::new(layout, moved)
             }),
             (inner, distance()).prop_map(|(old, extent)| {
-                Sample { extent, ..Sample::new(old.layout.with_extent(extent), old.offsets) }
+                Sample { extent, ..Sample::new(Ok(old.layout.with_extent(extent)), old.offsets) }
             }),
         ]
     })

@@ -9,9 +9,8 @@ use super::flush::publish;
 use super::mirror::Mirror;
 use super::{Assert, Window};
 use crate::Result;
-use crate::engine::{Count, name_ranks};
+use crate::engine::{Call, Count, name_ranks};
 use crate::error::error;
-use crate::group::Call;
 use crate::link::Scope;
 
 impl Window {

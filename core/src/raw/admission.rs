@@ -8,7 +8,7 @@ use farside_sync::pscw;
 use super::Window;
 use super::epoch::{Access, Standing, no_epoch};
 use crate::Result;
-use crate::group::Call;
+use crate::engine::Call;
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(super) enum Admission {

@@ -13,6 +13,7 @@ use crate::link::{Mark, Scope};
 
 /// The operations that had been issued to one target at some moment. See [`Window::request`].
 #[derive(Clone, Copy, Debug)]
+#[must_use = "only testing or waiting tells that the buffers are free"]
 pub struct Request {
     rank: usize,
     /// By lane, from when nothing is held back any more.

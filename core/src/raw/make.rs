@@ -13,9 +13,8 @@ use super::own::Own;
 use super::window::{Flavour, Flushing, Shared, Target, Window};
 use super::wish::{Wish, settle_hints};
 use crate::agent::Directory;
-use crate::engine::{Actor, Block, Control, Count, Lane};
+use crate::engine::{Actor, Block, Call, Control, Count, Lane};
 use crate::error::error;
-use crate::group::Call;
 use crate::site::{Card, Route, Site};
 use crate::{Group, Hints, MemoryModel, Result};
 
@@ -79,7 +78,7 @@ impl Window {
             Flavour::Create => Call::Create,
             Flavour::Dynamic => Call::Dynamic,
         })?;
-        let spans_nodes = group.neighbours().len() < group.size();
+        let spans_nodes = group.spans_nodes();
         // Part of the wish, as all ranks must use one actor even if their providers differ.
         let lacks_atomics = !spans_nodes || !engine.traits(Lane::Network).atomics;
         let hints = &hints.clone().cpu_atomics(hints.cpu_atomics || lacks_atomics);
@@ -151,7 +150,7 @@ impl Window {
         });
         // From here on `Shared` withdraws it.
         exposure.defuse();
-        // Otherwise no rank has had anything to map, or a thread to start.
+        // Otherwise no rank has had anything to map, or a thread that `Own::open` had not started.
         let may_have_failed = (flavour != Flavour::Dynamic || hints.model == MemoryModel::Separate)
             && wishes
                 .iter()

@@ -13,7 +13,7 @@
 //! let mut earlier = u64::MAX;
 //! window.lock_all(Assert::NONE)?;
 //! // SAFETY: `earlier` is left alone until the flush.
-//! unsafe { window.fetch_add(1, &raw mut earlier, next, 0) }?;
+//! unsafe { window.fetch_add_u64(1, &raw mut earlier, next, 0) }?;
 //! window.flush(next)?;
 //! assert_eq!(earlier, 0);
 //! window.unlock_all()?;
@@ -46,6 +46,7 @@ mod route;
 mod sequel;
 mod shaped;
 pub(crate) mod signal;
+mod watching;
 pub(crate) mod window;
 mod wish;
 
@@ -62,3 +63,6 @@ pub use window::{SharedMemory, Window};
 pub use crate::bootstrap::Bootstrap;
 pub use crate::layout::{Layout, Shape};
 pub use crate::reduce::Element;
+
+/// A contiguous origin up to this size is copied before its call returns.
+pub(crate) const COPIED_BYTES_MAX: usize = crate::link::SMALL_BYTES;

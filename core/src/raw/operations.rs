@@ -91,7 +91,7 @@ impl Window {
     /// # Safety
     /// `result` must stay writable and otherwise unused until a flush or the end of the epoch.
     #[inline(always)]
-    pub unsafe fn fetch_add(
+    pub unsafe fn fetch_add_u64(
         &self,
         operand: u64,
         result: *mut u64,
@@ -109,9 +109,9 @@ impl Window {
     /// into `result`.
     ///
     /// # Safety
-    /// As for [`fetch_add`](Self::fetch_add).
+    /// As for [`fetch_add_u64`](Self::fetch_add_u64).
     #[inline(always)]
-    pub unsafe fn compare_swap(
+    pub unsafe fn compare_and_swap_u64(
         &self,
         expected: u64,
         new: u64,

@@ -45,7 +45,7 @@ impl<'a> Own<'a> {
         (part, brought): (Option<Part>, *mut u8),
         bytes: usize,
     ) -> Result<Self> {
-        let (engine, spans_nodes) = (group.engine(), group.neighbours().len() < group.size());
+        let (engine, spans_nodes) = (group.engine(), group.spans_nodes());
         let base = part.as_ref().map_or(brought, |(segment, at)| segment.start().wrapping_add(*at));
         // SAFETY: the memory is the caller's, or is kept in `segment`.
         let exposed = unsafe { Exposed::new(engine, base, bytes, model, spans_nodes) }?;

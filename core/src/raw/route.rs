@@ -1,4 +1,6 @@
 //! The way that a checked piece takes to its target. Every such choice is made here.
+//!
+//! The inlined calls take two of these ways directly: a copy, and a short write to an adapter.
 
 use std::sync::atomic::Ordering;
 
@@ -112,6 +114,11 @@ impl Window {
         piece.blocks().try_for_each(|block| unsafe {
             engine.transfer(lane, peer, &block, start.plus(block.offset))
         })
+    }
+
+    /// Whether [`route`](Self::route) gives the aligned word of a signal to the agent.
+    pub(super) fn frames_signal(&self, site: &Site, action: Action) -> bool {
+        site.route != Route::Mapped && (action == Action::Put || self.actor == Actor::Cpu)
     }
 
     /// A frame costs a software provider about a fifth more than its own write or read, so it pays

@@ -9,7 +9,6 @@ use crate::engine::{Actor, Lane};
 use crate::link::Lead;
 use crate::piece::{Action, Piece, Side};
 use crate::reduce::{Element, Op};
-use crate::site::Route;
 use crate::{Result, Signal};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -124,9 +123,7 @@ impl Window {
         self.check_word(rank, offset)?;
         self.for_each_site(rank, &piece, |site, address, piece| {
             let lane = self.engine.lane_to(site.peer());
-            let is_framed =
-                site.route != Route::Mapped && (action == Action::Put || self.actor == Actor::Cpu);
-            self.order_before(rank, lead, is_framed.then_some(lane))?;
+            self.order_before(rank, lead, self.frames_signal(site, action).then_some(lane))?;
             let manner = Manner { is_signal: true, ..Manner::default() };
             // SAFETY: the word lies in the site, and so short an origin is copied at once.
             unsafe { self.route(rank, site, address, piece, manner) }?;

@@ -15,7 +15,7 @@ pub(super) struct Wish {
     pub(super) unit_bytes: u32,
     pub(super) block: u32,
     alignment: usize,
-    model: MemoryModel,
+    is_separate: bool,
     pub(super) no_locks: bool,
     same_size: bool,
     same_unit: bool,
@@ -65,7 +65,7 @@ impl Wish {
             unit_bytes,
             block: block.offset(),
             alignment,
-            model,
+            is_separate: model == MemoryModel::Separate,
             no_locks,
             same_size,
             same_unit,
@@ -95,7 +95,7 @@ pub(super) fn settle_hints(
 ) -> Result<Hints> {
     let any = |is_so: &dyn Fn(&Wish) -> bool| wishes.iter().any(is_so);
     let first = &wishes[0];
-    if any(&|wish| wish.model != first.model) {
+    if any(&|wish| wish.is_separate != first.is_separate) {
         return Err(error!(Mismatch, "the ranks ask for different memory models; use the same"));
     }
     // A typed rank's slices rely on rules that only the typed API makes its peers keep.
@@ -117,7 +117,7 @@ pub(super) fn settle_hints(
     if flavour == Flavour::Shared && spans_nodes {
         return Err(error!(Argument, "a shared window cannot span nodes; use split_by_node first"));
     }
-    if flavour == Flavour::Shared && first.model == MemoryModel::Separate {
+    if flavour == Flavour::Shared && first.is_separate {
         return Err(error!(Argument, "a shared window has only one copy; use the unified model"));
     }
     Ok(Hints {

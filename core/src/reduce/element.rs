@@ -7,7 +7,7 @@ use super::{Op, Reduction};
 /// Pairs are a value and then an index, laid out as in C but without trailing padding.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 #[non_exhaustive]
-#[repr(u8)]
+#[repr(u8)] // The numbers travel in frames, and programs can see them: only append.
 pub enum Element {
     /// `i8`.
     I8,

@@ -5,7 +5,7 @@
 /// [`Element::supports`](crate::raw::Element::supports) says which types each is defined for.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 #[non_exhaustive]
-#[repr(u8)]
+#[repr(u8)] // The numbers travel in frames, and programs can see them: only append.
 pub enum Op {
     /// Addition. Integers wrap.
     Sum,

@@ -19,7 +19,7 @@ fn the_owner_and_remote_origins_lose_no_add() {
             let mut fetched = vec![0; ADDS as usize];
             for earlier in &mut fetched {
                 // SAFETY: the flush ends the loan.
-                unsafe { window.fetch_add(1, earlier, 0, 0) }.and_then(|()| window.flush(0))?;
+                unsafe { window.fetch_add_u64(1, earlier, 0, 0) }.and_then(|()| window.flush(0))?;
                 sim::pass_turn();
             }
             window.unlock_all()?;

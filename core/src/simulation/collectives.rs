@@ -3,8 +3,8 @@
 use farside_providers::sim::Conditions;
 
 use super::{Rank, run};
+use crate::engine::Call;
 use crate::error::error;
-use crate::group::Call;
 use crate::raw::Window;
 use crate::{Hints, Result};
 

@@ -52,7 +52,7 @@ impl<T: Pod> Buffer<T> {
         Ok(Self { values, _memory: Memory::Allocated(allocation) })
     }
 
-    /// Registers a `Vec` or boxed slice, and keeps it. Not collective.
+    /// Registers a `Vec` or boxed slice, and keeps it, or drops it if that fails. Not collective.
     pub fn register(world: &World, values: impl Into<Box<[T]>>) -> Result<Self> {
         let owned = Owned::new(values.into());
         let values = NonNull::new(owned.as_ptr()).expect("it came from a box");

@@ -30,7 +30,7 @@ impl<T: Pod> Window<T> {
         raw::Window::allocate_shared(group, bytes, size_of::<T>(), &fit::<T>(hints)).map(Self::over)
     }
 
-    /// Makes a window over a `Vec` or boxed slice, which it keeps.
+    /// Makes a window over a `Vec` or boxed slice, which it keeps, or drops if it fails.
     ///
     /// ```
     /// # use farside::{Hints, Window, World};

@@ -31,6 +31,8 @@ impl<T: Pod, Mode> Window<T, Mode> {
     /// assert_eq!(*window.detach(ours)?, [0, 0, 7]);
     /// # Ok::<(), farside::Error>(())
     /// ```
+    ///
+    /// If it fails, the values are dropped.
     pub fn attach(&self, values: impl Into<Box<[T]>>) -> Result<Remote<T>> {
         let owned = Owned::new(values.into());
         let memory = owned.as_ptr();
@@ -101,12 +103,12 @@ impl<T> Remote<T> {
     #[must_use]
     pub fn offset(self, elements: isize) -> Self {
         let bytes = elements.saturating_mul(size_of::<T>() as isize);
-        Self { address: self.address.offset(bytes), ..self }
+        Self { address: self.address.byte_offset(bytes), ..self }
     }
 
     /// The [`offset`](Self::offset) that leads here from `start`, if any does.
     pub fn offset_from(self, start: Self) -> Option<isize> {
-        let bytes = self.address.offset_from(start.address);
+        let bytes = self.address.byte_offset_from(start.address);
         let elements = bytes.checked_div(size_of::<T>() as isize)?;
         (start.offset(elements) == self).then_some(elements)
     }

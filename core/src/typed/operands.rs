@@ -1,15 +1,34 @@
 //! The ways to name each side of an operation.
 //!
-//! These traits only take their values apart. All checks come after, so no implementation of them
-//! can do harm.
+//! These traits only take their values apart, and all checks come after.
 
 use super::{Handle, Layout, Remote};
+
+/// Keeps the traits below to the types that are listed here, so that their methods can change.
+mod sealed {
+    use super::{Handle, Layout, Remote};
+
+    pub trait Side<T> {}
+    impl<T, S: AsRef<[T]> + ?Sized> Side<T> for &S {}
+    impl<T, S: AsMut<[T]> + ?Sized> Side<T> for &mut S {}
+    impl<T, S: AsRef<[T]> + ?Sized> Side<T> for (&S, &Layout<T>) {}
+    impl<T, S: AsMut<[T]> + ?Sized> Side<T> for (&mut S, &Layout<T>) {}
+
+    pub trait Place<T> {}
+    impl<T> Place<T> for (usize, usize) {}
+    impl<T> Place<T> for (usize, usize, &Layout<T>) {}
+    impl<T> Place<T> for Remote<T> {}
+    impl<T> Place<T> for (Remote<T>, &Layout<T>) {}
+    impl<T> Place<T> for (&Handle<T>, usize) {}
+    impl<T> Place<T> for (&Handle<T>, usize, &Layout<T>) {}
+}
 
 /// What an operation reads at the origin, lent for `'env`: `&values`, or `(&values, &layout)`.
 ///
 /// The values are a slice, an array, a `Vec` or anything else that gives a slice.
-pub trait Source<'env, T> {
+pub trait Source<'env, T>: sealed::Side<T> {
     /// The values, and which of them are meant if not all.
+    #[doc(hidden)]
     fn into_parts<'a>(self) -> (&'env [T], Option<&'a Layout<T>>)
     where
         Self: 'a;
@@ -17,8 +36,9 @@ pub trait Source<'env, T> {
 
 /// What an operation may write at the origin, lent for `'env`: `&mut values`, or
 /// `(&mut values, &layout)`.
-pub trait Sink<'env, T> {
+pub trait Sink<'env, T>: sealed::Side<T> {
     /// The values, and which of them are meant if not all.
+    #[doc(hidden)]
     fn into_parts<'a>(self) -> (&'env mut [T], Option<&'a Layout<T>>)
     where
         Self: 'a;
@@ -31,11 +51,13 @@ pub trait Sink<'env, T> {
 /// | dynamic window | `remote` | `(remote, &layout)` |
 /// | the same, by [`Handle`] | `(&handle, index)` | `(&handle, index, &layout)` |
 /// | any other | `(rank, index)` | `(rank, index, &layout)` |
-pub trait Target<T> {
+pub trait Target<T>: sealed::Place<T> {
     /// The rank, the displacement there, and the layout if there is one.
+    #[doc(hidden)]
     fn parts(&self) -> (usize, usize, Option<&Layout<T>>);
 
     /// The handle whose elements the displacement counts, if it does not count the window's.
+    #[doc(hidden)]
     #[inline(always)]
     fn handle(&self) -> Option<&Handle<T>> {
         None

@@ -41,6 +41,17 @@ impl<T: Pod> Window<T, Passive> {
 
     /// Like [`lock`](Self::lock), but it takes no lock: MPI's no-check assertion.
     ///
+    /// ```
+    /// # use farside::{Hints, LockKind, Window, World};
+    /// # let world = World::init()?;
+    /// # let me = world.rank();
+    /// let window = Window::from_owned(&world, [7], &Hints::default())?.into_passive()?;
+    /// // SAFETY: each rank locks only itself.
+    /// let guard = unsafe { window.lock_unchecked(LockKind::Exclusive, me) }?;
+    /// assert_eq!(guard.get_value((me, 0))?, 7);
+    /// # Ok::<(), farside::Error>(())
+    /// ```
+    ///
     /// # Safety
     /// No rank may hold or ask for a conflicting lock until this epoch is closed.
     #[inline]

@@ -4,10 +4,8 @@ use bytemuck::Pod;
 
 use super::operations::{Aim, Loan};
 use super::{Access, Element, Integer, Location};
+use crate::raw::COPIED_BYTES_MAX;
 use crate::{Op, Result, raw};
-
-/// The raw API copies a contiguous origin up to this size before its call returns.
-const COPIED_BYTES_MAX: usize = 64;
 
 /// # Operations on values
 ///

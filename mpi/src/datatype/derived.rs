@@ -53,8 +53,8 @@ pub(super) unsafe fn translate(handle: Handle, depth: usize) -> Result<Datatype>
     }
     // The host's extent has every rule on bounds and padding in it.
     Ok(Datatype {
-        layout: datatype.layout.with_extent(extent as isize)?,
-        elements: datatype.elements.with_extent(extent as isize)?,
+        layout: datatype.layout.with_extent(extent as isize),
+        elements: datatype.elements.with_extent(extent as isize),
         ..datatype
     })
 }

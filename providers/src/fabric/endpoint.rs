@@ -14,10 +14,7 @@ use super::object::{Object, call};
 use super::offer::{Offers, Terms};
 use super::sockets::Listener;
 use super::sys::*;
-use crate::{Access, Config, Error, Fault, Region, Remote, Result, Sleep};
-
-/// No provider's address is longer.
-const ADDRESS_BYTES_MAX: usize = 256;
+use crate::{ADDRESS_BYTES_MAX, Access, Config, Error, Fault, Region, Remote, Result, Sleep};
 
 /// The flag by which rxm bypasses the registration cache of `verbs`: `OFI_MR_NOCACHE`, from 1.17 to
 /// 2.6. A cached key outlives its region, and rxm refuses a second region with the same one.

@@ -33,7 +33,7 @@ impl Adapter {
         let Some(wanted) = &config.device else {
             let mut adapters = list.open_usable(config)?;
             let candidates: Vec<_> = adapters.iter().map(Self::as_candidate).collect();
-            let cpus = locality::allowed_cpus();
+            let cpus = crate::allowed_cpus();
             let place = locality::choose(Path::new("/sys"), &candidates, &cpus, config.local_rank);
             return Ok(adapters.swap_remove(place));
         };

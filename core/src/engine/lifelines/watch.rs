@@ -1,12 +1,13 @@
 //! The thread that sleeps on the lifelines. Until a rank is lost, it touches no link.
 
 use std::io::ErrorKind;
-use std::os::fd::{AsRawFd, RawFd};
+use std::os::fd::AsRawFd;
 use std::os::unix::net::UnixStream;
 use std::time::Duration;
 
 use super::line::{Line, News};
 use super::{Lifelines, State};
+use crate::engine::idle::{for_reading, poll, sleep_on};
 use crate::engine::loss::Loss;
 
 /// Callers that have not said who they are. One more replaces the oldest.
@@ -17,21 +18,9 @@ const PAUSE: Duration = Duration::from_millis(100);
 /// may have a better error to give: one that all ranks met, and that rank has exited on.
 const LAST_ARRIVALS: Duration = Duration::from_secs(1);
 
-fn for_reading(fd: RawFd) -> libc::pollfd {
-    libc::pollfd { fd, events: libc::POLLIN, revents: 0 }
-}
-
-fn poll(watched: &mut [libc::pollfd], limit: Option<Duration>) {
-    let milliseconds = limit.map_or(-1, |limit| limit.as_millis() as _);
-    // SAFETY: the pointer is to that many entries.
-    unsafe { libc::poll(watched.as_mut_ptr(), watched.len() as _, milliseconds) };
-}
-
 /// False if `halt` has cut it short.
 fn pause(halt: &UnixStream, length: Duration) -> bool {
-    let mut watched = [for_reading(halt.as_raw_fd())];
-    poll(&mut watched, Some(length));
-    watched[0].revents == 0
+    !sleep_on([halt.as_raw_fd()], Some(length))
 }
 
 impl Lifelines {

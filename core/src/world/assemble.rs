@@ -1,11 +1,11 @@
 //! Making a group without a call on any larger one.
 
-use super::{Group, Origin};
 use crate::agreement::exchange;
 use crate::bootstrap::{self, Bootstrap};
 use crate::engine::{Actor, Block, Control};
 use crate::error::error;
-use crate::{Result, World};
+use crate::group::Origin;
+use crate::{Group, Result, World};
 
 impl World {
     /// The group of just the ranks that `members` connects, numbered as it numbers them.

@@ -1,29 +1,25 @@
 //! The control words of a group or window, as the protocols of `farside-sync` use them.
 
+mod collective;
+mod remote;
+
 use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, AtomicU8, AtomicU64, Ordering, fence};
+use std::sync::atomic::{AtomicBool, AtomicU8, AtomicU64, Ordering};
 use std::time::Duration;
 
-use bytemuck::Contiguous;
-use farside_providers::Atomic;
-use farside_sync::barrier::{Agreement, Leg, Sequence};
-use farside_sync::fence::Opening;
+use farside_sync::barrier::Sequence;
 use farside_sync::lock::Lock;
 use farside_sync::{Awaited, Word, Words, ordering};
 use parking_lot::Mutex;
 
+pub(crate) use self::collective::Call;
 use super::arena::Mapped;
-use super::{Block, Engine, Lane, Traits};
+use super::{Block, Engine, Lane};
 use crate::agent::ELEMENT_LOCK_WORD;
-use crate::agent::wire::{Record, kind};
 use crate::element_lock::ElementLock;
 use crate::error::error;
-use crate::group::Call;
-use crate::link::Scope;
 use crate::{Error, Result};
 
-/// The longest pause between two looks at a word on another node.
-const PAUSE_MAX: Duration = Duration::from_millis(1);
 const YIELDS_TO_QUEUE_MAX: usize = 256;
 
 /// Who updates a window's counted words and aligned 64-bit integers. It must be one or the other
@@ -147,92 +143,6 @@ impl Control {
         self.is_broken.store(true, Ordering::Relaxed);
     }
 
-    /// Returns once every member has made the same call.
-    pub(crate) fn barrier(&self, call: Call) -> Result<()> {
-        self.check_health()?;
-        self.call.store(call as u8, Ordering::Relaxed);
-        let mut sequence = self.sequence.lock();
-        // No block is released behind a fence.
-        let agreement = if self.is_crowded && matches!(call, Call::Fence | Call::LastFence) {
-            sequence.barrier_in_one_round(self, call as u8)?
-        } else {
-            sequence.barrier(self, call as u8)?
-        };
-        self.check_agreement(agreement, call)
-    }
-
-    /// The same, with data beside its signals.
-    pub(crate) fn barrier_carrying(
-        &self,
-        call: Call,
-        carry: impl FnMut(Leg) -> Result<()>,
-    ) -> Result<()> {
-        self.check_health()?;
-        self.call.store(call as u8, Ordering::Relaxed);
-        let agreement = self.sequence.lock().barrier_carrying(self, call as u8, carry)?;
-        self.check_agreement(agreement, call)
-    }
-
-    /// Passes a fence that only opens. `None` means that it has waited for everyone after all.
-    pub(crate) fn open(&self) -> Result<Option<Opening>> {
-        self.check_health()?;
-        let opening = self.sequence.lock().open(self)?;
-        opening.map_or_else(|| self.barrier(Call::Fence).map(|()| None), |_| Ok(opening))
-    }
-
-    #[inline]
-    pub(crate) fn check_agreement(&self, agreement: Agreement, call: Call) -> Result<()> {
-        if agreement == Agreement::Same { Ok(()) } else { Err(self.mismatch(call)) }
-    }
-
-    #[cold]
-    fn mismatch(&self, call: Call) -> Error {
-        self.set_broken();
-        error!(
-            Mismatch,
-            "the ranks are in different collective calls (this one is in {call:?}); every rank \
-             must make the same ones in the same order"
-        )
-    }
-
-    /// Whether an `add` at `member` would apply only after all that is in flight to it.
-    pub(crate) fn adds_follow_operations(&self, member: usize) -> Result<bool> {
-        let (engine, peer) = (self.engine(), self.peer(member));
-        if self.actor == Actor::Adapter || engine.lane_to(peer) == Lane::Node {
-            return Ok(false);
-        }
-        engine.drive(Lane::Network, |link| Ok(Some(link.has_only_requests(peer))))
-    }
-
-    /// Sends a message that `member` will wait for. If a barrier's store to that member follows, the
-    /// two may share a frame.
-    pub(crate) fn send(&self, member: usize, message: &[u8], store_follows: bool) -> Result<()> {
-        let (engine, peer) = (self.engine(), self.peer(member));
-        let (lane, record) =
-            (engine.lane_to(peer), Record::new(kind::MESSAGE, self.offsets[member], 0, 0));
-        let whole = [&message.len().to_ne_bytes(), message].concat();
-        let Traits { payload_bytes_max, signals, .. } = *engine.traits(lane);
-        if store_follows && lane == Lane::Network && !signals && whole.len() <= payload_bytes_max {
-            return engine.queue_notice(peer, record, &whole, true);
-        }
-        // Ahead of a barrier's signal the member may still be away, and many frames would clog it.
-        let is_expected = !store_follows || whole.len() <= payload_bytes_max;
-        let send = |part| engine.notify(peer, record, part, is_expected);
-        whole.chunks(payload_bytes_max).try_for_each(send)
-    }
-
-    /// The next message from `member`.
-    pub(crate) fn receive(&self, member: usize) -> Result<Vec<u8>> {
-        let (engine, peer, group) = (self.engine(), self.peer(member), self.block.offset());
-        let what = || format!("rank {peer} to send its part of {}", self.call());
-        let take =
-            |bytes| engine.wait_for(what, || Ok(engine.agent.inbox.take(peer, group, bytes)));
-        match bytemuck::pod_read_unaligned(&take(size_of::<usize>())?) {
-            0 => Ok(Vec::new()),
-            bytes => take(bytes),
-        }
-    }
-
     /// The member's rank in the world, and the word's place in its arena.
     #[inline]
     pub(crate) fn place(&self, member: usize, word: Word) -> (usize, usize) {
@@ -249,66 +159,6 @@ impl Control {
     #[inline]
     fn countable(&self, member: usize, word: Word) -> Option<&AtomicU64> {
         self.mapped(member, word).filter(|_| self.actor == Actor::Cpu)
-    }
-
-    /// Adds through the network, and waits for the earlier value if `fetches`.
-    #[inline(never)]
-    fn add_remotely(&self, member: usize, word: Word, value: u64, fetches: bool) -> Result<u64> {
-        let is_release = word == Word::LOCK;
-        let (engine, (peer, word)) = (self.engine(), self.place(member, word));
-        let mut earlier = [0; 8];
-        // Pairs with the fence below, at whoever fetches this update.
-        fence(Ordering::SeqCst);
-        let record = Record::new(kind::ADD_WORD, 0, word, value);
-        match (self.actor, fetches) {
-            (Actor::Cpu, true) => earlier = engine.ask(Lane::Network, peer, record)?,
-            // An unlock goes on to wait for it.
-            (Actor::Cpu, false) if is_release => engine.tell(Lane::Network, peer, record)?,
-            (Actor::Cpu, false) => engine.tell_quietly(Lane::Network, peer, record)?,
-            (Actor::Adapter, _) => {
-                let result = if fetches { earlier.as_mut_ptr() } else { std::ptr::null_mut() };
-                let (add, remote) = (Atomic::FetchAdd(value), engine.arena.remote(peer, word));
-                // SAFETY: the flush ends the loan of `earlier`, as does a failure.
-                engine.drive(Lane::Network, |link| unsafe {
-                    link.atomic(peer, add, result, remote, true)
-                })?;
-                if fetches {
-                    engine.flush(Lane::Network, peer, Scope::Local)?;
-                }
-            }
-        }
-        // Pairs with the fence above.
-        fence(Ordering::SeqCst);
-        Ok(u64::from_ne_bytes(earlier))
-    }
-
-    #[inline(never)]
-    fn load_remotely(&self, member: usize, word: Word) -> Result<u64> {
-        let (engine, (peer, word)) = (self.engine(), self.place(member, word));
-        let mut value = [0; 8];
-        if engine.traits(Lane::Network).batches {
-            value = engine.ask(Lane::Network, peer, Record::new(kind::ADD_WORD, 0, word, 0))?;
-        } else {
-            let (sink, remote) = (value.as_mut_ptr(), engine.arena.remote(peer, word));
-            // SAFETY: the flush ends the loan of `value`, as does a failure.
-            engine.drive(Lane::Network, |link| unsafe { link.read(peer, sink, 8, remote) })?;
-            engine.flush(Lane::Network, peer, Scope::Local)?;
-        }
-        // Pairs with the Release in `store`, on the far side of the network.
-        fence(Ordering::SeqCst);
-        Ok(u64::from_ne_bytes(value))
-    }
-
-    #[inline(never)]
-    fn store_remotely(&self, member: usize, word: Word, value: u64) -> Result<()> {
-        let (engine, (peer, word)) = (self.engine(), self.place(member, word));
-        // Pairs with the Acquire load in `own`, on the far side of the network.
-        fence(Ordering::SeqCst);
-        if !engine.traits(Lane::Network).signals {
-            return engine.notify(peer, Record::new(kind::STORE_WORD, 0, word, value), &[], true);
-        }
-        engine
-            .drive(Lane::Network, |link| link.signal(peer, value, engine.arena.remote(peer, word)))
     }
 
     #[inline(never)]
@@ -345,11 +195,6 @@ impl Control {
         }
     }
 
-    fn call(&self) -> String {
-        let call = Call::from_integer(self.call.load(Ordering::Relaxed)).expect("it was a call");
-        format!("the collective call {call:?}")
-    }
-
     /// Among too many ranks, a writer that loses its core while it holds a ticket holds up all
     /// behind it, and each of those loses its core in turn. The queue then lasts for as long as they
     /// come back. So a rank that has left it gives way, for as long as the queue moves.
@@ -373,29 +218,6 @@ impl Control {
             std::thread::yield_now();
         }
         Ok(())
-    }
-
-    /// Each attempt loads the network and perhaps a target that computes, so they grow rarer.
-    #[inline(never)]
-    fn wait_remotely<T>(
-        &self,
-        awaited: Awaited,
-        mut attempt: impl FnMut() -> Result<Option<T>>,
-    ) -> Result<T> {
-        let started = self.now();
-        let mut next = started;
-        self.engine().wait_for(
-            || self.describe(awaited),
-            || {
-                if self.now() < next {
-                    return Ok(None);
-                }
-                let outcome = attempt();
-                let now = self.now();
-                next = now + PAUSE_MAX.min((now - started) / 8);
-                outcome
-            },
-        )
     }
 }
 
