@@ -10,13 +10,17 @@ pub struct Arguments {
     #[arg(value_name = "CASE")]
     cases: Vec<String>,
 
+    /// Leave out the cases whose names contain this; may be repeated
+    #[arg(long, value_name = "CASE")]
+    skip: Vec<String>,
+
     #[command(flatten)]
     pair: Pair,
 }
 
-pub fn main(Arguments { cases, pair }: Arguments) -> anyhow::Result<ExitCode> {
+pub fn main(Arguments { cases, skip, pair }: Arguments) -> anyhow::Result<ExitCode> {
     pair.on_each_rank(|world| {
-        let all_passed = farside_conformance::run(world, &cases)?;
+        let all_passed = farside_conformance::run(world, &cases, &skip)?;
         Ok(if all_passed { ExitCode::SUCCESS } else { ExitCode::FAILURE })
     })
 }

@@ -1,7 +1,7 @@
 //! Runs every block of the README and of the tutorial, as a user who starts in a clone would.
 //!
 //! A page becomes one script. `sh` blocks are its commands, and a `text` block is what the block
-//! before it prints. A `rust` block is `src/main.rs` of the user's crate, and a `c` block is saved
+//! before it prints. A `rust` block is `src/main.rs` of the crate that is built next, and a `c` block is saved
 //! under the name in its first line. Git sees only what is committed.
 
 mod support;
@@ -18,9 +18,9 @@ const ROOT: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/..");
 /// Debian's two MPIs compete for the plain names, and the host must keep to this machine.
 const PRELUDE: &str = r#"
     set -euxo pipefail
-    clone=$PWD URL=file://$PWD PATH=$HOME/.cargo/bin:$HOME/.local/bin:$PATH
+    URL=file://$PWD PATH=$HOME/.cargo/bin:$HOME/.local/bin:$PATH
     cargo() {
-        if [[ $PWD != "$clone" && -f src/main.rs && -f ~/main.rs ]]; then mv ~/main.rs src; fi
+        if [[ $1 == build ]]; then mv ~/main.rs "$(dirname "${3:-./Cargo.toml}")/src"; fi
         command cargo "$@"
     }
     mpicc() { mpicc.mpich "$@"; }
@@ -57,7 +57,7 @@ fn every_block_runs() {
         let mut shell = command("bash");
         shell.arg("-c").arg(script_of(&fs::read_to_string(Path::new(ROOT).join(page)).unwrap()));
         shell.current_dir(Path::new(ROOT).canonicalize().unwrap()).env_remove("CARGO_TARGET_DIR");
-        // Cargo has given this test its CARGO_HOME and RUSTUP_HOME, which therefore stay.
+        // Cargo has set CARGO_HOME and RUSTUP_HOME for this test, so they do not move.
         shell.env("HOME", &home).env("CARGO_INSTALL_ROOT", home.join(".cargo"));
         shell.env_remove("LD_LIBRARY_PATH").run_within(Duration::from_secs(1200)).succeeds();
     }

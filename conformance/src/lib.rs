@@ -94,20 +94,22 @@ const TOPICS: &[(&str, &[Case])] = &[
     ("typed", typed::CASES),
 ];
 
-/// Runs the cases whose names contain one of `filters`, or all if there are none. Rank 0 prints a
-/// line for each. A large job runs them in many small teams at once. Collective.
+/// Runs the cases whose names contain one of `filters`, or all if there are none, except those whose
+/// names contain one of `skipped`. Rank 0 prints a line for each. A large job runs them in many
+/// small teams at once. Collective.
 ///
 /// True means that some case ran and none gave a wrong result. An unexpected error in a case ends
 /// the process.
-pub fn run(world: &World, filters: &[String]) -> Result<bool> {
+pub fn run(world: &World, filters: &[String], skipped: &[String]) -> Result<bool> {
     let say = |line: String| {
         if world.rank() == 0 {
             report::say(&line);
         }
     };
-    let is_chosen = |name: &str| {
-        filters.is_empty() || filters.iter().any(|f| name.contains(&f.trim().to_lowercase()))
+    let matches = |name: &str, parts: &[String]| {
+        parts.iter().any(|part| name.contains(&part.trim().to_lowercase()))
     };
+    let is_chosen = |name: &str| filters.is_empty() || matches(name, filters);
     let neighbours = world.split_by_node()?;
     say(report::heading(world, &neighbours, team::count(world.size()))?);
     let (everyone, node) = Team::and_its_node(world, &neighbours)?;
@@ -115,6 +117,10 @@ pub fn run(world: &World, filters: &[String]) -> Result<bool> {
     for (topic, case) in TOPICS.iter().flat_map(|(t, cases)| cases.iter().map(move |c| (t, c))) {
         let name = format!("{topic}/{}", case.name);
         if !is_chosen(&name) {
+            continue;
+        }
+        if matches(&name, skipped) {
+            say(format!("skip  {name}"));
             continue;
         }
         if world.size() < case.ranks_min {

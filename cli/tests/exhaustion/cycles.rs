@@ -16,9 +16,9 @@ fn cycle(world: &World, node: &Group, word: *mut u64, turn: usize) -> Result<()>
     let kind = turn % KINDS;
     let model = if kind < 4 { MemoryModel::Unified } else { MemoryModel::Separate };
     let hints = Hints::default().model(model);
-    // SAFETY: the word is never freed.
     let mut window = match kind % 4 {
         0 => Window::allocate(world, 8, 1, &hints),
+        // SAFETY: the word is never freed.
         1 => unsafe { Window::create(world, word.cast(), 8, 1, &hints) },
         2 => Window::dynamic(world, &hints),
         _ => Window::allocate_shared(node, 8, 1, &hints),

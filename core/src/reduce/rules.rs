@@ -7,6 +7,7 @@ use super::values::Pair;
 /// An operation on values of `T`.
 pub(super) trait Rule<T> {
     /// Whether the result is always one of the two values.
+    #[cfg_attr(not(target_arch = "x86_64"), allow(dead_code))]
     const SELECTS: bool;
 
     /// The target's new value.
