@@ -11,7 +11,7 @@ use std::time::{Duration, SystemTime};
 use std::{env, fs, ptr, thread};
 
 use farside::raw::{Assert, Buffer, Element, Place, Shape, Window};
-use farside::{ErrorKind, Hints, LockKind, Op, Result, World};
+use farside::{ErrorKind, Hints, LockKind, Op, Provider, Result, World};
 use nix::sys::resource::{Resource, setrlimit};
 use nix::sys::signal::{Signal, kill, raise};
 use nix::unistd::Pid;
@@ -79,6 +79,10 @@ impl Windows {
     fn stream_to(&self, targets: &[usize]) -> Result<()> {
         targets.iter().cycle().try_for_each(|&target| {
             thread::sleep(Duration::from_millis(2));
+            // Puts to mapped memory never wait, and so never learn of a death.
+            if *World::init()?.provider() == Provider::Shm {
+                self.streamed.counter(0)?.test(1)?;
+            }
             put(&self.streamed, target)
         })
     }
@@ -214,7 +218,7 @@ fn survivors_find_out(provider: &str, fate: &str) {
     thread::spawn(move || stdout.lines().for_each(|line| _ = sender.send(line.unwrap())));
     let mut output = format!("{provider}, {fate}\n");
     while output.matches("\nreport ").count() < RANKS - 1
-        && let Ok(line) = lines.recv_timeout(TIME_LIMIT / 5)
+        && let Ok(line) = lines.recv_timeout(TIME_LIMIT / 10)
     {
         output += &(line + "\n");
     }

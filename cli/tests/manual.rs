@@ -18,7 +18,14 @@ const ROOT: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/..");
 /// Debian's two MPIs compete for the plain names, and the host must keep to this machine.
 const PRELUDE: &str = r#"
     set -euxo pipefail
-    URL=file://$PWD PATH=$HOME/.cargo/bin:$HOME/.local/bin:$PATH
+    URL=file://$HOME/origin PATH=$HOME/.cargo/bin:$HOME/.local/bin:$PATH
+    # Cargo cannot fetch from a shallow clone, which this may be.
+    if [[ ! -d ~/origin ]]; then
+        git init -q ~/origin
+        git archive HEAD | tar -xC ~/origin
+        git -C ~/origin add -A
+        git -C ~/origin -c user.name=CI -c user.email=ci@localhost commit -qm Release
+    fi
     cargo() {
         if [[ $1 == build ]]; then mv ~/main.rs "$(dirname "${3:-./Cargo.toml}")/src"; fi
         command cargo "$@"

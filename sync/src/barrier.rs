@@ -93,7 +93,8 @@ impl Sequence {
         let ours = self.enter(words, kind)?;
         let (members, mut signal) = (words.members(), ours);
         self.send(words, 0, ours)?;
-        for sender in 0..members {
+        // Its predecessor first, as in the other way: a member that leaves tells only its successor.
+        for sender in (1..members).map(|back| around(words.rank() + members - back, members)) {
             let first = || words.load(around(sender + 1, members), self.word(0));
             if words.wait(Awaited::Barrier(sender), || Ok(self.signal_in(first()?)))? != ours {
                 signal = Stamp::new(self.calls, MISMATCH, self.barriers);

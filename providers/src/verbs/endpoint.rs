@@ -142,6 +142,19 @@ impl Verbs {
         }
     }
 
+    /// Posts a read or an atomic.
+    ///
+    /// # Safety
+    /// As for [`SendQueues::post`].
+    #[inline(always)]
+    unsafe fn fetch(&mut self, peer: usize, operation: Operation) -> Result<Post> {
+        if self.queues.by_peer[peer].holds_fetches() {
+            return Ok(Post::Busy);
+        }
+        // SAFETY: the same contract.
+        unsafe { self.post(peer, operation, IBV_SEND_SIGNALED) }
+    }
+
     /// Works towards a connection, if the lack of one is why the queue to `peer` is full.
     #[cold]
     #[inline(never)]
@@ -330,7 +343,7 @@ impl Transport for Verbs {
     #[inline]
     unsafe fn read(&mut self, peer: usize, sink: Local, target: Remote) -> Result<Post> {
         // SAFETY: the caller keeps the sink until completion.
-        unsafe { self.post(peer, Operation::Read(sink, target), IBV_SEND_SIGNALED) }
+        unsafe { self.fetch(peer, Operation::Read(sink, target)) }
     }
 
     #[inline]
@@ -341,15 +354,21 @@ impl Transport for Verbs {
         sink: Local,
         target: Remote,
     ) -> Result<Post> {
-        let operation = Operation::Atomic(atomic, sink, target);
         // SAFETY: the caller keeps the sink until completion.
-        unsafe { self.post(peer, operation, IBV_SEND_SIGNALED) }
+        unsafe { self.fetch(peer, Operation::Atomic(atomic, sink, target)) }
     }
 
     fn fence(&mut self, peer: usize) -> Result<Post> {
         assert!(peer < self.queues.by_peer.len(), "a fence names a peer of a live endpoint");
+        // When SoftRoCE sends a fence again, that waits for later fetches too, which wait for it.
+        let is_fragile = self.domain.adapter.is_softroce();
+        let flags = sys::IBV_SEND_FENCE | if is_fragile { IBV_SEND_SIGNALED } else { 0 };
         // SAFETY: the peer has a queue, and a probe has no buffer.
-        unsafe { self.post(peer, Operation::Probe, sys::IBV_SEND_FENCE) }
+        let post = unsafe { self.post(peer, Operation::Probe, flags) }?;
+        if is_fragile && post != Post::Busy {
+            self.queues.by_peer[peer].hold_fetches_behind_last_post();
+        }
+        Ok(post)
     }
 
     #[inline(always)]

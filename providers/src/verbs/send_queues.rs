@@ -25,12 +25,14 @@ pub struct SendQueue {
     posted: Ticket,
     signalled: Ticket,
     completed: Ticket,
+    /// Reads and atomics must wait until this request has completed.
+    barrier: Ticket,
 }
 
 impl SendQueue {
     pub fn closed(peer: usize) -> Self {
         let (pair, tag) = (std::ptr::null_mut(), Tag::of_peer(peer));
-        Self { pair, tag, depth: 0, posted: 0, signalled: 0, completed: 0 }
+        Self { pair, tag, depth: 0, posted: 0, signalled: 0, completed: 0, barrier: 0 }
     }
 
     pub fn is_open(&self) -> bool {
@@ -47,6 +49,15 @@ impl SendQueue {
     pub fn complete(&mut self, tag: Tag) -> Ticket {
         self.completed = tag.ticket_after(self.completed);
         self.completed
+    }
+
+    pub fn hold_fetches_behind_last_post(&mut self) {
+        self.barrier = self.posted;
+    }
+
+    #[inline]
+    pub fn holds_fetches(&self) -> bool {
+        self.completed < self.barrier
     }
 
     pub fn completed(&self) -> Ticket {
