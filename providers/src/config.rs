@@ -19,6 +19,8 @@ pub struct Config {
     pub gid_index: Option<u8>,
     /// Whether loopback reaches every rank. Unless a device is named, nothing else is listened on.
     pub loopback_suffices: bool,
+    /// Whether the provider's own atomics will go unused where frames can do their work.
+    pub prefers_frames: bool,
     /// When to give a peer up.
     pub patience: Patience,
 }

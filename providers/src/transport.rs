@@ -28,6 +28,8 @@ pub struct Capabilities {
     pub orders_writes: bool,
     /// Whether writes, reads and atomics may wait until their target polls.
     pub needs_target_progress: bool,
+    /// Whether a short frame and its answer take no longer than a write of its own.
+    pub has_cheap_frames: bool,
     /// Whether, despite that, writes and reads wait for the target only on first contact.
     pub offloads_transfers: bool,
     /// Whether a write may land more than once before it completes, and so undo a later one.

@@ -97,6 +97,7 @@ fn connect_raw_fabric(world: &World, bytes: usize) -> Result<RawFabric> {
         ranks: world.size(),
         device: Some(device.trim().to_owned()).filter(|device| !device.is_empty()),
         loopback_suffices: machines[ORIGIN] == machines[TARGET],
+        prefers_frames: true,
         ..Config::default()
     };
     let mut raw = RawFabric::open(&provider, &config, bytes)?;

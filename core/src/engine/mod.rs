@@ -60,9 +60,11 @@ pub(crate) struct Traits {
     pub(crate) transfers: bool,
     /// Whether to use its atomics.
     pub(crate) atomics: bool,
-    /// Whether a frame costs no more than its own writes and reads, so that small ones should
+    /// Whether a frame costs little more than its own writes and reads, so that small ones should
     /// share one.
     pub(crate) batches: bool,
+    /// Whether it costs no more, so that a lone one loses nothing by waiting for company.
+    pub(crate) always_batches: bool,
     /// Whether to store control words by its writes. Nothing awaits those, so one that landed
     /// again could undo the word's next store.
     pub(crate) signals: bool,
@@ -79,6 +81,7 @@ impl Traits {
             transfers: capabilities.transfer_bytes_max > 0,
             atomics: capabilities.atomics && !prefers_frames,
             batches: prefers_frames && !capabilities.offloads_transfers,
+            always_batches: capabilities.has_cheap_frames,
             signals: !prefers_frames && !capabilities.repeats_writes,
             needs_progress: capabilities.needs_target_progress,
             payload_bytes_max: link.payload_bytes_max(),

@@ -160,6 +160,7 @@ impl Engine {
                 loopback_suffices: placements
                     .iter()
                     .all(|p| p.shares_loopback_with(&own.placement)),
+                prefers_frames: settings.batches,
                 patience: lifelines.patience(),
             };
             let opened = open_network(settings, &config, &own.arena, &agent, &lifelines);

@@ -106,6 +106,14 @@ impl Link {
         state.completed >= state.posted && !state.awaits_read()
     }
 
+    /// The same, and nothing at all is in flight to any other peer.
+    pub(crate) fn has_only_requests_to(&self, peer: usize) -> bool {
+        let is_done =
+            |&other: &usize| self.is_idle(other) && !self.ledger.peers[other].awaits_read();
+        self.has_only_requests(peer)
+            && self.listed.peers.iter().filter(|&&other| other != peer).all(is_done)
+    }
+
     /// Marks every peer with something in flight, so that their round trips overlap.
     pub(crate) fn mark_all(
         &mut self,

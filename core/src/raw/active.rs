@@ -32,11 +32,8 @@ impl Window {
         self.reconcile(Mirror::publish);
         let control = &self.shared.control;
         let call = if assert.has(Assert::NO_SUCCEED) { Call::LastFence } else { Call::Fence };
-        let opening = if closes {
-            self.finish_epoch().and_then(|()| control.barrier(call)).map(|()| None)
-        } else {
-            control.open()
-        };
+        let opening =
+            if closes { self.close_fence_epoch(call).map(|()| None) } else { control.open() };
         let access = match opening {
             Ok(opening) if !assert.has(Assert::NO_SUCCEED) => {
                 Access::Fence { is_used: false, opening }
@@ -49,6 +46,18 @@ impl Window {
         drop(epoch);
         self.reconcile(Mirror::refresh);
         opening.and(late_error.map_or(Ok(()), Err))
+    }
+
+    #[inline]
+    fn close_fence_epoch(&self, call: Call) -> Result<()> {
+        let control = &self.shared.control;
+        if !self.spans_nodes {
+            return self.finish_epoch().and_then(|()| control.barrier(call));
+        }
+        match self.await_late_targets(None).and_then(|()| self.flush_contexts()) {
+            Ok(()) => control.barrier_behind_operations(call),
+            Err(error) => self.finish_epoch().and(Err(error)),
+        }
     }
 
     /// Opens this rank's memory to `origins`, each of which must call [`start`](Self::start) on it.

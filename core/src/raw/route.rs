@@ -121,14 +121,14 @@ impl Window {
         site.route != Route::Mapped && (action == Action::Put || self.actor == Actor::Cpu)
     }
 
-    /// A frame costs a software provider about a fifth more than its own write or read, so it pays
+    /// A frame costs most software providers about a fifth more than its own write or read, so it pays
     /// only if it carries more: further operations, or the release of the epoch. Frames also keep
     /// their order for nothing.
     fn gains_from_batching(&self, peer: usize, piece: &Piece) -> Result<bool> {
         let is_busy = || self.engine.drive(Lane::Network, |link| Ok(Some(!link.is_idle(peer))));
         let Epochs { expects_release, expects_order, .. } = &*self.epochs;
-        let expects_more =
-            [expects_release, expects_order].iter().any(|is| is.load(Ordering::Relaxed));
+        let expects_more = self.engine.traits(Lane::Network).always_batches
+            || [expects_release, expects_order].iter().any(|is| is.load(Ordering::Relaxed));
         Ok(piece.bytes <= BATCHED_BYTES_MAX && (piece.count > 1 || expects_more || is_busy()?))
     }
 

@@ -57,7 +57,8 @@ impl Endpoint {
     /// Opens libfabric's `provider` on the device that `config` implies.
     pub fn open(provider: &str, config: &Config, shape: QueueShape) -> Result<Self> {
         let library = Library::get()?;
-        let offers = Offers::query(provider)?;
+        let bare = (provider == "tcp" && config.prefers_frames).then(Offers::of_bare_tcp);
+        let offers = bare.flatten().map_or_else(|| Offers::query(provider), Ok)?;
         let offer = offers.choose(config)?;
         let (info, terms) = (offer.as_ptr(), offer.terms());
         let place = &format!("`{}` on {}", offer.provider(), offer.device());

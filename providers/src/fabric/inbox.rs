@@ -8,7 +8,7 @@ use std::slice;
 use super::endpoint::Endpoint;
 use super::failure;
 use super::object::call;
-use super::staging::{FRAME_BYTES_MAX, Purpose, RECEIVES, Staging};
+use super::staging::{Purpose, RECEIVES, Staging};
 use super::sys::{FI_ADDR_UNSPEC, FI_EAGAIN};
 use crate::{Events, Result};
 
@@ -37,7 +37,7 @@ impl Inbox {
             let status = unsafe {
                 call!(
                     endpoint.as_ptr(),
-                    msg.recv(buffer, FRAME_BYTES_MAX, loan.descriptor, anyone, loan.context)
+                    msg.recv(buffer, staging.frame_bytes, loan.descriptor, anyone, loan.context)
                 )
             };
             match -status as i32 {
@@ -57,7 +57,7 @@ impl Inbox {
         staging: &Staging,
         events: &mut impl Events,
     ) {
-        self.arrived_bytes[slot] = Some(bytes.min(FRAME_BYTES_MAX));
+        self.arrived_bytes[slot] = Some(bytes.min(staging.frame_bytes));
         while let Some(bytes) = self.arrived_bytes[self.oldest].take() {
             let buffer = staging.loan(Purpose::Receive(self.oldest)).buffer;
             self.oldest = (self.oldest + 1) % self.arrived_bytes.len();

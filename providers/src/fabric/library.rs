@@ -71,6 +71,10 @@ impl Library {
         wanted.min((self.version)())
     }
 
+    pub fn major_version(&self) -> u32 {
+        (self.version)() >> 16
+    }
+
     /// Reads like "libfabric 1.17".
     pub fn release(&self) -> String {
         let version = (self.version)();

@@ -35,7 +35,7 @@ use crate::{
 use inbox::Inbox;
 use peer::Peer;
 use slots::Slots;
-use staging::{FRAME_BYTES_MAX, INLINE_BYTES_MAX, OPERATIONS, RECEIVES, SENDS, Staging};
+use staging::{INLINE_BYTES_MAX, OPERATIONS, RECEIVES, SENDS, Staging};
 
 /// Providers claim any size, but pass lengths to system calls that stop short of 2 GiB.
 const TRANSFER_BYTES_MAX: usize = 1 << 30;
@@ -70,17 +70,20 @@ impl Fabric {
         // EFA's, where there is one, does not announce that it is time to send a packet again.
         let sleeps = !["tcp", efa::NAME].contains(&provider);
         let mut endpoint = Endpoint::open(provider, config, QueueShape { entries, sleeps })?;
+        // SAFETY: nothing fails before both are fields, whose order drops the endpoint first.
+        let staging = unsafe { Staging::new(&mut endpoint) }?;
         let (terms, offload) = (endpoint.terms, endpoint.offload);
         let capabilities = Capabilities {
             device: endpoint.device.clone(),
             inline_bytes_max: INLINE_BYTES_MAX,
             transfer_bytes_max: terms.message_bytes_max.min(TRANSFER_BYTES_MAX),
-            frame_bytes_max: terms.message_bytes_max.min(FRAME_BYTES_MAX),
+            frame_bytes_max: terms.message_bytes_max.min(staging.frame_bytes),
             atomics: endpoint.has_atomics(),
             orders_atomics: terms.orders_atomics,
             orders_writes: false,
             // We asked for manual progress, and some providers that claim otherwise need it too.
             needs_target_progress: true,
+            has_cheap_frames: terms.is_bare_tcp,
             offloads_transfers: offload.reads && offload.writes,
             // EFA promises to write only once under an option that few devices have.
             repeats_writes: offload.writes,
@@ -93,8 +96,7 @@ impl Fabric {
         // Our slots must run out before the provider's, which are not shared fairly.
         let operations = (terms.posts_max / 2).clamp(1, OPERATIONS.into()) as u16;
         let mut this = Self {
-            // SAFETY: the order of the fields drops the endpoint first.
-            staging: unsafe { Staging::new(&mut endpoint) }?,
+            staging,
             operations: Slots::new(operations, config.ranks),
             sends: Slots::new(SENDS, config.ranks),
             inbox: Inbox::new(&endpoint),

@@ -69,6 +69,14 @@ impl Offers {
         Ok(offers)
     }
 
+    /// `tcp` without the rxm layer, which adds only atomics: frames then cost no more than writes,
+    /// and an endpoint far less memory. Before libfabric 2 it is untried.
+    pub fn of_bare_tcp() -> Option<Self> {
+        let library = Library::get().ok().filter(|library| library.major_version() >= 2)?;
+        let offers = Self::matching(library, c"tcp", API_VERSION, FI_MSG | FI_RMA).ok()?;
+        Some(offers).filter(|offers| offers.best_by_device().iter().all(|o| o.terms().is_bare_tcp))
+    }
+
     fn matching(
         library: &'static Library,
         provider: &CStr,
@@ -202,6 +210,7 @@ impl Offer<'_> {
             peeks_at_headers: self.provider() == "sockets",
             caches_registrations: self.provider().split(';').any(|layer| layer == "verbs"),
             is_efa: self.provider() == efa::NAME,
+            is_bare_tcp: self.provider() == "tcp",
         }
     }
 
@@ -252,6 +261,7 @@ pub(super) struct Terms {
     pub caches_registrations: bool,
     /// See [`efa`].
     pub is_efa: bool,
+    pub is_bare_tcp: bool,
 }
 
 /// # Safety

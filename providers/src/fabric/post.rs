@@ -4,7 +4,7 @@ use std::ffi::c_void;
 use std::time::Instant;
 
 use super::object::call;
-use super::staging::{FRAME_BYTES_MAX, INLINE_BYTES_MAX, Loan, Purpose};
+use super::staging::{INLINE_BYTES_MAX, Loan, Purpose};
 use super::sys::*;
 use super::{Fabric, failure};
 use crate::{Atomic, Local, Post, Remote, Result};
@@ -37,7 +37,7 @@ impl Fabric {
     }
 
     pub(super) fn post_frame(&mut self, peer: usize, frame: &[u8]) -> Result<bool> {
-        assert!(frame.len() <= FRAME_BYTES_MAX, "the frame is too long");
+        assert!(frame.len() <= self.staging.frame_bytes, "the frame is too long");
         let Some(slot) = self.sends.vacancy(peer) else { return Ok(false) };
         // SAFETY: the slot is vacant, and the frame fits its buffer.
         let status = unsafe { self.route(peer, Purpose::Send(slot))?.send(frame) };

@@ -13,7 +13,9 @@ pub(super) const RECEIVES: u16 = 32;
 
 pub(super) const INLINE_BYTES_MAX: usize = 192;
 /// The most that rxm sends eagerly, that is, without a round trip.
-pub(super) const FRAME_BYTES_MAX: usize = 16 * 1024;
+const EAGER_BYTES_MAX: usize = 16 << 10;
+/// On a bare socket each frame costs a system call, so they are about as long as a packet can be.
+const STREAMED_BYTES_MAX: usize = (64 << 10) - 64;
 
 /// What a context and its buffer are for, and which of their kind they are.
 #[derive(Clone, Copy, Debug)]
@@ -33,22 +35,16 @@ pub(super) struct Loan {
     pub descriptor: *mut c_void,
 }
 
-#[repr(C)]
-struct Entry<const BYTES: usize> {
-    context: fi_context2,
-    buffer: [u8; BYTES],
-}
+const CONTEXT_BYTES: usize = size_of::<fi_context2>();
+const OPERATION_BYTES: usize = CONTEXT_BYTES + INLINE_BYTES_MAX;
+const SENDS_AT: usize = OPERATIONS as usize * OPERATION_BYTES;
 
-#[repr(C)]
-struct Memory {
-    operations: [Entry<INLINE_BYTES_MAX>; OPERATIONS as usize],
-    sends: [Entry<FRAME_BYTES_MAX>; SENDS as usize],
-    receives: [Entry<FRAME_BYTES_MAX>; RECEIVES as usize],
-}
-
-/// One allocation that never moves. libfabric writes to it, so we hold no reference to the whole.
+/// One allocation that never moves: the operations, the sends and the receives, each a context and
+/// then its buffer. libfabric writes to it, so we hold no reference to it.
 pub(super) struct Staging {
-    memory: *mut Memory,
+    memory: *mut u8,
+    layout: Layout,
+    pub frame_bytes: usize,
     descriptor: *mut c_void,
 }
 
@@ -59,13 +55,18 @@ impl Staging {
     /// # Safety
     /// `endpoint` must be shut or dropped before the result is dropped.
     pub unsafe fn new(endpoint: &mut Endpoint) -> Result<Self> {
-        let layout = Layout::new::<Memory>();
+        let frame_bytes =
+            if endpoint.terms.is_bare_tcp { STREAMED_BYTES_MAX } else { EAGER_BYTES_MAX };
+        let bytes = SENDS_AT + usize::from(SENDS + RECEIVES) * (CONTEXT_BYTES + frame_bytes);
+        let layout =
+            Layout::from_size_align(bytes, align_of::<fi_context2>()).expect("it is small");
         // SAFETY: the layout is not empty.
         let start = unsafe { alloc::alloc_zeroed(layout) };
         if start.is_null() {
             return Err(crate::Error::no_memory("buffers for frames"));
         }
-        let mut this = Self { memory: start.cast(), descriptor: std::ptr::null_mut() };
+        let mut this =
+            Self { memory: start, layout, frame_bytes, descriptor: std::ptr::null_mut() };
         if endpoint.terms.local_registration {
             let uses = FI_WRITE | FI_SEND | FI_RECV;
             // SAFETY: shutting the endpoint ends the registration, before the memory is freed.
@@ -75,40 +76,36 @@ impl Staging {
         Ok(this)
     }
 
+    /// The slot must be one of its kind.
     #[inline]
     pub fn loan(&self, purpose: Purpose) -> Loan {
-        // SAFETY: the memory is allocated, and the indices are checked.
-        let context: *mut fi_context2 = unsafe {
-            match purpose {
-                Purpose::Operation(slot) => (&raw mut (*self.memory).operations[slot]).cast(),
-                Purpose::Send(slot) => (&raw mut (*self.memory).sends[slot]).cast(),
-                Purpose::Receive(slot) => (&raw mut (*self.memory).receives[slot]).cast(),
-            }
-        };
-        let buffer = context.wrapping_add(1).cast();
+        let frame_at = |entry| SENDS_AT + entry * (CONTEXT_BYTES + self.frame_bytes);
+        let context = self.memory.wrapping_add(match purpose {
+            Purpose::Operation(slot) => slot * OPERATION_BYTES,
+            Purpose::Send(slot) => frame_at(slot),
+            Purpose::Receive(slot) => frame_at(usize::from(SENDS) + slot),
+        });
+        let buffer = context.wrapping_add(CONTEXT_BYTES);
         Loan { context: context.cast(), buffer, descriptor: self.descriptor }
     }
 
     /// The loan that a completion ends. Failures of the endpoint as a whole belong to none.
     #[inline]
     pub fn purpose(&self, context: *mut c_void) -> Option<Purpose> {
-        const SENDS_AT: usize = std::mem::offset_of!(Memory, sends);
-        const RECEIVES_AT: usize = std::mem::offset_of!(Memory, receives);
-        const END: usize = size_of::<Memory>();
-        const OPERATION_BYTES: usize = size_of::<Entry<INLINE_BYTES_MAX>>();
-        const FRAME_BYTES: usize = size_of::<Entry<FRAME_BYTES_MAX>>();
-        match context.addr().wrapping_sub(self.memory.addr()) {
-            at @ 0..SENDS_AT => Some(Purpose::Operation(at / OPERATION_BYTES)),
-            at @ SENDS_AT..RECEIVES_AT => Some(Purpose::Send((at - SENDS_AT) / FRAME_BYTES)),
-            at @ RECEIVES_AT..END => Some(Purpose::Receive((at - RECEIVES_AT) / FRAME_BYTES)),
-            _ => None,
-        }
+        let at = context.addr().wrapping_sub(self.memory.addr());
+        let Some(among_frames) = at.checked_sub(SENDS_AT) else {
+            return Some(Purpose::Operation(at / OPERATION_BYTES));
+        };
+        let entry = among_frames / (CONTEXT_BYTES + self.frame_bytes);
+        let purpose =
+            entry.checked_sub(SENDS.into()).map_or(Purpose::Send(entry), Purpose::Receive);
+        (at < self.layout.size()).then_some(purpose)
     }
 }
 
 impl Drop for Staging {
     fn drop(&mut self) {
         // SAFETY: `new` allocated it so, and the endpoint has let go of it.
-        unsafe { alloc::dealloc(self.memory.cast(), Layout::new::<Memory>()) }
+        unsafe { alloc::dealloc(self.memory, self.layout) }
     }
 }

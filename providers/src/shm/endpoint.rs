@@ -75,6 +75,7 @@ impl Shm {
             orders_atomics: false,
             orders_writes: false,
             needs_target_progress: false,
+            has_cheap_frames: false,
             offloads_transfers: false,
             repeats_writes: false,
             needs_local_registration: false,

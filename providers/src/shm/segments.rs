@@ -2,9 +2,10 @@
 //!
 //! Each rank owns one sparse anonymous file, which its peers open once. A segment is a range of
 //! such a file, so it costs no descriptor. Freeing one punches a hole, which a later one may fill:
-//! the file's length counts against `ulimit -f`.
+//! the file's length counts against `ulimit -f`. The last small one is kept whole for the next.
 
 use std::fs::{self, File};
+use std::mem::ManuallyDrop;
 use std::os::fd::AsRawFd;
 use std::os::unix::fs::MetadataExt;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError, Weak};
@@ -17,6 +18,9 @@ use crate::{Error, Fault, Result};
 
 /// Below this size, asking the kernel how much memory is left costs more than it protects.
 const LARGE_BYTES: usize = 16 << 20;
+
+/// Up to this size, clearing a segment costs less than the system calls for a new one.
+const SPARE_BYTES_MAX: usize = 256 << 10;
 
 /// Names a segment to the other ranks of its node.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -37,7 +41,11 @@ pub struct Segments {
 }
 
 /// The offsets of this rank's file. It has its own lock, as a segment may drop under the state's.
-type Space = Mutex<RangeAllocator<u64>>;
+#[derive(Debug)]
+struct Space {
+    offsets: Mutex<RangeAllocator<u64>>,
+    spare: Mutex<Option<(Mapping, Extent)>>,
+}
 
 fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
     mutex.lock().unwrap_or_else(PoisonError::into_inner)
@@ -69,7 +77,8 @@ impl Segments {
         // SAFETY: the argument is a valid `flock`.
         let status = unsafe { libc::fcntl(own.as_raw_fd(), libc::F_SETLK, &sign_of_life()) };
         checked(status, "lock shared memory")?;
-        let space = Arc::new(Mutex::new(RangeAllocator::new(0..i64::MAX as u64)));
+        let offsets = Mutex::new(RangeAllocator::new(0..i64::MAX as u64));
+        let space = Arc::new(Space { offsets, spare: Mutex::default() });
         Ok(Self { rank, own: Arc::new(own), space, state: Mutex::default(), peers: Vec::new() })
     }
 
@@ -96,14 +105,30 @@ impl Segments {
         }
         let bytes = bytes.max(1).next_multiple_of(page_bytes());
         let mut state = self.state();
-        let range = lock(&self.space).allocate_range(bytes as u64).expect("it fits in memory");
+        let segment = |mapping, extent, is_committed| {
+            let (file, space) = (self.own.clone(), Some(self.space.clone()));
+            Segment { mapping: ManuallyDrop::new(mapping), extent, is_committed, file, space }
+        };
+        let spare = lock(&self.space.spare).take_if(|(mapping, extent)| {
+            extent.bytes == bytes && mapping.start().addr().is_multiple_of(alignment)
+        });
+        if let Some((mapping, extent)) = spare {
+            // SAFETY: it is mapped, and no rank uses it any more.
+            unsafe { mapping.start().write_bytes(0, bytes) };
+            return Ok(state.record(segment(mapping, extent, true)));
+        }
+        let offsets = || lock(&self.space.offsets);
+        let range = offsets().allocate_range(bytes as u64).expect("it fits in memory");
         let mapping = Mapping::new(&self.own, range.start, bytes, alignment)
-            .inspect_err(|_| lock(&self.space).free_range(range.clone()))?;
+            .inspect_err(|_| offsets().free_range(range.clone()))?;
         let extent = Extent { owner: self.rank, offset: range.start, bytes };
-        let (file, space) = (self.own.clone(), Some(self.space.clone()));
-        let segment = Segment { mapping, extent, file, space };
+        let mut segment = segment(mapping, extent, false);
         if range.end > state.file_bytes {
-            grow(&self.own, range.end)?;
+            // Beyond the end of the file it could not serve as a spare.
+            grow(&self.own, range.end).inspect_err(|_| {
+                segment.space = None;
+                offsets().free_range(range.clone());
+            })?;
             state.file_bytes = range.end;
         }
         Ok(state.record(segment))
@@ -127,8 +152,9 @@ impl Segments {
             return Ok(segment);
         }
         let file = self.peers[extent.owner].clone().expect("the owner is on this node");
-        let mapping = Mapping::new(&file, extent.offset, extent.bytes, alignment)?;
-        Ok(state.record(Segment { mapping, extent, file, space: None }))
+        let mapping =
+            ManuallyDrop::new(Mapping::new(&file, extent.offset, extent.bytes, alignment)?);
+        Ok(state.record(Segment { mapping, extent, is_committed: false, file, space: None }))
     }
 
     /// The segment that this memory lies in, if any, and its offset there.
@@ -188,8 +214,10 @@ fn check_available(bytes: usize, promised_bytes: usize) -> Result<()> {
 /// no rank may touch it.
 #[derive(Debug)]
 pub struct Segment {
-    mapping: Mapping,
+    mapping: ManuallyDrop<Mapping>,
     extent: Extent,
+    /// Whether all its pages are known to have memory.
+    is_committed: bool,
     file: Arc<File>,
     /// Where its range goes back to, if this rank made it.
     space: Option<Arc<Space>>,
@@ -215,26 +243,32 @@ impl Segment {
     /// Gives a small range its memory now, near the caller's core. A large one gets it page by page
     /// when touched: the kernel would take seconds, and the ranks of a node one after the other.
     pub fn commit(&self, offset_bytes: usize, bytes: usize) -> Result<()> {
-        if !(1..LARGE_BYTES).contains(&bytes) {
+        if self.is_committed || !(1..LARGE_BYTES).contains(&bytes) {
             return Ok(());
         }
-        checked(self.allocate(0, offset_bytes, bytes), "allocate shared memory").map(drop)
-    }
-
-    fn allocate(&self, mode: libc::c_int, offset_bytes: usize, bytes: usize) -> libc::c_int {
         let offset = self.extent.offset + offset_bytes as u64;
-        // SAFETY: `fallocate` takes no pointer.
-        unsafe { libc::fallocate(self.file.as_raw_fd(), mode, offset as _, bytes as _) }
+        checked(allocate(&self.file, 0, offset, bytes), "allocate shared memory").map(drop)
     }
+}
+
+fn allocate(file: &File, mode: libc::c_int, offset: u64, bytes: usize) -> libc::c_int {
+    // SAFETY: `fallocate` takes no pointer.
+    unsafe { libc::fallocate(file.as_raw_fd(), mode, offset as _, bytes as _) }
 }
 
 impl Drop for Segment {
     fn drop(&mut self) {
+        // SAFETY: the field is not used again.
+        let mut spent = Some((unsafe { ManuallyDrop::take(&mut self.mapping) }, self.extent));
         let Some(space) = &self.space else { return };
-        let Extent { offset, bytes, .. } = self.extent;
+        if self.extent.bytes <= SPARE_BYTES_MAX {
+            std::mem::swap(&mut spent, &mut lock(&space.spare));
+        }
+        let Some((_, Extent { offset, bytes, .. })) = spent else { return };
         // Only a hole reads as the zeroes that the next segment must have.
-        if self.allocate(libc::FALLOC_FL_PUNCH_HOLE | libc::FALLOC_FL_KEEP_SIZE, 0, bytes) == 0 {
-            lock(space).free_range(offset..offset + bytes as u64);
+        let punch = libc::FALLOC_FL_PUNCH_HOLE | libc::FALLOC_FL_KEEP_SIZE;
+        if allocate(&self.file, punch, offset, bytes) == 0 {
+            lock(&space.offsets).free_range(offset..offset + bytes as u64);
         }
     }
 }

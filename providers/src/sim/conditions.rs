@@ -35,6 +35,7 @@ impl Conditions {
             orders_atomics: true,
             orders_writes: seed.is_multiple_of(2),
             needs_target_progress: false,
+            has_cheap_frames: false,
             offloads_transfers: false,
             repeats_writes: false,
             needs_local_registration: true,
@@ -72,6 +73,7 @@ impl Conditions {
             repeats_writes: !orders_writes && random.bool(),
             needs_local_registration: random.bool(),
             completes_before_visible: is_adapter && random.bool(),
+            has_cheap_frames: !is_adapter && seed.is_multiple_of(3),
             ..usual.capabilities
         };
         Self {

@@ -94,6 +94,7 @@ impl Verbs {
             orders_atomics: false,
             orders_writes: true,
             needs_target_progress: false,
+            has_cheap_frames: false,
             offloads_transfers: false,
             repeats_writes: false,
             needs_local_registration: true,

@@ -1,6 +1,6 @@
 //! The barriers and messages that collective calls are made of.
 
-use std::sync::atomic::Ordering;
+use std::sync::atomic::{Ordering, fence};
 
 use bytemuck::Contiguous;
 use farside_sync::barrier::{Agreement, Leg};
@@ -10,6 +10,7 @@ use super::Control;
 use crate::agent::wire::{Record, kind};
 use crate::engine::{Lane, Traits};
 use crate::error::error;
+use crate::link::Scope;
 use crate::{Error, Result};
 
 /// The collective calls. Ranks that make different ones at the same point get an error.
@@ -50,7 +51,41 @@ impl Control {
         self.check_agreement(agreement, call)
     }
 
-    /// The same, with data beside its signals.
+    /// Completes this rank's operations, and returns once every member has made the same call.
+    ///
+    /// Requests to the barrier's first partner need not be confirmed before its signal, which
+    /// follows them there. The two trips then overlap, and only later signals wait.
+    pub(crate) fn barrier_behind_operations(&self, call: Call) -> Result<()> {
+        let engine = self.engine();
+        let flush = || if engine.is_idle() { Ok(()) } else { engine.flush_all(Scope::Remote) };
+        if !self.first_signal_follows_operations()? {
+            flush()?;
+            // Pairs with the same fence at every origin: see `flush`.
+            fence(Ordering::SeqCst);
+            return self.barrier(call);
+        }
+        // As above, for what has been stored to mapped memory.
+        fence(Ordering::SeqCst);
+        let carry = |leg| if matches!(leg, Leg::In { distance: 1 }) { flush() } else { Ok(()) };
+        let passed = self.barrier_carrying(call, carry);
+        // After a mismatch too, since the buffers go back to their owners.
+        flush().and(passed)
+    }
+
+    #[inline]
+    fn first_signal_follows_operations(&self) -> Result<bool> {
+        let (engine, next) = (self.engine(), self.peer((self.rank + 1) % self.peers.len()));
+        if engine.is_idle()
+            || engine.lane_to(next) == Lane::Node
+            || engine.traits(Lane::Network).signals
+            || !engine.activities[Lane::Node as usize].is_idle()
+        {
+            return Ok(false);
+        }
+        engine.drive(Lane::Network, |link| Ok(Some(link.has_only_requests_to(next))))
+    }
+
+    /// Like [`barrier`](Self::barrier), with data beside its signals.
     pub(crate) fn barrier_carrying(
         &self,
         call: Call,
