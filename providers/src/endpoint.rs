@@ -137,6 +137,16 @@ macro_rules! forward_transport {
                 $each!(self, inner => inner.send(peer, frame, wake))
             }
 
+            unsafe fn send_with_tail(
+                &mut self,
+                peer: usize,
+                head: &[u8],
+                tail: Local,
+            ) -> Result<bool> {
+                // SAFETY: the same contract.
+                $each!(self, inner => unsafe { inner.send_with_tail(peer, head, tail) })
+            }
+
             #[inline]
             fn poll(&mut self, events: &mut impl Events) -> Result<bool> {
                 $each!(self, inner => inner.poll(events))

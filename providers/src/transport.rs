@@ -17,6 +17,8 @@ pub struct Capabilities {
     pub inline_bytes_max: usize,
     /// The longest single write or read. Zero if the endpoint carries only frames.
     pub transfer_bytes_max: usize,
+    /// A longer read is quicker in parts.
+    pub read_bytes_max: usize,
     /// The longest frame. At least 4,096.
     pub frame_bytes_max: usize,
     /// Whether [`Transport::atomic`] works. Its updates exclude each other, but never the CPU's.
@@ -30,6 +32,8 @@ pub struct Capabilities {
     pub needs_target_progress: bool,
     /// Whether a short frame and its answer take no longer than a write of its own.
     pub has_cheap_frames: bool,
+    /// Whether it has [`Transport::send_with_tail`].
+    pub sends_tails: bool,
     /// Whether, despite that, writes and reads wait for the target only on first contact.
     pub offloads_transfers: bool,
     /// Whether a write may land more than once before it completes, and so undo a later one.
@@ -281,6 +285,15 @@ pub trait Transport: Send {
     /// Sends a copy of `frame`, which is not empty. Frames to one peer arrive in order, and in no
     /// order with other operations but what [`Capabilities::orders_writes`] gives. False means busy.
     fn send(&mut self, peer: usize, frame: &[u8], wake: Wake) -> Result<bool>;
+
+    /// Like [`send`](Self::send), for a frame that ends with `tail`, of which it makes no copy. Only
+    /// where [`Capabilities::sends_tails`].
+    ///
+    /// # Safety
+    /// The tail must stay readable until the peer has received the frame, or this endpoint is aborted.
+    unsafe fn send_with_tail(&mut self, _peer: usize, _head: &[u8], _tail: Local) -> Result<bool> {
+        unreachable!("this endpoint sends no tails")
+    }
 
     /// Makes progress, and reports a bounded amount of news. True means that there was some.
     fn poll(&mut self, events: &mut impl Events) -> Result<bool>;

@@ -14,6 +14,7 @@ use rangemap::RangeSet;
 use serde::{Deserialize, Serialize};
 use siphasher::sip::SipHasher13;
 
+use crate::owner_lock::OwnerLock;
 use crate::site::{Card, Site};
 
 /// Room for any encoded answer to a look-up.
@@ -59,13 +60,14 @@ pub(crate) struct Region {
 }
 
 /// The regions that a window knows, or one context of it.
-#[derive(Default)]
 #[repr(align(128))]
-pub(crate) struct Copies(Mutex<Table>);
+pub(crate) struct Copies(OwnerLock<Table>);
 
 #[derive(Default)]
 struct Table {
     by_peer_and_address: BTreeMap<(usize, usize), Arc<Region>>,
+    /// The one that was found last.
+    recent: Option<Arc<Region>>,
     revocations: u64,
 }
 
@@ -182,7 +184,8 @@ impl Directory {
 
     /// An empty table, which revocations reach for as long as it lives.
     pub(crate) fn new_copies(&self) -> Arc<Copies> {
-        let (copies, mut all) = (Arc::default(), self.copies.lock());
+        let copies = Arc::new(Copies(OwnerLock::new(Table::default())));
+        let mut all = self.copies.lock();
         all.retain(|table| table.strong_count() > 0);
         all.push(Arc::downgrade(&copies));
         copies
@@ -198,6 +201,8 @@ impl Directory {
         let forget = |copies: Arc<Copies>| {
             let mut table = copies.0.lock();
             table.revocations += 1;
+            // It is in the map too, so this frees nothing under the lock.
+            table.recent = None;
             table.by_peer_and_address.remove(&(peer, address))
         };
         self.copies.lock().iter().flat_map(Weak::upgrade).flat_map(forget).collect()
@@ -207,10 +212,15 @@ impl Directory {
 impl Copies {
     /// The copy of `peer`'s region around `address`, if there is one, and what `remember` needs.
     pub(crate) fn find(&self, peer: usize, address: usize) -> (Option<Arc<Region>>, u64) {
-        let table = self.0.lock();
-        let below = table.by_peer_and_address.range((peer, 0)..=(peer, address)).next_back();
-        let found = below.map(|(_, r)| r).filter(|r| holds(r.address, r.site.bytes, address, 1));
-        (found.cloned(), table.revocations)
+        let Table { by_peer_and_address, recent, revocations } = &mut *self.0.lock();
+        let is_it = |region: &&Arc<Region>| {
+            region.site.peer() == peer && address.wrapping_sub(region.address) < region.site.bytes
+        };
+        if recent.as_ref().filter(is_it).is_none() {
+            let below = by_peer_and_address.range((peer, 0)..=(peer, address)).next_back();
+            *recent = below.map(|(_, region)| region).filter(is_it).cloned();
+        }
+        (recent.clone(), *revocations)
     }
 
     /// Keeps what was learnt of a region, unless a revocation since `find` may have been about it.

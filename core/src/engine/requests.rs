@@ -12,7 +12,7 @@ impl Engine {
     /// Has `peer`'s agent carry out a piece on its `window`.
     ///
     /// # Safety
-    /// The piece's result must stay writable until a local flush. Its origin is copied now.
+    /// The piece's sides must stay valid until a local flush.
     pub(crate) unsafe fn send_piece(&self, peer: usize, window: u32, piece: &Piece) -> Result<()> {
         let lane = self.lane_to(peer);
         piece.parts(self.traits(lane).payload_bytes_max).try_for_each(|part| {

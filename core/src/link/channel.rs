@@ -3,6 +3,8 @@
 use std::collections::VecDeque;
 use std::time::Instant;
 
+use farside_providers::Local;
+
 use crate::agent::wire::{Header, Record, kind};
 use crate::piece::Side;
 
@@ -67,7 +69,7 @@ impl Spares {
         let record = Record::new(kind::HELLO, 0, 0, 0).with_payload(self.address.len());
         let mut frame = self.take();
         frame.push(&record)[..self.address.len()].copy_from_slice(&self.address);
-        Closed { frame, is_expected: false }
+        Closed { frame, tail: None, is_expected: false }
     }
 
     fn take(&mut self) -> Frame {
@@ -87,6 +89,8 @@ impl Spares {
 /// A frame that is ready to go.
 pub(super) struct Closed {
     pub(super) frame: Frame,
+    /// The payload of its last record, if that was left where its owner has it.
+    pub(super) tail: Option<Local>,
     pub(super) is_expected: bool,
 }
 
@@ -172,6 +176,14 @@ impl Channel {
         self.close_asking(fetches || self.unasked >= FRAMES_AHEAD_MAX / 2);
     }
 
+    /// The same, with `tail` in place of the room for the last payload, which must need no padding.
+    pub(super) fn close_with_tail(&mut self, tail: Local) {
+        self.close_quietly();
+        let closed = self.closed.back_mut().expect("a record was appended");
+        closed.frame.bytes -= tail.bytes;
+        closed.tail = Some(tail);
+    }
+
     /// Sees to it that every request so far will be confirmed.
     pub(super) fn ask_for_confirmation(&mut self, spares: &mut Spares) {
         if self.unasked == 0 {
@@ -193,7 +205,11 @@ impl Channel {
             ..bytemuck::pod_read_unaligned(&frame.buffer[..size_of::<Header>()])
         };
         frame.set_header(&header);
-        self.closed.push_back(Closed { frame, is_expected: is_expected && !wants_answer });
+        self.closed.push_back(Closed {
+            frame,
+            tail: None,
+            is_expected: is_expected && !wants_answer,
+        });
     }
 }
 

@@ -5,7 +5,7 @@
 
 use std::time::{Duration, Instant};
 
-use farside_providers::{Transport, Wake};
+use farside_providers::{Local, Transport, Wake};
 
 use super::channel::{Channel, FRAMES_AHEAD_MAX, Role, Sink};
 use super::{Ledger, Link};
@@ -16,12 +16,15 @@ use farside_providers::copy::copy_strided;
 
 /// Well below the time for which a waiting thread stays awake.
 const BETWEEN_NUDGES: Duration = Duration::from_millis(5);
+/// A payload that leaves less of its frame free ends it anyway, and so need not be copied there.
+const SLACK_BYTES: usize = 128;
 
 impl Link {
     /// Queues a record that flushes will wait for. Its payload is `count` blocks of `origin`.
     ///
     /// # Safety
-    /// `origin` must be readable now, and `sink` writable until a local mark is reached.
+    /// `origin` must be readable and `sink` writable until a local mark is reached. A short origin
+    /// is copied now.
     #[inline]
     pub(crate) unsafe fn request(
         &mut self,
@@ -45,8 +48,20 @@ impl Link {
             state.needs_care = true;
         }
         let room = channel.append(&record, Role::Request { asked_bytes }, spares);
-        if record.payload_bytes > 0 {
-            let bytes = record.payload_bytes as usize / count;
+        let payload_bytes = record.payload_bytes as usize;
+        let is_lent = payload_bytes + SLACK_BYTES >= spares.frame_bytes
+            && payload_bytes.is_multiple_of(8)
+            && count == 1
+            && self.capabilities.sends_tails;
+        if is_lent {
+            channel.close_with_tail(Local {
+                start: origin.start,
+                bytes: payload_bytes,
+                descriptor: 0,
+            });
+            state.frames_lent = state.frames_issued;
+        } else if payload_bytes > 0 {
+            let bytes = payload_bytes / count;
             // SAFETY: the room holds the payload, and the caller vouches for the origin.
             unsafe {
                 copy_strided(origin.start, origin.stride, room, bytes as isize, bytes, count)
@@ -56,7 +71,7 @@ impl Link {
             channel.sinks.push_back((state.frames_issued, sink));
             state.frames_lent = state.frames_issued;
         }
-        if starts_frame {
+        if starts_frame || is_lent {
             if !std::mem::replace(&mut channel.is_gathering, true) {
                 self.gathering.push(peer);
             }
@@ -117,7 +132,14 @@ impl Link {
         let Some(channel) = &mut peers[peer].channel else { return Ok(true) };
         while let Some(next) = channel.closed.front() {
             let wake = if next.is_expected { Wake::IfFree } else { Wake::Always };
-            if !self.endpoint.send(peer, next.frame.as_bytes(), wake)? {
+            let is_sent = match next.tail {
+                None => self.endpoint.send(peer, next.frame.as_bytes(), wake),
+                // SAFETY: it is lent until the peer confirms the frame, or the link fails.
+                Some(tail) => unsafe {
+                    self.endpoint.send_with_tail(peer, next.frame.as_bytes(), tail)
+                },
+            };
+            if !is_sent? {
                 note_backlog(backlog, peer, channel);
                 *has_errands = true;
                 return Ok(false);

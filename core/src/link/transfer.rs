@@ -71,6 +71,7 @@ impl Link {
         target: Remote,
     ) -> Result<Option<usize>> {
         self.nudge(peer)?;
+        let bytes = bytes.min(self.capabilities.read_bytes_max);
         // SAFETY: the same contract.
         unsafe { self.transfer(Direction::Read, peer, sink, bytes, target) }
     }

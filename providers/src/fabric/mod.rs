@@ -40,6 +40,10 @@ use staging::{INLINE_BYTES_MAX, OPERATIONS, RECEIVES, SENDS, Staging};
 /// Providers claim any size, but pass lengths to system calls that stop short of 2 GiB.
 const TRANSFER_BYTES_MAX: usize = 1 << 30;
 
+/// A socket is locked while it takes a whole answer, and meanwhile frees no buffer. Beyond this
+/// size, new buffers are out of the cache.
+const SOCKET_READ_BYTES_MAX: usize = 512 << 10;
+
 /// An endpoint of one of libfabric's providers.
 ///
 /// Dropping it gives frames that [`send`](Transport::send) accepted up to a second to leave, and
@@ -77,6 +81,7 @@ impl Fabric {
             device: endpoint.device.clone(),
             inline_bytes_max: INLINE_BYTES_MAX,
             transfer_bytes_max: terms.message_bytes_max.min(TRANSFER_BYTES_MAX),
+            read_bytes_max: if terms.is_bare_tcp { SOCKET_READ_BYTES_MAX } else { usize::MAX },
             frame_bytes_max: terms.message_bytes_max.min(staging.frame_bytes),
             atomics: endpoint.has_atomics(),
             orders_atomics: terms.orders_atomics,
@@ -84,6 +89,7 @@ impl Fabric {
             // We asked for manual progress, and some providers that claim otherwise need it too.
             needs_target_progress: true,
             has_cheap_frames: terms.is_bare_tcp,
+            sends_tails: terms.is_bare_tcp,
             offloads_transfers: offload.reads && offload.writes,
             // EFA promises to write only once under an option that few devices have.
             repeats_writes: offload.writes,
@@ -211,7 +217,13 @@ impl Transport for Fabric {
     }
 
     fn send(&mut self, peer: usize, frame: &[u8], _wake: Wake) -> Result<bool> {
-        self.post_frame(peer, frame)
+        // SAFETY: there is no tail.
+        unsafe { self.post_frame(peer, frame, None) }
+    }
+
+    unsafe fn send_with_tail(&mut self, peer: usize, head: &[u8], tail: Local) -> Result<bool> {
+        // SAFETY: the caller's promises are the same.
+        unsafe { self.post_frame(peer, head, Some(tail)) }
     }
 
     #[inline]

@@ -36,11 +36,19 @@ impl Fabric {
         })
     }
 
-    pub(super) fn post_frame(&mut self, peer: usize, frame: &[u8]) -> Result<bool> {
-        assert!(frame.len() <= self.staging.frame_bytes, "the frame is too long");
+    /// # Safety
+    /// As for [`send_with_tail`](crate::Transport::send_with_tail), if there is one.
+    pub(super) unsafe fn post_frame(
+        &mut self,
+        peer: usize,
+        head: &[u8],
+        tail: Option<Local>,
+    ) -> Result<bool> {
+        let bytes = head.len() + tail.map_or(0, |tail| tail.bytes);
+        assert!(bytes <= self.staging.frame_bytes, "the frame is too long");
         let Some(slot) = self.sends.vacancy(peer) else { return Ok(false) };
         // SAFETY: the slot is vacant, and the frame fits its buffer.
-        let status = unsafe { self.route(peer, Purpose::Send(slot))?.send(frame) };
+        let status = unsafe { self.route(peer, Purpose::Send(slot))?.send(head, tail) };
         let taken = self.was_taken(peer, status)?;
         if taken {
             self.sends.occupy(peer);
@@ -175,12 +183,16 @@ impl Route {
         }
     }
 
-    unsafe fn send(self, frame: &[u8]) -> isize {
-        let Loan { context, buffer, mut descriptor } = self.loan;
+    unsafe fn send(self, frame: &[u8], tail: Option<Local>) -> isize {
+        let Loan { context, buffer, descriptor } = self.loan;
+        let head = Local { start: buffer, bytes: frame.len(), descriptor: descriptor as usize };
+        let parts = [head, tail.unwrap_or(head)];
+        let vector = parts.map(|part| iovec { iov_base: part.start.cast(), iov_len: part.bytes });
+        let mut descriptors = parts.map(|part| part.descriptor as *mut c_void);
         let message = fi_msg {
-            msg_iov: &iovec { iov_base: buffer.cast(), iov_len: frame.len() },
-            desc: &mut descriptor,
-            iov_count: 1,
+            msg_iov: vector.as_ptr(),
+            desc: descriptors.as_mut_ptr(),
+            iov_count: 1 + usize::from(tail.is_some()),
             addr: self.peer,
             context,
             data: 0,

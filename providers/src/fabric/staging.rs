@@ -15,7 +15,7 @@ pub(super) const INLINE_BYTES_MAX: usize = 192;
 /// The most that rxm sends eagerly, that is, without a round trip.
 const EAGER_BYTES_MAX: usize = 16 << 10;
 /// On a bare socket each frame costs a system call, so they are about as long as a packet can be.
-const STREAMED_BYTES_MAX: usize = (64 << 10) - 64;
+const STREAMED_BYTES_MAX: usize = (64 << 10) - 256;
 
 /// What a context and its buffer are for, and which of their kind they are.
 #[derive(Clone, Copy, Debug)]

@@ -76,6 +76,8 @@ impl Shm {
             orders_writes: false,
             needs_target_progress: false,
             has_cheap_frames: false,
+            read_bytes_max: usize::MAX,
+            sends_tails: false,
             offloads_transfers: false,
             repeats_writes: false,
             needs_local_registration: false,

@@ -36,6 +36,8 @@ impl Conditions {
             orders_writes: seed.is_multiple_of(2),
             needs_target_progress: false,
             has_cheap_frames: false,
+            read_bytes_max: usize::MAX,
+            sends_tails: false,
             offloads_transfers: false,
             repeats_writes: false,
             needs_local_registration: true,

@@ -95,6 +95,8 @@ impl Verbs {
             orders_writes: true,
             needs_target_progress: false,
             has_cheap_frames: false,
+            read_bytes_max: usize::MAX,
+            sends_tails: false,
             offloads_transfers: false,
             repeats_writes: false,
             needs_local_registration: true,
