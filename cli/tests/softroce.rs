@@ -90,11 +90,13 @@ fn conforms_despite_losses(cases: &str, limit_seconds: u64) {
 
 #[test]
 fn some_conformance_over_a_lossy_link() {
-    conforms_despite_losses("LOSSY", LIMIT_SECONDS);
+    let cases = "read_only active/fences_separate locks/a_lock_waits atomics/all_64 \
+        notified/behind_a_read signals/one_origin";
+    conforms_despite_losses(cases, LIMIT_SECONDS);
 }
 
 #[test]
-#[ignore = "takes an hour"]
+#[ignore = "takes half an hour"]
 fn all_conformance_over_a_lossy_link() {
     conforms_despite_losses("", 12 * LIMIT_SECONDS);
 }

@@ -24,7 +24,8 @@ struct Stranger {
 
 impl Stranger {
     fn to(ports: &Ports) -> Self {
-        let config = Config { ranks: 1, loopback_suffices: true, ..Config::default() };
+        let config =
+            Config { ranks: 1, loopback_suffices: true, prefers_frames: true, ..Config::default() };
         let (provider, shape) =
             (env::var("FARSIDE_PROVIDER").unwrap(), QueueShape { entries: 8, sleeps: false });
         let mut endpoint = Endpoint::open(&provider, &config, shape).unwrap();

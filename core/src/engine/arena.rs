@@ -43,6 +43,16 @@ impl Mapped {
         // SAFETY: the word lies in the segment, and is only ever used atomically.
         (word < HEADER_WORDS || word < self.words).then(|| unsafe { start.add(word).as_ref() })
     }
+
+    /// # Safety
+    /// [`word`](Self::word) must have it.
+    #[inline(always)]
+    pub(super) unsafe fn word_unchecked(&self, peer: usize, word: usize) -> &AtomicU64 {
+        // SAFETY: the same contract.
+        unsafe {
+            self.arenas.get_unchecked(peer).as_ref().unwrap_unchecked().start.add(word).as_ref()
+        }
+    }
 }
 
 pub(super) struct Arena {

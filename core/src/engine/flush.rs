@@ -8,6 +8,10 @@ impl Engine {
     /// Completes what was issued to `peer` before the call. Other threads cannot prolong it.
     #[inline(never)]
     pub(crate) fn flush(&self, lane: Lane, peer: usize, scope: Scope) -> Result<()> {
+        let delivered = |link: &mut Link| Ok(link.deliver_copies(peer)?.then_some(()));
+        if lane == Lane::Node && self.attempt(lane, delivered)?.is_some() {
+            return Ok(());
+        }
         self.reach(lane, peer, |link| link.mark(peer, scope))
     }
 

@@ -88,9 +88,21 @@ impl Link {
         self.ledger.peers[peer].has_reached(mark)
     }
 
+    #[inline]
     pub(crate) fn is_idle(&self, peer: usize) -> bool {
         let state = &self.ledger.peers[peer];
         state.has_reached(state.latest(Scope::Remote))
+    }
+
+    /// Polls once if the endpoint has operations for `peer`, which inside a node usually completes
+    /// them. Says whether nothing is in flight to it any more.
+    #[inline(always)]
+    pub(crate) fn deliver_copies(&mut self, peer: usize) -> Result<bool> {
+        let state = &self.ledger.peers[peer];
+        if state.completed < state.posted {
+            self.poll()?;
+        }
+        Ok(self.is_idle(peer))
     }
 
     /// Those of the first `ranks` peers that have yet to take or complete something.

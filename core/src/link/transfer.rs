@@ -178,10 +178,11 @@ impl Link {
         start: *mut u8,
         bytes: usize,
     ) -> Option<Buffer> {
+        let may_lend = bytes > SMALL_BYTES || direction == Direction::Read;
+        if may_lend && !self.capabilities.needs_local_registration {
+            return Some(Buffer::Direct(Local { start, bytes, descriptor: 0 }));
+        }
         if bytes > SMALL_BYTES {
-            if !self.capabilities.needs_local_registration {
-                return Some(Buffer::Direct(Local { start, bytes, descriptor: 0 }));
-            }
             if let Some(descriptor) = self.regions.around(start, bytes) {
                 return Some(Buffer::Direct(Local { start, bytes, descriptor }));
             }

@@ -10,6 +10,10 @@ use super::epoch::{Access, Standing, no_epoch};
 use crate::Result;
 use crate::engine::Call;
 
+/// Inside a node a post is often on its way. So many looks take about as long as holding one
+/// operation back would.
+const LOOKS_FOR_POST: u32 = 12;
+
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(super) enum Admission {
     In,
@@ -40,9 +44,13 @@ impl Window {
     /// Lets a target in if it is known to have arrived, and nothing is held back for it.
     #[inline(never)]
     fn admit_at_once(&self, rank: usize) -> Option<()> {
-        let (target, mut epoch) = (self.targets.get(rank)?, self.epochs.current.lock_as_owner()?);
+        let target = self.targets.get(rank)?;
         let is_posted =
             || pscw::is_posted(&self.shared.control, rank, target.starts.load(Ordering::Relaxed));
+        if self.is_plain_node && target.standing() == Standing::Started {
+            (0..LOOKS_FOR_POST).take_while(|_| !is_posted()).for_each(|_| std::hint::spin_loop());
+        }
+        let mut epoch = self.epochs.current.lock_as_owner()?;
         match (&mut epoch.access, target.standing()) {
             (Access::Fence { is_used, opening: None }, Standing::Outside) => *is_used = true,
             (Access::Start, Standing::Started) if is_posted() => {}

@@ -218,6 +218,6 @@ impl Window {
     /// Whether locking takes nothing but the lock, and leaves no span in the log.
     #[inline(always)]
     fn is_plain(&self) -> bool {
-        self.has_plain_locks && LevelFilter::current() < LevelFilter::TRACE
+        self.is_plain_node && LevelFilter::current() < LevelFilter::TRACE
     }
 }

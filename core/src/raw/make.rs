@@ -173,7 +173,7 @@ impl Window {
             link: engine.outermost_link(spans_nodes).clone(),
             actor,
             spans_nodes,
-            has_plain_locks: hints.model == MemoryModel::Unified
+            is_plain_node: hints.model == MemoryModel::Unified
                 && !spans_nodes
                 && !engine.is_crowded,
             neighbours: group.neighbours().clone(),

@@ -67,7 +67,7 @@ pub struct Window {
     pub(super) uses_links: bool,
     pub(super) spans_nodes: bool,
     /// Whether it is unified, and on one node with a core for each rank.
-    pub(super) has_plain_locks: bool,
+    pub(super) is_plain_node: bool,
     /// The members on this node.
     pub(super) neighbours: Arc<[u32]>,
     /// What is known of other ranks' attachments, in a dynamic window.

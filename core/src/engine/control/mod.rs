@@ -135,7 +135,7 @@ impl Control {
         unsafe {
             let (peer, offset) =
                 (self.peers.get_unchecked(member), self.offsets.get_unchecked(member));
-            self.arenas.word(*peer as usize, *offset as usize + Word::LOCK.0).unwrap_unchecked()
+            self.arenas.word_unchecked(*peer as usize, *offset as usize + Word::LOCK.0)
         }
     }
 
