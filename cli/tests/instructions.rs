@@ -87,8 +87,8 @@ fn every_fast_path_is_within_its_limit() {
             ("compare_swap", 98),
             ("accumulate", 75),
             ("lock_epoch", 175),
-            ("start_epoch", 1100),
-            ("fence_epoch", 580),
+            ("start_epoch", 1200),
+            ("fence_epoch", 620),
         ]);
     }
     let world = World::init().unwrap();

@@ -25,7 +25,11 @@ const PRELUDE: &str = r#"
         git archive HEAD | tar -xC ~/origin
         git -C ~/origin add -A
         git -C ~/origin -c user.name=CI -c user.email=ci@localhost commit -qm Release
+        git clone -q "$URL" ~/farside
     fi
+    cd ~/farside
+    # Farside is built four times here, and nothing is timed.
+    export CARGO_PROFILE_RELEASE_OPT_LEVEL=0 CARGO_PROFILE_DEV_DEBUG=false CARGO_BUILD_BUILD_DIR=~/build
     cargo() {
         if [[ $1 == build ]]; then mv ~/main.rs "$(dirname "${3:-./Cargo.toml}")/src"; fi
         command cargo "$@"

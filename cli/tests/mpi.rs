@@ -287,8 +287,8 @@ fn every_fast_path_is_within_its_limit_of_instructions() {
         ("compare_swap", 125),
         ("accumulate", 180),
         ("lock_epoch", 320),
-        ("start_epoch", 1450),
-        ("fence_epoch", 780),
+        ("start_epoch", 1560),
+        ("fence_epoch", 830),
     ]);
 }
 

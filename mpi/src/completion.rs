@@ -44,9 +44,33 @@ pub(crate) unsafe extern "C-unwind" fn wait_all(
 ) -> Code {
     // SAFETY: as above.
     unsafe {
-        let test = |done| (host().Testall)(count, all, done, statuses);
+        let test = |done| test_all_at_host(count, all, done, statuses);
         wait_by(test, || (host().Waitall)(count, all, statuses))
     }
+}
+
+pub(crate) unsafe extern "C-unwind" fn test_all(
+    count: c_int,
+    all: HandlePlace,
+    done: Int,
+    statuses: Statuses,
+) -> Code {
+    // SAFETY: as above.
+    after_advancing(|| unsafe { test_all_at_host(count, all, done, statuses) })
+}
+
+/// Without statuses, MPICH 4.0 takes all requests to be of the kinds in their last batch, and aborts
+/// at a generalised one in an earlier batch. So it is given some.
+unsafe fn test_all_at_host(count: c_int, all: HandlePlace, done: Int, statuses: Statuses) -> Code {
+    const BATCH: c_int = 64;
+    type Status = [c_int; 5];
+    let abi = &host().abi;
+    let needs_some =
+        abi.misjudges_long_tests && count > BATCH && statuses.addr() == abi.status_ignore;
+    let mut unread = Vec::<Status>::with_capacity(if needs_some { count as usize } else { 0 });
+    let statuses = if needs_some { unread.as_mut_ptr().cast() } else { statuses };
+    // SAFETY: as above, and there is room for the statuses.
+    unsafe { (host().Testall)(count, all, done, statuses) }
 }
 
 pub(crate) unsafe extern "C-unwind" fn wait_any(
@@ -97,7 +121,6 @@ macro_rules! tests {
 
 tests! {
     test = Test(request: HandlePlace, done: Int, status: Statuses);
-    test_all = Testall(count: c_int, all: HandlePlace, done: Int, statuses: Statuses);
     test_any = Testany(count: c_int, all: HandlePlace, index: Int, done: Int, status: Statuses);
     test_some = Testsome(count: c_int, all: HandlePlace, done: Int, at: Int, statuses: Statuses);
     get_status = Request_get_status(request: Handle, done: Int, status: Statuses);

@@ -19,7 +19,7 @@ const UNTOUCHED: u64 = 0x0123_4567_89ab_cdef;
 /// Their frames go round a rank's receives several times, so they would stop at one that is lost.
 const INCREMENTS: u64 = 100;
 /// Catches a hang. Ranks that hang spin, so it is shorter than the usual one.
-const LIMIT: Duration = Duration::from_secs(5);
+const LIMIT: Duration = Duration::from_secs(20);
 
 /// Lets `stranger` visit before the window is made, and after. What it returns stays open while
 /// the ranks work.

@@ -188,9 +188,11 @@ impl Verbs {
         self.completions.failure(completion, |peer| self.line(peer).peer as usize)
     }
 
-    #[cold]
     #[inline(never)]
     fn check_for_stalls(&mut self) -> Result<()> {
+        if !self.watchdog.is_due() {
+            return Ok(());
+        }
         let (ranks, admitted) = (self.ranks, &self.admitted);
         let rank_of =
             |peer: usize| peer.checked_sub(ranks).map_or(peer, |at| admitted[at].peer as usize);
@@ -410,10 +412,7 @@ impl Transport for Verbs {
     fn poll(&mut self, events: &mut impl Events) -> Result<bool> {
         let mut room = MaybeUninit::uninit();
         let Some(completion) = self.completions.poll(&mut room)? else {
-            if self.watchdog.is_due() {
-                self.check_for_stalls()?;
-            }
-            return Ok(false);
+            return self.check_for_stalls().map(|()| false);
         };
         self.report(completion, events)?;
         Ok(true)
