@@ -17,6 +17,7 @@ const ROOT: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/..");
 
 /// Debian's two MPIs compete for the plain names, and the host must keep to this machine.
 const PRELUDE: &str = r#"
+    exec {BASH_XTRACEFD}>&2
     set -euxo pipefail
     URL=file://$HOME/origin PATH=$HOME/.cargo/bin:$HOME/.local/bin:$PATH
     # Cargo cannot fetch from a shallow clone, which this may be.
