@@ -106,7 +106,7 @@ fn origin_buffers_inside_a_window(check: &Check) -> Result<()> {
 }
 
 fn read_only_origin(check: &Check) -> Result<()> {
-    static CONSTANT: [u8; 300_000] = [0x5a; _];
+    static CONSTANT: [u8; 300_000] = [0x5a; 300_000];
     let window = check.window::<u8>(CONSTANT.len())?;
     window.fence(Assert::NONE)?;
     window.send(&CONSTANT, check.next(), 0)?;
