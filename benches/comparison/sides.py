@@ -88,7 +88,7 @@ def launch(side: Side, ranks: int, command: list[str]) -> subprocess.CompletedPr
     with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as scratch:
         return subprocess.run(
             [*isolated, *limited, *job, *command],
-            env=os.environ | LOOPBACK | {"TMPDIR": scratch} | side.env,
+            env={**os.environ, **LOOPBACK, "TMPDIR": scratch, **side.env},
             stdin=subprocess.DEVNULL,
             capture_output=True,
             text=True,
