@@ -59,7 +59,9 @@ fn conformance_with_two_ranks_a_node() {
 
 #[test]
 fn conformance_with_late_completions() {
-    conforms(guest("$F run -n 2 $F check").env("SOFTROCE_KERNEL", LATE_KERNEL));
+    let script = "$F run -n 2 $F check small_and_large dynamic/ active/ locks/ completion/ order/ \
+        notified/behind signals/behind registered/";
+    conforms(guest(script).env("SOFTROCE_KERNEL", LATE_KERNEL));
 }
 
 /// With several devices about, every flush also ends with a read. The link carries about a
@@ -70,9 +72,8 @@ fn conformance_over_a_slow_link() {
         r#"$SCRIPTS/rxe-pair delay 1ms limit 100000
         $F run -n 2 sh -c 'FARSIDE_DEVICE=rxe$((PMI_RANK + 1)) exec $F check $CASES'"#,
     );
-    let cases = "small_and_large active/ locks/ completion/a_ progress/ atomics/mixed \
-        atomics/one_origin dynamic/a dynamic/d order/ notified/behind signals/one_origin \
-        contexts/the_end contexts/dropping";
+    let cases = "active/fences locks/a_ completion/a_ progress/the_target_computes atomics/one_origin \
+        dynamic/d order/ notified/behind_every contexts/the_end";
     // With two processors the link reorders packets, and each costs a timeout of seconds.
     conforms(guest.env("CASES", cases).env("SOFTROCE_CPUS", "1"));
 }

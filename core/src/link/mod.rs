@@ -276,7 +276,9 @@ impl Link {
 impl Events for Ledger {
     #[inline(always)]
     fn completed(&mut self, peer: usize, through: Ticket) {
-        let state = &mut self.peers[peer];
+        debug_assert!(peer < self.peers.len());
+        // SAFETY: an endpoint reports only peers that were posted to, and each of those has an entry.
+        let state = unsafe { self.peers.get_unchecked_mut(peer) };
         state.completed = through;
         if !state.chores.is_empty() {
             self.has_errands |= self.staging.finish(&mut state.chores, through);
