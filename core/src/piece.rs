@@ -2,10 +2,11 @@
 
 use std::ptr::null_mut;
 
+use farside_providers::copy::{copy, copy_strided, load_word, store_word};
+
 use crate::Result;
 use crate::element_lock::ElementLock;
 use crate::reduce::{Element, Op, Reduction};
-use farside_providers::copy::{copy, copy_strided, load_word, store_word};
 
 /// An update holds its target's lock for at most this much data at a time.
 pub(crate) const LOCKED_BYTES_MAX: usize = 64 << 10;

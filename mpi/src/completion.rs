@@ -64,9 +64,8 @@ pub(crate) unsafe extern "C-unwind" fn test_all(
 unsafe fn test_all_at_host(count: c_int, all: HandlePlace, done: Int, statuses: Statuses) -> Code {
     const BATCH: c_int = 64;
     type Status = [c_int; 5];
-    let abi = &host().abi;
     let needs_some =
-        abi.misjudges_long_tests && count > BATCH && statuses.addr() == abi.status_ignore;
+        host().misjudges_long_tests && count > BATCH && statuses.addr() == host().abi.status_ignore;
     let mut unread = Vec::<Status>::with_capacity(if needs_some { count as usize } else { 0 });
     let statuses = if needs_some { unread.as_mut_ptr().cast() } else { statuses };
     // SAFETY: as above, and there is room for the statuses.

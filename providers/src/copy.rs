@@ -9,18 +9,48 @@ use std::ffi::c_void;
 type Memmove = unsafe extern "C" fn(*mut c_void, *const c_void, usize) -> *mut c_void;
 static MEMMOVE: Memmove = libc::memmove;
 
+/// Up to this size glibc copies through vector registers, and beyond it by `rep movsb`.
+const VECTORED_BYTES_MAX: usize = 2 << 10;
+/// On AMD's processors it stops doing so at the size of the second-level cache.
+const REPEATED_BYTES_MAX: usize = 1 << 20;
+
 /// Copies `bytes` bytes. The ranges may overlap. An aligned 8-byte word is never torn.
 ///
 /// # Safety
 /// Both ranges must be mapped, and no reference may cover the one that is written.
 #[inline(always)]
 pub unsafe fn copy(from: *const u8, to: *mut u8, bytes: usize) {
-    // SAFETY: the caller vouches for the ranges. The volatile read hides which function this is.
+    // SAFETY: the caller vouches for the ranges.
     unsafe {
         if bytes == 8 {
             copy_fixed::<8>(from, to);
+        } else if bytes <= VECTORED_BYTES_MAX {
+            memmove(from, to, bytes);
         } else {
-            (&raw const MEMMOVE).read_volatile()(to.cast(), from.cast(), bytes);
+            copy_long(from, to, bytes);
+        }
+    }
+}
+
+#[inline(always)]
+unsafe fn memmove(from: *const u8, to: *mut u8, bytes: usize) {
+    // SAFETY: the caller vouches for the ranges. The volatile read hides which function this is.
+    unsafe { (&raw const MEMMOVE).read_volatile()(to.cast(), from.cast(), bytes) };
+}
+
+/// On AMD's Zen 3, `rep movsb` takes 17 times as long if the destination lies 1 to 31 bytes further
+/// into its page than the source. A window and a large block of `malloc`'s are 16 bytes apart.
+#[inline(never)]
+unsafe fn copy_long(from: *const u8, to: *mut u8, bytes: usize) {
+    let lead = to.addr().wrapping_sub(from.addr());
+    let would_stall = cfg!(target_arch = "x86_64") && (1..32).contains(&(lead % 4096));
+    // SAFETY: the caller vouches for the ranges, and no part overwrites the source of a later one.
+    unsafe {
+        if !would_stall || bytes > REPEATED_BYTES_MAX || lead < bytes {
+            return memmove(from, to, bytes);
+        }
+        for done in (0..bytes).step_by(VECTORED_BYTES_MAX) {
+            memmove(from.add(done), to.add(done), VECTORED_BYTES_MAX.min(bytes - done));
         }
     }
 }
@@ -156,6 +186,24 @@ compile_error!("Farside runs on Linux, on x86-64 and AArch64");
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn long_copies_are_right_at_any_distance_and_overlap() {
+        let before = Vec::from_iter((0..40_000_u32).map(|at| (at % 251) as u8));
+        let distances =
+            [-3, -1, 0, 1, 3].map(|pages| [0, 1, 16, 32].map(|lead| 4096 * pages + lead));
+        for distance in distances.into_iter().flatten() {
+            for bytes in [2049, 4096, 10_001] {
+                let (from, to) = (15_000, 15_000_usize.wrapping_add_signed(distance));
+                let (mut found, mut expected) = (before.clone(), before.clone());
+                expected.copy_within(from..from + bytes, to);
+                let start = found.as_mut_ptr();
+                // SAFETY: the ranges are those that `copy_within` has checked.
+                unsafe { copy(start.add(from), start.add(to), bytes) };
+                assert!(found == expected, "{bytes} bytes over {distance}");
+            }
+        }
+    }
 
     #[test]
     fn strided_copies_move_their_blocks_and_nothing_else() {

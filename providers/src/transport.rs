@@ -40,6 +40,8 @@ pub struct Capabilities {
     pub repeats_writes: bool,
     /// Whether every [`Local`] must lie in a registered region.
     pub needs_local_registration: bool,
+    /// Whether registering pins pages, which a private mapping can lose to a `fork` before Linux 5.12.
+    pub pins_memory: bool,
     /// Whether a context accepts the descriptors of its first endpoint's regions.
     pub shares_regions: bool,
     /// Whether a write *to this endpoint* can complete while a signal on another adapter could

@@ -86,7 +86,7 @@ pub(crate) struct Directory {
 }
 
 fn holds(start: usize, bytes: usize, address: usize, length: usize) -> bool {
-    (address - start).checked_add(length).is_some_and(|end| end <= bytes)
+    address.checked_sub(start).and_then(|at| at.checked_add(length)).is_some_and(|end| end <= bytes)
 }
 
 fn handle_name(owner: usize, number: u64) -> u128 {
@@ -214,7 +214,7 @@ impl Copies {
     pub(crate) fn find(&self, peer: usize, address: usize) -> (Option<Arc<Region>>, u64) {
         let Table { by_peer_and_address, recent, revocations } = &mut *self.0.lock();
         let is_it = |region: &&Arc<Region>| {
-            region.site.peer() == peer && address.wrapping_sub(region.address) < region.site.bytes
+            region.site.peer() == peer && holds(region.address, region.site.bytes, address, 1)
         };
         if recent.as_ref().filter(is_it).is_none() {
             let below = by_peer_and_address.range((peer, 0)..=(peer, address)).next_back();

@@ -15,7 +15,7 @@ use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
 
 use farside_providers::shm::Segment;
 use farside_sync::ordering;
-use parking_lot::{Mutex, RwLock};
+use parking_lot::Mutex;
 use rustc_hash::FxHashMap;
 
 pub(crate) use self::directory::{ANSWER_BYTES, Answer, Asker, Copies, Directory, Listing, Region};
@@ -24,6 +24,7 @@ use self::inbox::Inbox;
 use self::wire::{Record, kind};
 use crate::element_lock::ElementLock;
 use crate::error::error;
+use crate::owner_lock::OwnerLock;
 use crate::piece::Side;
 use crate::{Error, Result};
 
@@ -51,7 +52,7 @@ pub(crate) struct Agent {
     pub(crate) inbox: Inbox,
     arena: Arc<Segment>,
     /// By the offset of each window's control block.
-    windows: RwLock<FxHashMap<u32, Exposure>>,
+    windows: OwnerLock<FxHashMap<u32, Exposure>>,
     revocations: Mutex<Vec<Revocation>>,
     pub(crate) has_revocations: AtomicBool,
     /// Wakes the background thread for work that no link will announce.
@@ -79,8 +80,8 @@ pub(crate) fn malformed(source: usize) -> Error {
 
 impl Agent {
     pub(crate) fn new(secret: u64, rank: usize, arena: Arc<Segment>, Alarm(alarm): Alarm) -> Self {
-        let (inbox, windows, revocations, has_revocations) = Default::default();
-        let badge = ElementLock::badge(rank);
+        let (inbox, revocations, has_revocations) = Default::default();
+        let (badge, windows) = (ElementLock::badge(rank), OwnerLock::new(FxHashMap::default()));
         Self { secret, rank, badge, inbox, arena, windows, revocations, has_revocations, alarm }
     }
 
@@ -89,11 +90,11 @@ impl Agent {
     /// # Safety
     /// It must stay valid until it is withdrawn, or detached from its directory.
     pub(crate) unsafe fn expose(&self, window: u32, exposure: Exposure) {
-        self.windows.write().insert(window, exposure);
+        self.windows.lock().insert(window, exposure);
     }
 
     pub(crate) fn withdraw(&self, window: u32) {
-        self.windows.write().remove(&window);
+        self.windows.lock().remove(&window);
     }
 
     pub(crate) fn ring(&self) {
@@ -178,7 +179,7 @@ impl Agent {
         payload: &[u8],
         answer: impl FnOnce(usize) -> Option<*mut u8>,
     ) -> Result<()> {
-        let windows = self.windows.read();
+        let windows = self.windows.lock();
         let checked = (|| {
             let mut piece = record.piece(payload)?;
             let (low, length) = piece.span()?;
@@ -212,7 +213,7 @@ impl Agent {
         window: u32,
         action: impl FnOnce(&Directory) -> Option<T>,
     ) -> Option<T> {
-        match self.windows.read().get(&window)? {
+        match self.windows.lock().get(&window)? {
             Exposure::Dynamic(directory) => action(directory),
             Exposure::Fixed { .. } => None,
         }

@@ -75,16 +75,19 @@ impl Record {
         Self { kind, window, offset: offset as u64, value, ..Self::default() }
     }
 
+    #[inline(always)]
     pub(crate) fn with_payload(self, bytes: usize) -> Self {
         Self { payload_bytes: bytes as u32, ..self }
     }
 
     /// The room that it takes in a frame.
+    #[inline(always)]
     pub(crate) fn framed_bytes(&self) -> usize {
         size_of::<Self>() + (self.payload_bytes as usize).next_multiple_of(8)
     }
 
     /// The piece must fit a frame.
+    #[inline(always)]
     pub(crate) fn of_piece(window: u32, piece: &Piece) -> Self {
         let (kind, element, op) = match piece.action {
             Action::Put => (kind::PUT, 0, 0),
@@ -105,6 +108,7 @@ impl Record {
 
     /// The piece that it describes, with `payload` as its origin and no result yet. `None` unless
     /// all its fields fit together.
+    #[inline(always)]
     pub(crate) fn piece(&self, payload: &[u8]) -> Option<Piece> {
         let (bytes, count, fetches) = (self.bytes as usize, self.count as usize, self.fetches != 0);
         let element = Element::from_code(self.element);

@@ -145,9 +145,7 @@ impl Engine {
         for engine in self.contexts.iter() {
             let flag = &engine.context.as_ref().expect("it is a context's").is_unsettled;
             // Lowered before the link is looked at, so that a later frame raises it again.
-            if flag.swap(false, Ordering::Relaxed)
-                && (engine.has_waiter.swap(false, Ordering::Relaxed) || !engine.settle()?)
-            {
+            if flag.swap(false, Ordering::Relaxed) && (engine.waiters.look() || !engine.settle()?) {
                 flag.store(true, Ordering::Relaxed);
                 are_unsettled.store(true, Ordering::Relaxed);
             }

@@ -52,7 +52,13 @@ impl Engine {
 
     /// Completes all that was issued before the call, at a cost that follows the number of peers
     /// with something in flight.
+    #[inline]
     pub(crate) fn flush_all(&self, scope: Scope) -> Result<()> {
+        if self.is_idle() { Ok(()) } else { self.flush_busy_peers(scope) }
+    }
+
+    #[inline(never)]
+    fn flush_busy_peers(&self, scope: Scope) -> Result<()> {
         self.reach_all(|link, peer| link.mark(peer, scope))
     }
 

@@ -10,6 +10,7 @@ mod idle;
 mod lifelines;
 mod loss;
 mod order;
+mod presence;
 mod progress;
 mod registration;
 mod requests;
@@ -34,6 +35,7 @@ pub(crate) use self::control::{Actor, Call, Control};
 pub(crate) use self::farewell::Obligation;
 use self::heap::Heap;
 use self::lifelines::Lifelines;
+use self::presence::Presence;
 use self::progress::Progress;
 pub(crate) use self::registration::Registration;
 pub(crate) use self::statistics::{Count, Counts};
@@ -98,8 +100,7 @@ pub(crate) struct Engine {
     links: Box<[Arc<OwnerLock<Link>>]>,
     /// Of the first link and of the last.
     activities: [Activity; 2],
-    /// Whether a waiting thread has polled the links since the background thread last looked.
-    has_waiter: AtomicBool,
+    waiters: Presence,
     context: Option<Context>,
 }
 
@@ -122,6 +123,8 @@ pub(crate) struct Common {
     progress: Progress,
     /// Whether ranks share cores, so that spinning would keep another from running.
     pub(crate) is_crowded: bool,
+    /// Whether this rank has no neighbour that could map its memory, and no provider that pins it.
+    pub(crate) may_keep_memory_private: bool,
     /// How long a wait lasts before it explains itself, if ever.
     stuck_after: Option<Duration>,
     started: Instant,
@@ -148,7 +151,7 @@ impl Engine {
     fn new(common: Arc<Common>, links: Vec<Link>, context: Option<Context>) -> Arc<Self> {
         let activities = [0, links.len() - 1].map(|lane| links[lane].activity());
         let links = links.into_iter().map(OwnerLock::new).map(Arc::new).collect();
-        Arc::new(Self { common, links, activities, has_waiter: false.into(), context })
+        Arc::new(Self { common, links, activities, waiters: Presence::default(), context })
     }
 
     pub(crate) fn size(&self) -> usize {

@@ -32,11 +32,6 @@ pub(super) struct Progress {
 }
 
 impl Engine {
-    #[inline]
-    pub(super) fn note_waiter(&self) {
-        self.has_waiter.store(true, Ordering::Relaxed);
-    }
-
     /// Starts the thread, unless it runs already.
     pub(crate) fn serve_in_background(self: &Arc<Self>) -> Result<()> {
         // A simulated rank has no second thread, and serves only while it waits.
@@ -74,9 +69,8 @@ impl Engine {
     }
 
     fn serve(&self, mut alarms: Option<Alarms>, alarm: RawFd, halt: RawFd) -> Result<()> {
-        let (has_waiter, is_halted) = (&self.has_waiter, &self.progress.is_halted);
-        let is_needed =
-            || !has_waiter.load(Ordering::Relaxed) && !is_halted.load(Ordering::Relaxed);
+        let (waiters, is_halted) = (&self.waiters, &self.progress.is_halted);
+        let is_needed = || !waiters.is_fresh() && !is_halted.load(Ordering::Relaxed);
         let spin = if self.is_crowded { Duration::ZERO } else { SPIN_AFTER_WORK };
         let mut last_work = Instant::now();
         loop {
@@ -89,7 +83,7 @@ impl Engine {
             }
             // Two threads that poll on one core only hold each other up.
             let mut nap = NAP_MIN;
-            while !is_halted.load(Ordering::Relaxed) && has_waiter.swap(false, Ordering::Relaxed) {
+            while !is_halted.load(Ordering::Relaxed) && waiters.look() {
                 self.doze([halt, -1, -1, -1], Some(nap))?;
                 (nap, last_work) = (NAP_MAX.min(2 * nap), Instant::now());
             }

@@ -6,37 +6,64 @@ use super::{Engine, Lane};
 use crate::Result;
 use crate::agent::wire::Record;
 use crate::link::{Scope, Sink};
-use crate::piece::{Action, Piece, Side};
+use crate::piece::{Piece, Side};
 
 impl Engine {
     /// Has `peer`'s agent carry out a piece on its `window`.
     ///
     /// # Safety
     /// The piece's sides must stay valid until a local flush.
-    pub(crate) unsafe fn send_piece(&self, peer: usize, window: u32, piece: &Piece) -> Result<()> {
-        let lane = self.lane_to(peer);
-        piece.parts(self.traits(lane).payload_bytes_max).try_for_each(|part| {
-            let Piece { bytes, count, origin, result, .. } = part;
-            let sink = result.is_used().then_some(Sink { side: result, bytes, count });
-            let record = Record::of_piece(window, &part);
-            // SAFETY: the same contract.
-            self.drive(lane, |link| unsafe { link.request(peer, record, (origin, count), sink) })
-        })?;
+    #[inline(always)]
+    pub(crate) unsafe fn send_piece(
+        &self,
+        lane: Lane,
+        peer: usize,
+        window: u32,
+        piece: &Piece,
+    ) -> Result<()> {
+        // SAFETY: the same contract.
+        unsafe {
+            let is_sent = piece.total_bytes() <= self.traits(lane).payload_bytes_max
+                && self
+                    .attempt(
+                        lane,
+                        #[inline(always)]
+                        |link| link.request_piece(peer, window, piece),
+                    )?
+                    .is_some();
+            if !is_sent {
+                self.send_in_parts(lane, peer, window, *piece)?;
+            }
+        }
         self.note_unsettled(lane);
         Ok(())
     }
 
+    #[inline(never)]
+    unsafe fn send_in_parts(
+        &self,
+        lane: Lane,
+        peer: usize,
+        window: u32,
+        piece: Piece,
+    ) -> Result<()> {
+        piece.parts(self.traits(lane).payload_bytes_max).try_for_each(|part| {
+            // SAFETY: the same contract.
+            self.drive(lane, |link| unsafe { link.request_piece(peer, window, &part) })
+        })
+    }
+
     /// Sends a request with no payload and no answer on its way. Flushes wait for it.
     pub(crate) fn tell(&self, lane: Lane, peer: usize, record: Record) -> Result<()> {
-        // SAFETY: there are no buffers.
-        self.drive(lane, |link| unsafe { link.request(peer, record, (Side::NONE, 0), None) })?;
+        // SAFETY: there is no sink.
+        unsafe { self.request(lane, peer, record, None) }?;
         self.dispatch(lane, peer)
     }
 
     /// The same, but spares the peer an answer until a flush does wait.
     pub(crate) fn tell_quietly(&self, lane: Lane, peer: usize, record: Record) -> Result<()> {
-        // SAFETY: there are no buffers.
-        self.drive(lane, |link| unsafe { link.request(peer, record, (Side::NONE, 0), None) })?;
+        // SAFETY: there is no sink.
+        unsafe { self.request(lane, peer, record, None) }?;
         self.send_off(lane, peer)
     }
 
@@ -50,9 +77,21 @@ impl Engine {
         let mut answer = [0; BYTES];
         let sink = Some(Sink { side: Side::at(answer.as_mut_ptr()), bytes: BYTES, count: 1 });
         // SAFETY: the flush ends the loan of the answer, as does a failure.
-        self.drive(lane, |link| unsafe { link.request(peer, record, (Side::NONE, 0), sink) })?;
+        unsafe { self.request(lane, peer, record, sink) }?;
         self.flush(lane, peer, Scope::Local)?;
         Ok(answer)
+    }
+
+    #[inline(never)]
+    unsafe fn request(
+        &self,
+        lane: Lane,
+        peer: usize,
+        record: Record,
+        sink: Option<Sink>,
+    ) -> Result<()> {
+        // SAFETY: the caller vouches for the sink, and there is no origin.
+        self.drive(lane, |link| unsafe { link.request(peer, record, (Side::NONE, 0), sink) })
     }
 
     /// Sends a record that nothing confirms. `is_expected` says that the peer polls for it.
@@ -86,27 +125,49 @@ impl Engine {
         self.drive(lane, |link| Ok(link.dispatch(peer)?.then_some(())))
     }
 
-    /// Posts one block of a put or get as the provider's writes or reads. `remote` names the block.
+    /// Posts a put or get as the provider's writes or reads. `start` is where its offset counts from.
     ///
     /// # Safety
-    /// The block's side must stay valid until a local flush.
+    /// The piece's side must stay valid until a local flush.
+    #[inline(always)]
     pub(crate) unsafe fn transfer(
         &self,
         lane: Lane,
         peer: usize,
-        block: &Piece,
-        remote: Remote,
+        piece: &Piece,
+        start: Remote,
     ) -> Result<()> {
-        let mut done = 0;
-        while done < block.bytes {
-            let (rest, remote) = (block.bytes - done, remote.plus(done));
-            // SAFETY: the same contract.
-            done += self.drive(lane, |link| unsafe {
-                match block.action {
-                    Action::Put => link.write(peer, block.origin.start.add(done), rest, remote),
-                    _ => link.read(peer, block.result.start.add(done), rest, remote),
-                }
-            })?;
+        // SAFETY: the same contract.
+        unsafe {
+            let done = self.attempt(
+                lane,
+                #[inline(always)]
+                |link| link.post_block(peer, piece, 0, start),
+            )?;
+            match done.unwrap_or(0) {
+                done if done == piece.total_bytes() => Ok(()),
+                done => self.transfer_rest(lane, peer, *piece, done, start),
+            }
+        }
+    }
+
+    /// `done` bytes of the first block have been posted.
+    #[inline(never)]
+    unsafe fn transfer_rest(
+        &self,
+        lane: Lane,
+        peer: usize,
+        piece: Piece,
+        mut done: usize,
+        start: Remote,
+    ) -> Result<()> {
+        for block in piece.blocks() {
+            while done < block.bytes {
+                // SAFETY: the same contract.
+                done +=
+                    self.drive(lane, |link| unsafe { link.post_block(peer, &block, done, start) })?;
+            }
+            done = 0;
         }
         Ok(())
     }

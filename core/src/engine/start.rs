@@ -191,6 +191,8 @@ impl Engine {
         let links: Vec<_> = std::iter::once(node_link).chain(network_link).collect();
         let needs_progress = links.iter().any(|link| link.capabilities().needs_target_progress);
         let connector = links.iter().find_map(Link::connector);
+        let is_alone = nodes.iter().filter(|&&node| node == nodes[rank]).count() == 1;
+        let pins = links.iter().any(|link| link.capabilities().pins_memory);
         let common = Arc::new(Common {
             rank,
             nodes,
@@ -206,6 +208,7 @@ impl Engine {
             revocations: Default::default(),
             progress: Default::default(),
             is_crowded,
+            may_keep_memory_private: is_alone && !pins,
             stuck_after: settings.stuck_after,
             started: Instant::now(),
             roll_call: Default::default(),

@@ -73,8 +73,7 @@ impl Engine {
                 self.bootstrap.idle();
                 self.tell_if_stuck(&mut watch, what);
             }
-            self.note_waiter();
-            let has_worked = self.poll()?;
+            let has_worked = self.poll_as_waiter()?;
             if let Some(value) = attempt()? {
                 return Ok(value);
             }
@@ -86,20 +85,18 @@ impl Engine {
 
     /// Polls once, for a caller that is likely to be back soon.
     pub(crate) fn poll_in_passing(&self) -> Result<()> {
-        self.note_waiter();
         self.call_the_roll()?;
         self.bootstrap.idle();
         self.send_off_all()?;
-        if !self.poll()? && self.is_crowded {
+        if !self.poll_as_waiter()? && self.is_crowded {
             std::thread::yield_now();
         }
         Ok(())
     }
 
-    /// Polls once, for a thread that waits in some other library's loop.
-    pub(crate) fn poll_as_guest(&self) -> Result<bool> {
-        self.note_waiter();
-        self.poll()
+    /// Polls once, for a thread that waits here or in some other library's loop.
+    pub(crate) fn poll_as_waiter(&self) -> Result<bool> {
+        self.waiters.during(|| self.poll())
     }
 
     /// Polls each link that no other thread is using, and says whether any had work.

@@ -1,7 +1,5 @@
 //! Walks several shapes in step, in pieces that one strided loop can handle.
 
-use std::mem;
-
 use super::Shape;
 use super::run::Run;
 
@@ -24,19 +22,34 @@ pub(crate) struct Strip<const N: usize> {
 pub(crate) fn strips<const N: usize>(
     shapes: [Shape<'_>; N],
 ) -> impl Iterator<Item = Strip<N>> + Clone {
-    if shapes.iter().all(|shape| shape.layout.is_none()) {
-        Strips::Plain { bytes: shapes[0].count }
-    } else {
-        Strips::Walk(shapes.map(Cursor::new))
+    match only_strip(&shapes) {
+        Some(strip) => Strips::One(Some(strip).filter(|strip| strip.bytes > 0)),
+        None => Strips::Walk(shapes.map(Cursor::new)),
     }
+}
+
+/// All of the first shape, if it is one run and the others are its like, or single blocks.
+#[inline(always)]
+fn only_strip<const N: usize>(shapes: &[Shape<'_>; N]) -> Option<Strip<N>> {
+    let mut runs = [Run::default(); N];
+    for (run, &Shape { layout, count }) in runs.iter_mut().zip(shapes) {
+        *run = layout.map_or(Some(Run::block(0, count)), |it| it.as_one_run(count, it.extent))?;
+    }
+    let Run { bytes, count, .. } = *runs.iter().find(|run| run.count > 1).unwrap_or(&runs[0]);
+    let mut strip = Strip { bytes, count, offsets: [0; N], strides: [bytes as isize; N] };
+    for (side, run) in runs.iter().enumerate() {
+        strip.offsets[side] = run.offset;
+        if run.count > 1 {
+            strip.strides[side] = (run.bytes == bytes).then_some(run.stride)?;
+        }
+    }
+    (bytes.checked_mul(count)? == runs[0].bytes.checked_mul(runs[0].count)?).then_some(strip)
 }
 
 #[derive(Clone)]
 enum Strips<'a, const N: usize> {
-    /// No shape has a layout. Setting up cursors would cost more than a small operation does.
-    Plain {
-        bytes: usize,
-    },
+    /// Setting up cursors would cost more than a small operation does.
+    One(Option<Strip<N>>),
     Walk([Cursor<'a>; N]),
 }
 
@@ -46,11 +59,7 @@ impl<const N: usize> Iterator for Strips<'_, N> {
     #[inline(always)]
     fn next(&mut self) -> Option<Strip<N>> {
         match self {
-            Self::Plain { bytes: 0 } => None,
-            Self::Plain { bytes } => {
-                let bytes = mem::take(bytes);
-                Some(Strip { bytes, count: 1, offsets: [0; N], strides: [bytes as isize; N] })
-            }
+            Self::One(strip) => strip.take(),
             Self::Walk(cursors) => next_strip(cursors),
         }
     }

@@ -29,7 +29,7 @@ pub(super) struct Frame {
 
 impl Frame {
     /// Returns the room for the record's payload.
-    #[inline]
+    #[inline(always)]
     fn push(&mut self, record: &Record) -> &mut [u8] {
         let room = &mut self.buffer[self.bytes..][..record.framed_bytes()];
         self.bytes += room.len();
@@ -123,6 +123,7 @@ pub(super) struct Channel {
 
 impl Channel {
     /// Whether a request of this size would join a frame that is a request already.
+    #[inline(always)]
     pub(super) fn joins_request(
         &self,
         record: &Record,
@@ -135,6 +136,7 @@ impl Channel {
     }
 
     /// Appends a record, and returns the room for its payload, which the caller must fill.
+    #[inline(always)]
     pub(super) fn append(&mut self, record: &Record, role: Role, spares: &mut Spares) -> *mut u8 {
         let asked_bytes = if let Role::Request { asked_bytes } = role { asked_bytes } else { 0 };
         if self.open.as_ref().is_some_and(|open| !open.fits(record, asked_bytes, spares)) {
@@ -153,11 +155,20 @@ impl Channel {
         self.close();
     }
 
+    #[inline(always)]
     fn open(&mut self, spares: &mut Spares) -> &mut Open {
+        match self.open {
+            Some(ref mut open) => open,
+            None => self.begin(spares),
+        }
+    }
+
+    #[inline(never)]
+    fn begin(&mut self, spares: &mut Spares) -> &mut Open {
         if !std::mem::replace(&mut self.has_spoken, true) && spares.header.context != 0 {
             self.closed.push_back(spares.hello());
         }
-        self.open.get_or_insert_with(|| Open {
+        self.open.insert(Open {
             frame: spares.take(),
             is_request: false,
             is_expected: true,
@@ -214,6 +225,7 @@ impl Channel {
 }
 
 impl Open {
+    #[inline(always)]
     fn fits(&self, record: &Record, asked_bytes: usize, spares: &Spares) -> bool {
         self.frame.bytes + record.framed_bytes() <= spares.frame_bytes
             && self.asked_bytes + asked_bytes <= spares.frame_bytes

@@ -5,14 +5,14 @@
 
 use std::time::{Duration, Instant};
 
+use farside_providers::copy::copy_strided;
 use farside_providers::{Local, Transport, Wake};
 
 use super::channel::{Channel, FRAMES_AHEAD_MAX, Role, Sink};
 use super::{Ledger, Link};
 use crate::Result;
 use crate::agent::wire::Record;
-use crate::piece::Side;
-use farside_providers::copy::copy_strided;
+use crate::piece::{Piece, Side};
 
 /// Well below the time for which a waiting thread stays awake.
 const BETWEEN_NUDGES: Duration = Duration::from_millis(5);
@@ -20,12 +20,29 @@ const BETWEEN_NUDGES: Duration = Duration::from_millis(5);
 const SLACK_BYTES: usize = 128;
 
 impl Link {
+    /// Queues a piece that fits one frame.
+    ///
+    /// # Safety
+    /// As for [`request`](Self::request), of its sides.
+    #[inline(always)]
+    pub(crate) unsafe fn request_piece(
+        &mut self,
+        peer: usize,
+        window: u32,
+        piece: &Piece,
+    ) -> Result<Option<()>> {
+        let Piece { bytes, count, origin, result, .. } = *piece;
+        let sink = result.is_used().then_some(Sink { side: result, bytes, count });
+        // SAFETY: the same contract.
+        unsafe { self.request(peer, Record::of_piece(window, piece), (origin, count), sink) }
+    }
+
     /// Queues a record that flushes will wait for. Its payload is `count` blocks of `origin`.
     ///
     /// # Safety
     /// `origin` must be readable and `sink` writable until a local mark is reached. A short origin
     /// is copied now.
-    #[inline]
+    #[inline(always)]
     pub(crate) unsafe fn request(
         &mut self,
         peer: usize,
@@ -75,9 +92,11 @@ impl Link {
             if !std::mem::replace(&mut channel.is_gathering, true) {
                 self.gathering.push(peer);
             }
-            let ticket = state.posted;
+            let (ticket, has_closed) = (state.posted, !channel.closed.is_empty());
             self.track(peer, ticket);
-            self.send_closed(peer)?;
+            if has_closed {
+                self.send_closed(peer)?;
+            }
         }
         Ok(Some(()))
     }
@@ -127,6 +146,7 @@ impl Link {
         self.send_closed(peer).map(drop)
     }
 
+    #[inline(never)]
     fn send_closed(&mut self, peer: usize) -> Result<bool> {
         let Ledger { peers, spares, backlog, has_errands, .. } = &mut self.ledger;
         let Some(channel) = &mut peers[peer].channel else { return Ok(true) };

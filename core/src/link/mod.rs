@@ -1,6 +1,7 @@
 //! An endpoint, and the record of what is in flight on it.
 //!
-//! Nothing here waits for more than microseconds. A method that cannot go on answers `None`, and its caller polls and repeats.
+//! Nothing here waits for more than microseconds. A method that cannot go on answers `None`, and its
+//! caller polls and repeats.
 
 mod channel;
 mod express;

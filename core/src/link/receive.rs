@@ -6,6 +6,7 @@ mod tests;
 use std::collections::BTreeMap;
 use std::sync::atomic::{Ordering, fence};
 
+use farside_providers::copy::copy_strided;
 use farside_providers::{ADDRESS_BYTES_MAX, Transport};
 
 use super::channel::{Channel, Role, Sink, Spares};
@@ -14,7 +15,6 @@ use super::{Ledger, Link, Peer};
 use crate::Result;
 use crate::agent::malformed;
 use crate::agent::wire::{self, CONTEXTS_MAX, Header, Record, kind};
-use farside_providers::copy::copy_strided;
 
 /// The contexts of any rank that have sent frames here. Each is a peer, numbered after the ranks.
 #[derive(Default)]

@@ -1,11 +1,11 @@
 //! Registered space that stands in for a caller's buffer, and what is left to do when the
 //! operation that uses it completes.
 
+use farside_providers::copy::copy;
 use farside_providers::{Access, Local, Region, Ticket, Transport};
 
 use super::Endpoint;
 use crate::Result;
-use farside_providers::copy::copy;
 
 /// Each chore has this much space of its own.
 pub(crate) const SMALL_BYTES: usize = 64;

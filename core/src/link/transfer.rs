@@ -2,12 +2,13 @@
 
 use std::ptr::null_mut;
 
+use farside_providers::copy::copy;
 use farside_providers::{Access, Atomic, Fault, Local, Post, Region, Remote, Transport};
 
 use super::Link;
 use super::staging::{SMALL_BYTES, Stage};
 use crate::Result;
-use farside_providers::copy::copy;
+use crate::piece::{Action, Piece};
 
 /// From about this size, pinning the pages costs less than copying them.
 const TRANSIENT_BYTES_MIN: usize = 256 << 10;
@@ -26,13 +27,35 @@ enum Buffer {
 }
 
 impl Link {
+    /// Posts a part of a piece's first block, from byte `done` on, and returns its length.
+    ///
+    /// # Safety
+    /// Something is left of it, and its side stays valid until a local mark is reached.
+    #[inline(always)]
+    pub(crate) unsafe fn post_block(
+        &mut self,
+        peer: usize,
+        piece: &Piece,
+        done: usize,
+        start: Remote,
+    ) -> Result<Option<usize>> {
+        let (rest, target) = (piece.bytes - done, start.plus(piece.offset + done));
+        // SAFETY: the same contract.
+        unsafe {
+            match piece.action {
+                Action::Put => self.write(peer, piece.origin.start.add(done), rest, target),
+                _ => self.read(peer, piece.result.start.add(done), rest, target),
+            }
+        }
+    }
+
     /// Posts a first part of the write, and returns its length. A source of up to 64 bytes is
     /// free again on return.
     ///
     /// # Safety
     /// `bytes` is not zero, and `source` stays readable until a local mark is reached.
     #[inline(always)]
-    pub(crate) unsafe fn write(
+    unsafe fn write(
         &mut self,
         peer: usize,
         source: *const u8,

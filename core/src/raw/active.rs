@@ -4,6 +4,7 @@ use std::sync::atomic::Ordering;
 
 use farside_sync::pscw;
 
+use super::admission::look_out_for;
 use super::epoch::{Access, Standing};
 use super::flush::publish;
 use super::mirror::Mirror;
@@ -132,7 +133,11 @@ impl Window {
                 name_ranks(origins.into_iter().map(|rank| control.peer(rank)))
             )
         };
-        control.engine().wait_for(what, || Ok(pscw::is_completed(control, posts).then_some(())))?;
+        let is_completed = || pscw::is_completed(control, posts);
+        if self.is_plain_node && !self.uses_links {
+            look_out_for(is_completed);
+        }
+        control.engine().wait_for(what, || Ok(is_completed().then_some(())))?;
         self.close_exposure();
         Ok(())
     }

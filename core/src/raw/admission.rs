@@ -10,9 +10,14 @@ use super::epoch::{Access, Standing, no_epoch};
 use crate::Result;
 use crate::engine::Call;
 
-/// Inside a node a post is often on its way. So many looks take about as long as holding one
-/// operation back would.
-const LOOKS_FOR_POST: u32 = 12;
+/// So many looks take about as long as holding one operation back would.
+const LOOKS_FOR_NEIGHBOUR: u32 = 16;
+
+/// Inside a node a post or a complete is often on its way, and a bare loop sees it soonest.
+#[inline(always)]
+pub(super) fn look_out_for(has_come: impl Fn() -> bool) {
+    (0..LOOKS_FOR_NEIGHBOUR).take_while(|_| !has_come()).for_each(|_| std::hint::spin_loop());
+}
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(super) enum Admission {
@@ -48,7 +53,7 @@ impl Window {
         let is_posted =
             || pscw::is_posted(&self.shared.control, rank, target.starts.load(Ordering::Relaxed));
         if self.is_plain_node && target.standing() == Standing::Started {
-            (0..LOOKS_FOR_POST).take_while(|_| !is_posted()).for_each(|_| std::hint::spin_loop());
+            look_out_for(is_posted);
         }
         let mut epoch = self.epochs.current.lock_as_owner()?;
         match (&mut epoch.access, target.standing()) {

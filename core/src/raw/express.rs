@@ -5,6 +5,7 @@
 
 use std::sync::atomic::Ordering;
 
+use farside_providers::copy::copy;
 use farside_sync::lock::{self, Held};
 use tracing::level_filters::LevelFilter;
 
@@ -18,7 +19,6 @@ use crate::link::Scope;
 use crate::piece::{LOCKED_BYTES_MAX, compare_swap, fetch_add};
 use crate::reduce::{Element, Op, Reduction};
 use crate::site::Route;
-use farside_providers::copy::copy;
 
 #[doc(hidden)]
 impl Window {

@@ -216,7 +216,7 @@ impl Window {
 
     #[inline]
     pub(super) fn flush_all_links(&self, scope: Scope) -> Result<()> {
-        if self.uses_links && !self.engine.is_idle() {
+        if self.uses_links {
             self.engine.flush_all(scope)?;
         }
         publish(scope);

@@ -3,6 +3,8 @@
 use std::collections::BTreeSet;
 use std::sync::Arc;
 
+use farside_providers::copy::copy_strided;
+
 use super::Window;
 use super::epoch::Standing;
 use super::route::Manner;
@@ -11,7 +13,6 @@ use crate::Result;
 use crate::engine::Engine;
 use crate::link::SMALL_BYTES;
 use crate::piece::{Piece, Side};
-use farside_providers::copy::copy_strided;
 
 /// How many pieces wait for late targets before their origin must.
 const HELD_BACK_MAX: usize = 1024;

@@ -13,6 +13,26 @@ use crate::error::error;
 use crate::piece::{Action, Piece};
 
 impl Window {
+    /// Like [`issue_block`](Self::issue_block) with no sequel. Inlined into a caller that knows the
+    /// action, it loses most of its choices.
+    #[inline(always)]
+    pub(super) unsafe fn issue_plain_block(
+        &self,
+        piece: Piece,
+        rank: usize,
+        displacement: usize,
+    ) -> Result<()> {
+        let located = self.locate(rank, displacement, piece.bytes).filter(|_| piece.bytes > 0);
+        // SAFETY: the same contract, and a located piece lies in its target's memory.
+        unsafe {
+            let Some((Target { site, .. }, offset)) = located else {
+                return self.issue_block(piece, rank, displacement, None);
+            };
+            self.count(piece.action.into());
+            self.route_inline(rank, site, 0, &Piece { offset, ..piece }, Manner::default())
+        }
+    }
+
     /// Issues an operation that is one block, whose offset is yet to be found.
     ///
     /// # Safety

@@ -1,10 +1,10 @@
 //! The separate memory model: a private copy for loads and stores, beside the public one.
 
+use farside_providers::copy::copy;
 use parking_lot::Mutex;
 
 use crate::Result;
 use crate::error::error;
-use farside_providers::copy::copy;
 
 /// Copies are compared this much at a time, and byte by byte only where they differ.
 const STEP_BYTES: usize = 1024;

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use farside_providers::shm::{Segment, page_bytes};
+use farside_providers::shm::{Segment, Segments, page_bytes};
 
 use super::wish::Wish;
 use crate::engine::Engine;
@@ -19,7 +19,9 @@ fn neighbours(group: &Group) -> impl DoubleEndedIterator<Item = usize> {
 
 /// For a rank that is its node's only member.
 pub(super) fn allocate_alone(engine: &Engine, bytes: usize, alignment: usize) -> Result<Part> {
-    let segment = engine.segments.create(bytes, alignment)?;
+    let create =
+        if engine.may_keep_memory_private { Segments::create_private } else { Segments::create };
+    let segment = create(&engine.segments, bytes, alignment)?;
     segment.commit(0, bytes)?;
     Ok((segment, 0))
 }

@@ -1,5 +1,7 @@
 //! Operations on one contiguous block. Their common cases are inlined into the caller.
 
+use farside_providers::copy::copy;
+
 use super::Window;
 use super::window::Target;
 use crate::Result;
@@ -8,7 +10,6 @@ use crate::error::error;
 use crate::piece::{Action, Piece, Side};
 use crate::reduce::{Element, Op};
 use crate::site::Route;
-use farside_providers::copy::copy;
 
 impl Window {
     /// Writes `bytes` bytes from `origin` to `target`, `displacement` of its units into its memory.
@@ -194,10 +195,22 @@ impl Window {
             {
                 return Ok(());
             }
-            let piece =
-                Piece::block(update(element, op)?, bytes, Side::at(origin), Side::at(result));
-            self.issue_block(piece, rank, displacement, None)
+            self.update_slowly((origin, result), bytes, (element, op), rank, displacement)
         }
+    }
+
+    #[inline(never)]
+    unsafe fn update_slowly(
+        &self,
+        (origin, result): (*const u8, *mut u8),
+        bytes: usize,
+        (element, op): (Element, Op),
+        rank: usize,
+        displacement: usize,
+    ) -> Result<()> {
+        let piece = Piece::block(update(element, op)?, bytes, Side::at(origin), Side::at(result));
+        // SAFETY: the same contract as `update`.
+        unsafe { self.issue_plain_block(piece, rank, displacement) }
     }
 
     #[inline(never)]
@@ -222,7 +235,7 @@ impl Window {
         unsafe {
             copy(expected, values, bytes);
             copy(new, values.add(bytes), bytes);
-            self.issue_block(piece, rank, displacement, None)
+            self.issue_plain_block(piece, rank, displacement)
         }
     }
 
@@ -236,7 +249,7 @@ impl Window {
     ) -> Result<()> {
         let piece = Piece::block(Action::Put, bytes, Side::at(origin), Side::NONE);
         // SAFETY: the same contract as `put`.
-        unsafe { self.issue_block(piece, rank, displacement, None) }
+        unsafe { self.issue_plain_block(piece, rank, displacement) }
     }
 
     #[inline(never)]
@@ -249,7 +262,7 @@ impl Window {
     ) -> Result<()> {
         let piece = Piece::block(Action::Get, bytes, Side::NONE, Side::at(result));
         // SAFETY: the same contract as `get`.
-        unsafe { self.issue_block(piece, rank, displacement, None) }
+        unsafe { self.issue_plain_block(piece, rank, displacement) }
     }
 }
 

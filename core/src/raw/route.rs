@@ -4,6 +4,7 @@
 
 use std::sync::atomic::Ordering;
 
+use farside_providers::copy::copy;
 use farside_providers::{Atomic, Remote};
 
 use super::Window;
@@ -14,7 +15,6 @@ use crate::piece::{Action, Piece, Side};
 use crate::reduce::{Element, Op, Reduction};
 use crate::site::{Route, Site};
 use crate::{AccumulateOrdering, Result};
-use farside_providers::copy::copy;
 
 /// Up to this size, transfers on a software provider may share a frame.
 const BATCHED_BYTES_MAX: usize = 8 << 10;
@@ -65,7 +65,21 @@ impl Window {
     }
 
     /// `address` is what the target's agent calls the site's first byte.
+    #[inline(never)]
     pub(super) unsafe fn route(
+        &self,
+        rank: usize,
+        site: &Site,
+        address: usize,
+        piece: &Piece,
+        manner: Manner,
+    ) -> Result<()> {
+        // SAFETY: the same contract.
+        unsafe { self.route_inline(rank, site, address, piece, manner) }
+    }
+
+    #[inline(always)]
+    pub(super) unsafe fn route_inline(
         &self,
         rank: usize,
         site: &Site,
@@ -88,7 +102,7 @@ impl Window {
             }
             if (site.start.addr() + piece.offset).is_multiple_of(8) {
                 // SAFETY: the same contract.
-                return unsafe { self.update_by_adapter(site, piece) };
+                return unsafe { self.update_by_adapter(site, &{ *piece }) };
             }
         }
         let lane = match site.route {
@@ -106,14 +120,14 @@ impl Window {
         if is_for_agent || (traits.batches && self.gains_from_batching(peer, piece)?) {
             let piece = Piece { offset: address + piece.offset, ..*piece };
             // SAFETY: the same contract.
-            return unsafe { engine.send_piece(peer, self.shared.control.name_at(rank), &piece) };
+            return unsafe {
+                engine.send_piece(lane, peer, self.shared.control.name_at(rank), &piece)
+            };
         }
         let on_node = Remote { address: site.start.addr() as u64, key: 0 };
         let start = if lane == Lane::Node { on_node } else { site.remote };
         // SAFETY: the same contract.
-        piece.blocks().try_for_each(|block| unsafe {
-            engine.transfer(lane, peer, &block, start.plus(block.offset))
-        })
+        unsafe { engine.transfer(lane, peer, piece, start) }
     }
 
     /// Whether [`route`](Self::route) gives the aligned word of a signal to the agent.
@@ -124,6 +138,7 @@ impl Window {
     /// A frame costs most software providers about a fifth more than its own write or read, so it pays
     /// only if it carries more: further operations, or the release of the epoch. Frames also keep
     /// their order for nothing.
+    #[inline(always)]
     fn gains_from_batching(&self, peer: usize, piece: &Piece) -> Result<bool> {
         let is_busy = || self.engine.drive(Lane::Network, |link| Ok(Some(!link.is_idle(peer))));
         let Epochs { expects_release, expects_order, .. } = &*self.epochs;
@@ -142,6 +157,7 @@ impl Window {
     }
 
     /// Updates aligned 64-bit integers, one by one.
+    #[inline(never)]
     unsafe fn update_by_adapter(&self, site: &Site, piece: &Piece) -> Result<()> {
         // The piece's own elements are distinct, so only the first need wait for earlier ones.
         let mut is_ordered = self.hints.accumulate_ordering != AccumulateOrdering::NONE;

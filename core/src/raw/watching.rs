@@ -23,7 +23,7 @@ impl Window {
         self.admit_arrivals()?;
         if !std::ptr::eq(self.engine.first(), &*self.engine) {
             self.engine.send_off_all()?;
-            self.engine.poll_as_guest()?;
+            self.engine.poll_as_waiter()?;
         }
         Ok(())
     }

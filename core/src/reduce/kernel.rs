@@ -2,8 +2,9 @@
 //!
 //! They use raw pointers only, since the sides may overlap and others may be reading the target.
 
-use super::rules::Rule;
 use farside_providers::copy::block_starts;
+
+use super::rules::Rule;
 
 /// Takes the operand and its stride, the target and its stride, a block's bytes and the number of
 /// blocks. Its contract is that of [`Reduction::apply`](super::Reduction::apply).

@@ -3,12 +3,13 @@
 use std::num::Wrapping;
 use std::ops::{Add, Mul};
 
+use farside_providers::copy::copy_strided;
+
 use super::kernel::{Kernel, fold};
 use super::long_double::LongDouble;
 use super::rules::{self, Integer};
 use super::values::{Complex, PaddedI16, Pair, Real};
 use super::{Element, Op};
-use farside_providers::copy::copy_strided;
 
 /// Indexed by element, then by operation.
 pub(super) static KERNELS: [[Option<Kernel>; Op::ALL.len()]; Element::ALL.len()] = {

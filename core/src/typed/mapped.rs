@@ -3,11 +3,11 @@
 use std::marker::PhantomData;
 
 use bytemuck::Pod;
+use farside_providers::copy::copy;
 
 use super::Access;
 use crate::Result;
 use crate::error::error;
-use farside_providers::copy::copy;
 
 /// A rank's part of a window, reached by plain loads and stores for as long as an epoch is open.
 ///

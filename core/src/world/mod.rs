@@ -93,7 +93,7 @@ impl World {
     /// Only serves other ranks, and says whether any had asked for something. For another
     /// library's wait loop to call: that answers sooner than Farside's own thread does.
     pub fn serve(&self) -> Result<bool> {
-        self.engine().poll_as_guest()
+        self.engine().poll_as_waiter()
     }
 }
 

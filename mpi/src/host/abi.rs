@@ -73,8 +73,6 @@ pub(crate) struct Abi {
     pub(crate) proc_null: c_int,
     pub(crate) any_source: c_int,
     pub(crate) status_ignore: usize,
-    /// Whether `MPI_Testall` may take a long array for all sends and receives, as MPICH 4.0's does.
-    pub(crate) misjudges_long_tests: bool,
     pub(crate) order_fortran: c_int,
     pub(crate) default_distribution: c_int,
     /// How much greater a predefined key value is in Fortran than in C.
@@ -132,7 +130,6 @@ impl Abi {
             proc_null: int([-1, -2, -3]),
             any_source: int([-2, -1, -1]),
             status_ignore: int([1, 0, 0]) as usize,
-            misjudges_long_tests: int([1, 0, 0]) == 1,
             order_fortran: int([57, 1, 15]),
             default_distribution: int([-49767, -1, 19]),
             fortran_key_shift: int([1, 0, 0]),

@@ -26,7 +26,8 @@ pub(super) fn host() -> Result<Host, String> {
     } else {
         size_of::<usize>()
     });
-    Ok(Host { abi, functions, library })
+    let misjudges_long_tests = family == Family::Mpich && version.starts_with("MPICH Version: 4.");
+    Ok(Host { abi, functions, library, misjudges_long_tests })
 }
 
 /// The first line of what the library says of itself.

@@ -23,6 +23,8 @@ use crate::fault::{Fault, Result, Subject, tell};
 
 pub(crate) struct Host {
     pub(crate) abi: Abi,
+    /// Whether `MPI_Testall` may take a long array for all sends and receives, as MPICH 4.0's does.
+    pub(crate) misjudges_long_tests: bool,
     functions: Functions,
     pub(crate) library: Library,
 }

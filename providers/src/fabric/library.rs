@@ -77,8 +77,7 @@ impl Library {
 
     /// Reads like "libfabric 1.17".
     pub fn release(&self) -> String {
-        let version = (self.version)();
-        format!("libfabric {}.{}", version >> 16, version & 0xffff)
+        format!("libfabric {}.{}", self.major_version(), (self.version)() & 0xffff)
     }
 
     /// The meaning of a positive error code.

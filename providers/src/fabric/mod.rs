@@ -94,6 +94,7 @@ impl Fabric {
             // EFA promises to write only once under an option that few devices have.
             repeats_writes: offload.writes,
             needs_local_registration: terms.local_registration,
+            pins_memory: terms.pins_memory,
             // A context has its own domain, as threads in one domain would need a lock.
             shares_regions: false,
             // Delivery-complete promises visibility.
@@ -190,8 +191,11 @@ impl Transport for Fabric {
 
     #[inline]
     unsafe fn read(&mut self, peer: usize, sink: Local, target: Remote) -> Result<Post> {
+        let rotates = self.endpoint.terms.is_bare_tcp && sink.bytes >= post::ROTATED_BYTES_MIN;
         // SAFETY: the route is fresh, and the caller's promises are the same.
-        self.post_operation(peer, |route| unsafe { route.read(sink, target) })
+        self.post_operation(peer, |route| unsafe {
+            if rotates { route.read_rotated(sink, target) } else { route.read(sink, target) }
+        })
     }
 
     #[inline]

@@ -12,6 +12,10 @@ use crate::{Atomic, Local, Post, Remote, Result};
 /// Flags replace the endpoint's defaults, and without these a write completes before it lands.
 const DELIVERED: u64 = FI_COMPLETION | FI_DELIVERY_COMPLETE;
 
+/// Less the header it is whole cache lines, so that the kernel's copy is of like alignments.
+const ROTATION_BYTES: usize = 256 + 16;
+pub(super) const ROTATED_BYTES_MIN: usize = 4 << 10;
+
 /// What every post needs.
 #[derive(Clone, Copy)]
 pub(super) struct Route {
@@ -150,6 +154,32 @@ impl Route {
                 rma.read(start, sink.bytes, descriptor, peer, address, key, loan.context)
             )
         }
+    }
+
+    /// Reads the first bytes last. A bare socket's answer has a header of 16 bytes, which would give
+    /// the kernel's copy from a page's start just the [lead that stalls it](crate::copy).
+    pub unsafe fn read_rotated(self, sink: Local, target: Remote) -> isize {
+        let parts = [(ROTATION_BYTES, sink.bytes - ROTATION_BYTES), (0, ROTATION_BYTES)];
+        let here = parts
+            .map(|(at, iov_len)| iovec { iov_base: sink.start.wrapping_add(at).cast(), iov_len });
+        let there = parts.map(|(at, len)| fi_rma_iov {
+            addr: target.plus(at).address,
+            len,
+            key: target.key,
+        });
+        let mut descriptors = parts.map(|_| sink.descriptor as *mut c_void);
+        let message = fi_msg_rma {
+            msg_iov: here.as_ptr(),
+            desc: descriptors.as_mut_ptr(),
+            iov_count: parts.len(),
+            addr: self.peer,
+            rma_iov: there.as_ptr(),
+            rma_iov_count: parts.len(),
+            context: self.loan.context,
+            data: 0,
+        };
+        // SAFETY: the sink and the context outlive the read. The message need not.
+        unsafe { call!(self.endpoint, rma.readmsg(&message, FI_COMPLETION)) }
     }
 
     #[inline]

@@ -67,6 +67,11 @@ impl Staging {
         }
         let mut this =
             Self { memory: start, layout, frame_bytes, descriptor: std::ptr::null_mut() };
+        // Receives take turns, so each of the first short frames would meet a page fault.
+        for slot in 0..RECEIVES.into() {
+            // SAFETY: the buffer lies in the allocation.
+            unsafe { this.loan(Purpose::Receive(slot)).buffer.write_volatile(0) };
+        }
         if endpoint.terms.local_registration {
             let uses = FI_WRITE | FI_SEND | FI_RECV;
             // SAFETY: shutting the endpoint ends the registration, before the memory is freed.
@@ -76,15 +81,16 @@ impl Staging {
         Ok(this)
     }
 
-    /// The slot must be one of its kind.
     #[inline]
     pub fn loan(&self, purpose: Purpose) -> Loan {
         let frame_at = |entry| SENDS_AT + entry * (CONTEXT_BYTES + self.frame_bytes);
-        let context = self.memory.wrapping_add(match purpose {
-            Purpose::Operation(slot) => slot * OPERATION_BYTES,
-            Purpose::Send(slot) => frame_at(slot),
-            Purpose::Receive(slot) => frame_at(usize::from(SENDS) + slot),
-        });
+        let (slot, slots, at) = match purpose {
+            Purpose::Operation(slot) => (slot, OPERATIONS, slot * OPERATION_BYTES),
+            Purpose::Send(slot) => (slot, SENDS, frame_at(slot)),
+            Purpose::Receive(slot) => (slot, RECEIVES, frame_at(usize::from(SENDS) + slot)),
+        };
+        assert!(slot < slots.into(), "there is no such slot");
+        let context = self.memory.wrapping_add(at);
         let buffer = context.wrapping_add(CONTEXT_BYTES);
         Loan { context: context.cast(), buffer, descriptor: self.descriptor }
     }

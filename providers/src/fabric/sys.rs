@@ -497,7 +497,8 @@ pub struct fi_ops_rma {
         ) -> isize,
     >,
     pub readv: usize,
-    pub readmsg: usize,
+    pub readmsg:
+        Option<unsafe extern "C" fn(ep: *mut fid_ep, msg: *const fi_msg_rma, flags: u64) -> isize>,
     pub write: usize,
     pub writev: usize,
     pub writemsg:

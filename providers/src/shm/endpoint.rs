@@ -81,6 +81,7 @@ impl Shm {
             offloads_transfers: false,
             repeats_writes: false,
             needs_local_registration: false,
+            pins_memory: false,
             shares_regions: true,
             completes_before_visible: false,
         };

@@ -84,7 +84,7 @@ fn identity(file: &Metadata) -> (u64, u64) {
     (file.dev(), file.ino())
 }
 
-/// Pages of a shared file in this process's address space.
+/// Pages of a shared file, or of no file, in this process's address space.
 #[derive(Debug)]
 pub struct Mapping {
     start: *mut u8,
@@ -100,6 +100,19 @@ unsafe impl Sync for Mapping {}
 impl Mapping {
     /// Maps `bytes` bytes of `file` from a page boundary, at a multiple of `alignment`.
     pub(super) fn new(file: &File, offset: u64, bytes: usize, alignment: usize) -> Result<Self> {
+        Self::of((libc::MAP_SHARED, file.as_raw_fd(), offset), bytes, alignment)
+    }
+
+    /// Maps zeroed pages that no other process can.
+    pub(super) fn private(bytes: usize, alignment: usize) -> Result<Self> {
+        Self::of((libc::MAP_PRIVATE | libc::MAP_ANONYMOUS, -1, 0), bytes, alignment)
+    }
+
+    fn of(
+        (kind, fd, offset): (libc::c_int, RawFd, u64),
+        bytes: usize,
+        alignment: usize,
+    ) -> Result<Self> {
         let map = |at: *mut u8, bytes, protection, flags, fd, offset| {
             // SAFETY: `at` is null, or lies with all its bytes in the reservation made below.
             match unsafe { libc::mmap(at.cast(), bytes, protection, flags, fd, offset) } {
@@ -109,12 +122,12 @@ impl Mapping {
                 start => Ok(start),
             }
         };
-        let share = |at, flags| {
+        let place = |at, flags| {
             let protection = libc::PROT_READ | libc::PROT_WRITE;
-            map(at, bytes, protection, libc::MAP_SHARED | flags, file.as_raw_fd(), offset as _)
+            map(at, bytes, protection, kind | flags, fd, offset as _)
         };
         if alignment <= page_bytes() {
-            let reserved = share(ptr::null_mut(), 0)?;
+            let reserved = place(ptr::null_mut(), 0)?;
             return Ok(Self { start: reserved.cast(), reserved, reserved_bytes: bytes });
         }
         let reserved_bytes = bytes.saturating_add(alignment);
@@ -122,7 +135,7 @@ impl Mapping {
         let reserved = map(ptr::null_mut(), reserved_bytes, libc::PROT_NONE, flags, -1, 0)?;
         let start = reserved.map_addr(|address| address.next_multiple_of(alignment)).cast();
         let mapping = Self { start, reserved, reserved_bytes };
-        share(start, libc::MAP_FIXED)?;
+        place(start, libc::MAP_FIXED)?;
         Ok(mapping)
     }
 
@@ -130,6 +143,21 @@ impl Mapping {
     #[inline]
     pub fn start(&self) -> *mut u8 {
         self.start
+    }
+
+    /// Only a wish, which the system may refuse.
+    pub(super) fn ask_for_huge_pages(&self) {
+        // SAFETY: the advice changes no contents.
+        unsafe { libc::madvise(self.reserved, self.reserved_bytes, libc::MADV_HUGEPAGE) };
+    }
+
+    /// How much of its first `bytes`, a whole number of pages, has memory.
+    pub(super) fn resident_bytes(&self, bytes: usize) -> Result<usize> {
+        let mut pages = vec![0_u8; bytes / page_bytes()];
+        // SAFETY: there is a byte for each page.
+        let status = unsafe { libc::mincore(self.start.cast(), bytes, pages.as_mut_ptr()) };
+        checked(status, "size a window's memory")?;
+        Ok(pages.iter().filter(|&page| page & 1 != 0).count() * page_bytes())
     }
 }
 

@@ -22,6 +22,9 @@ const LARGE_BYTES: usize = 16 << 20;
 /// Up to this size, clearing a segment costs less than the system calls for a new one.
 const SPARE_BYTES_MAX: usize = 256 << 10;
 
+/// The offset of a segment that lies in no file.
+const PRIVATE: u64 = u64::MAX;
+
 /// Names a segment to the other ranks of its node.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Extent {
@@ -98,16 +101,29 @@ impl Segments {
         Ok(())
     }
 
+    /// Like [`create`](Self::create), for memory that no other rank will map. Unlike a file's, such
+    /// memory can have huge pages on most systems, and takes none for being read.
+    pub fn create_private(&self, bytes: usize, alignment: usize) -> Result<Arc<Segment>> {
+        if bytes <= SPARE_BYTES_MAX {
+            return self.create(bytes, alignment);
+        }
+        let bytes = self.room_for(bytes)?;
+        let mapping = ManuallyDrop::new(Mapping::private(bytes, alignment)?);
+        if bytes >= LARGE_BYTES {
+            mapping.ask_for_huge_pages();
+        }
+        let (extent, file) =
+            (Extent { owner: self.rank, offset: PRIVATE, bytes }, self.own.clone());
+        Ok(self.state().record(Segment { mapping, extent, needs_commit: false, file, space: None }))
+    }
+
     /// Makes a zeroed segment of at least `bytes` bytes. It takes no memory until it is touched.
     pub fn create(&self, bytes: usize, alignment: usize) -> Result<Arc<Segment>> {
-        if bytes >= LARGE_BYTES {
-            check_available(bytes, self.untouched_bytes()?)?;
-        }
-        let bytes = bytes.max(1).next_multiple_of(page_bytes());
+        let bytes = self.room_for(bytes)?;
         let mut state = self.state();
-        let segment = |mapping, extent, is_committed| {
+        let segment = |mapping, extent, needs_commit| {
             let (file, space) = (self.own.clone(), Some(self.space.clone()));
-            Segment { mapping: ManuallyDrop::new(mapping), extent, is_committed, file, space }
+            Segment { mapping: ManuallyDrop::new(mapping), extent, needs_commit, file, space }
         };
         let spare = lock(&self.space.spare).take_if(|(mapping, extent)| {
             extent.bytes == bytes && mapping.start().addr().is_multiple_of(alignment)
@@ -115,14 +131,14 @@ impl Segments {
         if let Some((mapping, extent)) = spare {
             // SAFETY: it is mapped, and no rank uses it any more.
             unsafe { mapping.start().write_bytes(0, bytes) };
-            return Ok(state.record(segment(mapping, extent, true)));
+            return Ok(state.record(segment(mapping, extent, false)));
         }
         let offsets = || lock(&self.space.offsets);
         let range = offsets().allocate_range(bytes as u64).expect("it fits in memory");
         let mapping = Mapping::new(&self.own, range.start, bytes, alignment)
             .inspect_err(|_| offsets().free_range(range.clone()))?;
         let extent = Extent { owner: self.rank, offset: range.start, bytes };
-        let mut segment = segment(mapping, extent, false);
+        let mut segment = segment(mapping, extent, true);
         if range.end > state.file_bytes {
             // Beyond the end of the file it could not serve as a spare.
             grow(&self.own, range.end).inspect_err(|_| {
@@ -134,6 +150,14 @@ impl Segments {
         Ok(state.record(segment))
     }
 
+    /// The length in whole pages, unless the node lacks the memory.
+    fn room_for(&self, bytes: usize) -> Result<usize> {
+        if bytes >= LARGE_BYTES {
+            check_available(bytes, self.untouched_bytes()?)?;
+        }
+        Ok(bytes.max(1).next_multiple_of(page_bytes()))
+    }
+
     /// How much more memory this rank's segments will take when all their pages are touched.
     fn untouched_bytes(&self) -> Result<usize> {
         let file =
@@ -141,7 +165,11 @@ impl Segments {
         let segments: Vec<_> = self.state().mapped.iter().flat_map(Weak::upgrade).collect();
         let promised: usize =
             segments.iter().filter(|s| s.space.is_some()).map(|s| s.bytes()).sum();
-        Ok(promised.saturating_sub(512 * file.blocks() as usize))
+        let mut untouched = promised.saturating_sub(512 * file.blocks() as usize);
+        for segment in segments.iter().filter(|s| s.extent.offset == PRIVATE) {
+            untouched += segment.bytes() - segment.mapping.resident_bytes(segment.bytes())?;
+        }
+        Ok(untouched)
     }
 
     /// Maps a segment that a rank of this node made, unless it is mapped already.
@@ -154,7 +182,7 @@ impl Segments {
         let file = self.peers[extent.owner].clone().expect("the owner is on this node");
         let mapping =
             ManuallyDrop::new(Mapping::new(&file, extent.offset, extent.bytes, alignment)?);
-        Ok(state.record(Segment { mapping, extent, is_committed: false, file, space: None }))
+        Ok(state.record(Segment { mapping, extent, needs_commit: true, file, space: None }))
     }
 
     /// The segment that this memory lies in, if any, and its offset there.
@@ -216,8 +244,8 @@ fn check_available(bytes: usize, promised_bytes: usize) -> Result<()> {
 pub struct Segment {
     mapping: ManuallyDrop<Mapping>,
     extent: Extent,
-    /// Whether all its pages are known to have memory.
-    is_committed: bool,
+    /// False if all its pages have memory, or no other rank could touch them first.
+    needs_commit: bool,
     file: Arc<File>,
     /// Where its range goes back to, if this rank made it.
     space: Option<Arc<Space>>,
@@ -243,7 +271,7 @@ impl Segment {
     /// Gives a small range its memory now, near the caller's core. A large one gets it page by page
     /// when touched: the kernel would take seconds, and the ranks of a node one after the other.
     pub fn commit(&self, offset_bytes: usize, bytes: usize) -> Result<()> {
-        if self.is_committed || !(1..LARGE_BYTES).contains(&bytes) {
+        if !self.needs_commit || !(1..LARGE_BYTES).contains(&bytes) {
             return Ok(());
         }
         let offset = self.extent.offset + offset_bytes as u64;
@@ -270,5 +298,24 @@ impl Drop for Segment {
         if allocate(&self.file, punch, offset, bytes) == 0 {
             lock(&space.offsets).free_range(offset..offset + bytes as u64);
         }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_private_segment_is_zeroed_aligned_and_counted_until_it_is_touched() {
+        let (segments, bytes) = (Segments::new(0).unwrap(), 1 << 20);
+        let segment = segments.create_private(bytes, 1 << 22).unwrap();
+        assert!(segment.start().addr().is_multiple_of(1 << 22));
+        assert_eq!(segments.untouched_bytes().unwrap(), bytes);
+        // SAFETY: it is mapped, and nothing else uses it.
+        let memory = unsafe { std::slice::from_raw_parts_mut(segment.start(), bytes) };
+        assert!(memory.iter().all(|&byte| byte == 0));
+        memory.fill(1);
+        assert_eq!(segments.untouched_bytes().unwrap(), 0);
+        assert_eq!(segments.own.metadata().unwrap().len(), 0);
     }
 }

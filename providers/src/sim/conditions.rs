@@ -41,6 +41,7 @@ impl Conditions {
             offloads_transfers: false,
             repeats_writes: false,
             needs_local_registration: true,
+            pins_memory: true,
             shares_regions: true,
             completes_before_visible: false,
         };
@@ -64,6 +65,7 @@ impl Conditions {
         let is_adapter = random.u8(..3) > 0;
         let usual = if is_adapter { Self::adapter(seed) } else { Self::software(seed) };
         let orders_writes = is_adapter && random.u8(..3) > 0;
+        let is_socket = !is_adapter && seed.is_multiple_of(3);
         let capabilities = Capabilities {
             inline_bytes_max: [8, 64, 220][random.usize(..3)],
             transfer_bytes_max: [4 << 10, 1 << 30][random.usize(..2)],
@@ -75,7 +77,9 @@ impl Conditions {
             repeats_writes: !orders_writes && random.bool(),
             needs_local_registration: random.bool(),
             completes_before_visible: is_adapter && random.bool(),
-            has_cheap_frames: !is_adapter && seed.is_multiple_of(3),
+            has_cheap_frames: is_socket,
+            sends_tails: is_socket,
+            read_bytes_max: if is_socket { 3 << 10 } else { usize::MAX },
             ..usual.capabilities
         };
         Self {

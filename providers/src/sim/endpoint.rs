@@ -43,6 +43,10 @@ impl Sim {
         let operation = Operation { origin: self.port, ticket: 0, target, action };
         Ok(self.network.with(|state| state.post(peer, operation)))
     }
+
+    fn port_of(&self, peer: usize) -> usize {
+        peer.checked_sub(self.ranks).map_or(peer, |place| self.admitted[place])
+    }
 }
 
 impl Transport for Sim {
@@ -131,10 +135,14 @@ impl Transport for Sim {
     }
 
     fn send(&mut self, peer: usize, frame: &[u8], _: Wake) -> Result<bool> {
-        let lengths = 1..=self.capabilities.frame_bytes_max;
-        assert!(lengths.contains(&frame.len()), "a frame is empty or too long");
-        let peer = peer.checked_sub(self.ranks).map_or(peer, |place| self.admitted[place]);
-        Ok(self.network.with(|state| state.send(self.port, peer, frame)))
+        let peer = self.port_of(peer);
+        Ok(self.network.with(|state| state.send(self.port, peer, frame, None)))
+    }
+
+    unsafe fn send_with_tail(&mut self, peer: usize, head: &[u8], tail: Local) -> Result<bool> {
+        assert!(self.capabilities.sends_tails, "this endpoint sends no tails");
+        let peer = self.port_of(peer);
+        Ok(self.network.with(|state| state.send(self.port, peer, head, Some(tail))))
     }
 
     fn poll(&mut self, events: &mut impl Events) -> Result<bool> {
@@ -150,7 +158,7 @@ impl Transport for Sim {
                 Message::Operation(ref operation) => {
                     network.with(|state| state.carry_out(*port, operation));
                 }
-                Message::Frame(_, ref frame) => events.frame(frame),
+                Message::Frame(_, ref frame, _) => events.frame(frame),
                 Message::Death(rank) => network.with(|state| state.ports[*port].lost = Some(rank)),
                 Message::Acknowledgement(peer, ticket) => {
                     let through = network.with(|s| s.ports[*port].acknowledge(peer, ticket));

@@ -10,7 +10,7 @@ use super::death::Death;
 use super::operation::{Action, Operation};
 use super::order::{Kind, Order};
 use super::scheduler::as_simulator;
-use crate::{Access, Capabilities, Post, Ticket};
+use crate::{Access, Capabilities, Local, Post, Ticket};
 
 /// The chance that a write's end lands before its start.
 const TORN_PERCENT: u8 = 12;
@@ -45,13 +45,18 @@ impl Sub for Traffic {
 
 pub(super) enum Message {
     Operation(Operation),
-    /// From this port.
-    Frame(usize, Vec<u8>),
+    /// From this port. A tail is read only on arrival, which exposes one that is reused too soon.
+    Frame(usize, Vec<u8>, Option<Tail>),
     /// The operation with this ticket, to this peer, has been carried out.
     Acknowledgement(usize, Ticket),
     /// This rank has died.
     Death(usize),
 }
+
+pub(super) struct Tail(pub(super) Local);
+
+// SAFETY: it is lent to the network, not to a thread.
+unsafe impl Send for Tail {}
 
 /// One end of a connection.
 #[derive(Default)]
@@ -135,10 +140,16 @@ impl State {
                     self.carry_out(port, &operation);
                 }
                 // Like the writes ahead of it.
-                Message::Frame(origin, _) if self.ports[origin].is_aborted => {}
-                Message::Frame(origin, _) if orders_writes => {
-                    self.push_through(port, origin);
-                    self.ports[port].arrivals.push_back(message);
+                Message::Frame(origin, ..) if self.ports[origin].is_aborted => {}
+                Message::Frame(origin, mut frame, tail) => {
+                    if orders_writes {
+                        self.push_through(port, origin);
+                    }
+                    if let Some(Tail(Local { start, bytes, .. })) = tail {
+                        // SAFETY: it is lent until the frame has been received, or its port aborted.
+                        frame.extend(unsafe { std::slice::from_raw_parts(start, bytes) });
+                    }
+                    self.ports[port].arrivals.push_back(Message::Frame(origin, frame, None));
                 }
                 _ => self.ports[port].arrivals.push_back(message),
             }
@@ -244,11 +255,20 @@ impl State {
         Post::InFlight(ticket)
     }
 
-    pub(super) fn send(&mut self, port: usize, peer: usize, frame: &[u8]) -> bool {
-        let Some((_, tick)) = self.accept(port, peer, Kind::Frame, frame.len()) else {
+    pub(super) fn send(
+        &mut self,
+        port: usize,
+        peer: usize,
+        head: &[u8],
+        tail: Option<Local>,
+    ) -> bool {
+        let bytes = head.len() + tail.map_or(0, |tail| tail.bytes);
+        let lengths = 1..=self.conditions.capabilities.frame_bytes_max;
+        assert!(lengths.contains(&bytes), "a frame is empty or too long");
+        let Some((_, tick)) = self.accept(port, peer, Kind::Frame, bytes) else {
             return false;
         };
-        self.dispatch(tick, peer, Message::Frame(port, frame.to_vec()));
+        self.dispatch(tick, peer, Message::Frame(port, head.to_vec(), tail.map(Tail)));
         true
     }
 

@@ -100,6 +100,7 @@ impl Verbs {
             offloads_transfers: false,
             repeats_writes: false,
             needs_local_registration: true,
+            pins_memory: true,
             shares_regions: true,
             completes_before_visible: adapter.has_siblings,
         };
@@ -193,10 +194,10 @@ impl Verbs {
         if !self.watchdog.is_due() {
             return Ok(());
         }
-        let (ranks, admitted) = (self.ranks, &self.admitted);
-        let rank_of =
-            |peer: usize| peer.checked_sub(ranks).map_or(peer, |at| admitted[at].peer as usize);
-        let stalled = self.watchdog.look(&self.queues.by_peer, rank_of);
+        // Taken out, so that it can ask this endpoint for ranks.
+        let mut watchdog = std::mem::take(&mut self.watchdog);
+        let stalled = watchdog.look(&self.queues.by_peer, |peer| self.line(peer).peer as usize);
+        self.watchdog = watchdog;
         stalled.map_or(Ok(()), |rank| Err(lost(rank, "nothing completes")))
     }
 

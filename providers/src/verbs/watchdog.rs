@@ -11,6 +11,7 @@ use crate::{Patience, Ticket};
 
 const POLLS_PER_LOOK: u32 = 256;
 
+#[derive(Default)]
 pub struct Watchdog {
     /// None if the device gives up by itself.
     patience: Option<Patience>,

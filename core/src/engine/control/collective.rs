@@ -56,8 +56,7 @@ impl Control {
     /// Requests to the barrier's first partner need not be confirmed before its signal, which
     /// follows them there. The two trips then overlap, and only later signals wait.
     pub(crate) fn barrier_behind_operations(&self, call: Call) -> Result<()> {
-        let engine = self.engine();
-        let flush = || if engine.is_idle() { Ok(()) } else { engine.flush_all(Scope::Remote) };
+        let flush = || self.engine().flush_all(Scope::Remote);
         if !self.first_signal_follows_operations()? {
             flush()?;
             // Pairs with the same fence at every origin: see `flush`.
