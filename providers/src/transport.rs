@@ -32,8 +32,8 @@ pub struct Capabilities {
     pub needs_target_progress: bool,
     /// Whether a short frame and its answer take no longer than a write of its own.
     pub has_cheap_frames: bool,
-    /// Whether it has [`Transport::send_with_tail`].
-    pub sends_tails: bool,
+    /// The longest tail of [`Transport::send_with_tail`]. Zero if it has none.
+    pub tail_bytes_max: usize,
     /// Whether, despite that, writes and reads wait for the target only on first contact.
     pub offloads_transfers: bool,
     /// Whether a write may land more than once before it completes, and so undo a later one.
@@ -49,7 +49,8 @@ pub struct Capabilities {
     pub completes_before_visible: bool,
 }
 
-/// The place of an operation among those posted to one peer. Tickets rise, and start above zero.
+/// The place of an operation among those posted to one peer. Tickets start above zero and never
+/// fall. Operations that complete together may share one.
 pub type Ticket = u64;
 
 /// The answer to posting an operation.
@@ -288,8 +289,8 @@ pub trait Transport: Send {
     /// order with other operations but what [`Capabilities::orders_writes`] gives. False means busy.
     fn send(&mut self, peer: usize, frame: &[u8], wake: Wake) -> Result<bool>;
 
-    /// Like [`send`](Self::send), for a frame that ends with `tail`, of which it makes no copy. Only
-    /// where [`Capabilities::sends_tails`].
+    /// Like [`send`](Self::send), for a frame that ends with `tail`, of which it makes no copy. The
+    /// tail does not count towards the frame's limit, but has [its own](Capabilities::tail_bytes_max).
     ///
     /// # Safety
     /// The tail must stay readable until the peer has received the frame, or this endpoint is aborted.

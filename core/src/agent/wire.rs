@@ -58,6 +58,7 @@ pub(crate) struct Record {
     pub(crate) offset: u64,
     /// A piece's stride.
     pub(crate) value: u64,
+    /// Zero for one block that is as long as the payload, which a tail can make too long for this.
     bytes: u16,
     count: u16,
     pub(crate) payload_bytes: u32,
@@ -86,7 +87,7 @@ impl Record {
         size_of::<Self>() + (self.payload_bytes as usize).next_multiple_of(8)
     }
 
-    /// The piece must fit a frame.
+    /// The piece must fit a frame, or be one block that is all payload.
     #[inline(always)]
     pub(crate) fn of_piece(window: u32, piece: &Piece) -> Self {
         let (kind, element, op) = match piece.action {
@@ -99,7 +100,7 @@ impl Record {
             element,
             op,
             fetches: piece.result.is_used().into(),
-            bytes: piece.bytes as u16,
+            bytes: piece.bytes.try_into().unwrap_or(0),
             count: piece.count as u16,
             ..Self::new(kind, window, piece.offset, piece.stride as u64)
                 .with_payload(piece.origin_block_bytes() * piece.count)
@@ -110,7 +111,8 @@ impl Record {
     /// all its fields fit together.
     #[inline(always)]
     pub(crate) fn piece(&self, payload: &[u8]) -> Option<Piece> {
-        let (bytes, count, fetches) = (self.bytes as usize, self.count as usize, self.fetches != 0);
+        let bytes = if self.bytes == 0 { payload.len() } else { self.bytes.into() };
+        let (count, fetches) = (self.count as usize, self.fetches != 0);
         let element = Element::from_code(self.element);
         let action = match self.kind {
             kind::PUT if !fetches => Action::Put,

@@ -73,6 +73,7 @@ pub(crate) struct Traits {
     /// Whether what it has accepted may not leave until it is polled.
     needs_progress: bool,
     pub(crate) payload_bytes_max: usize,
+    tail_bytes_max: usize,
 }
 
 impl Traits {
@@ -87,6 +88,7 @@ impl Traits {
             signals: !prefers_frames && !capabilities.repeats_writes,
             needs_progress: capabilities.needs_target_progress,
             payload_bytes_max: link.payload_bytes_max(),
+            tail_bytes_max: capabilities.tail_bytes_max,
         }
     }
 }

@@ -2,7 +2,7 @@
 
 use farside_providers::Remote;
 
-use super::{Engine, Lane};
+use super::{Engine, Lane, Traits};
 use crate::Result;
 use crate::agent::wire::Record;
 use crate::link::{Scope, Sink};
@@ -47,9 +47,25 @@ impl Engine {
         window: u32,
         piece: Piece,
     ) -> Result<()> {
-        piece.parts(self.traits(lane).payload_bytes_max).try_for_each(|part| {
+        let Traits { payload_bytes_max, tail_bytes_max, .. } = *self.traits(lane);
+        let copy_out = |piece: Piece| {
+            piece.parts(payload_bytes_max).try_for_each(|part| {
+                // SAFETY: the same contract.
+                self.drive(lane, |link| unsafe { link.request_piece(peer, window, &part) })
+            })
+        };
+        if tail_bytes_max == 0
+            || piece.result.is_used()
+            || piece.origin_block_bytes() <= payload_bytes_max
+        {
+            return copy_out(piece);
+        }
+        piece.parts(tail_bytes_max).try_for_each(|part| {
+            if part.count > 1 || part.bytes <= payload_bytes_max || !part.bytes.is_multiple_of(8) {
+                return copy_out(part);
+            }
             // SAFETY: the same contract.
-            self.drive(lane, |link| unsafe { link.request_piece(peer, window, &part) })
+            self.drive(lane, |link| unsafe { link.request_with_tail(peer, window, &part) })
         })
     }
 

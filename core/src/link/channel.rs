@@ -28,10 +28,10 @@ pub(super) struct Frame {
 }
 
 impl Frame {
-    /// Returns the room for the record's payload.
+    /// Gives the record that much room, and returns the part that is for its payload.
     #[inline(always)]
-    fn push(&mut self, record: &Record) -> &mut [u8] {
-        let room = &mut self.buffer[self.bytes..][..record.framed_bytes()];
+    fn push(&mut self, record: &Record, bytes: usize) -> &mut [u8] {
+        let room = &mut self.buffer[self.bytes..][..bytes];
         self.bytes += room.len();
         let (place, payload) = room.split_at_mut(size_of::<Record>());
         place.copy_from_slice(bytemuck::bytes_of(record));
@@ -68,7 +68,8 @@ impl Spares {
     fn hello(&mut self) -> Closed {
         let record = Record::new(kind::HELLO, 0, 0, 0).with_payload(self.address.len());
         let mut frame = self.take();
-        frame.push(&record)[..self.address.len()].copy_from_slice(&self.address);
+        frame.push(&record, record.framed_bytes())[..self.address.len()]
+            .copy_from_slice(&self.address);
         Closed { frame, tail: None, is_expected: false }
     }
 
@@ -146,7 +147,7 @@ impl Channel {
         open.is_request |= matches!(role, Role::Request { .. });
         open.is_expected &= matches!(role, Role::Expected);
         open.asked_bytes += asked_bytes;
-        open.frame.push(record).as_mut_ptr()
+        open.frame.push(record, record.framed_bytes()).as_mut_ptr()
     }
 
     /// Closes a frame, even if it is empty, so that the peer hears from us.
@@ -187,12 +188,15 @@ impl Channel {
         self.close_asking(fetches || self.unasked >= FRAMES_AHEAD_MAX / 2);
     }
 
-    /// The same, with `tail` in place of the room for the last payload, which must need no padding.
-    pub(super) fn close_with_tail(&mut self, tail: Local) {
+    /// The same, and then closes a frame of one request whose payload, which must need no padding,
+    /// is `tail`.
+    pub(super) fn close_with_tail(&mut self, record: &Record, tail: Local, spares: &mut Spares) {
         self.close_quietly();
-        let closed = self.closed.back_mut().expect("a record was appended");
-        closed.frame.bytes -= tail.bytes;
-        closed.tail = Some(tail);
+        let open = self.open(spares);
+        (open.is_request, open.is_expected) = (true, false);
+        open.frame.push(record, size_of::<Record>());
+        self.close_quietly();
+        self.closed.back_mut().expect("a frame was open").tail = Some(tail);
     }
 
     /// Sees to it that every request so far will be confirmed.

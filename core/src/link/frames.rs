@@ -16,14 +16,12 @@ use crate::piece::{Piece, Side};
 
 /// Well below the time for which a waiting thread stays awake.
 const BETWEEN_NUDGES: Duration = Duration::from_millis(5);
-/// A payload that leaves less of its frame free ends it anyway, and so need not be copied there.
-const SLACK_BYTES: usize = 128;
 
 impl Link {
     /// Queues a piece that fits one frame.
     ///
     /// # Safety
-    /// As for [`request`](Self::request), of its sides.
+    /// As for [`request`](Self::request), of its origin and its result.
     #[inline(always)]
     pub(crate) unsafe fn request_piece(
         &mut self,
@@ -40,8 +38,7 @@ impl Link {
     /// Queues a record that flushes will wait for. Its payload is `count` blocks of `origin`.
     ///
     /// # Safety
-    /// `origin` must be readable and `sink` writable until a local mark is reached. A short origin
-    /// is copied now.
+    /// `origin` must be readable now, and `sink` writable until a local mark is reached.
     #[inline(always)]
     pub(crate) unsafe fn request(
         &mut self,
@@ -66,18 +63,7 @@ impl Link {
         }
         let room = channel.append(&record, Role::Request { asked_bytes }, spares);
         let payload_bytes = record.payload_bytes as usize;
-        let is_lent = payload_bytes + SLACK_BYTES >= spares.frame_bytes
-            && payload_bytes.is_multiple_of(8)
-            && count == 1
-            && self.capabilities.sends_tails;
-        if is_lent {
-            channel.close_with_tail(Local {
-                start: origin.start,
-                bytes: payload_bytes,
-                descriptor: 0,
-            });
-            state.frames_lent = state.frames_issued;
-        } else if payload_bytes > 0 {
+        if payload_bytes > 0 {
             let bytes = payload_bytes / count;
             // SAFETY: the room holds the payload, and the caller vouches for the origin.
             unsafe {
@@ -88,7 +74,7 @@ impl Link {
             channel.sinks.push_back((state.frames_issued, sink));
             state.frames_lent = state.frames_issued;
         }
-        if starts_frame || is_lent {
+        if starts_frame {
             if !std::mem::replace(&mut channel.is_gathering, true) {
                 self.gathering.push(peer);
             }
@@ -99,6 +85,31 @@ impl Link {
             }
         }
         Ok(Some(()))
+    }
+
+    /// Sends one block that fetches nothing as a frame of its own, without a copy.
+    ///
+    /// # Safety
+    /// Its origin must stay readable until a local mark is reached.
+    pub(crate) unsafe fn request_with_tail(
+        &mut self,
+        peer: usize,
+        window: u32,
+        block: &Piece,
+    ) -> Result<Option<()>> {
+        let Ledger { peers, spares, .. } = &mut self.ledger;
+        let state = &mut peers[peer];
+        if state.frames_issued - state.frames_confirmed >= FRAMES_AHEAD_MAX {
+            return self.ask_for_confirmation(peer).map(|()| None);
+        }
+        state.frames_issued += 1;
+        (state.frames_lent, state.needs_care) = (state.frames_issued, true);
+        let tail = Local { start: block.origin.start, bytes: block.bytes, descriptor: 0 };
+        let channel = state.channel.get_or_insert_default();
+        channel.close_with_tail(&Record::of_piece(window, block), tail, spares);
+        let ticket = state.posted;
+        self.track(peer, ticket);
+        self.send_closed(peer).map(|_| Some(()))
     }
 
     /// Queues a record that nothing confirms. `is_expected` says that the peer polls for it.

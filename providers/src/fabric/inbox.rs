@@ -8,7 +8,7 @@ use std::slice;
 use super::endpoint::Endpoint;
 use super::failure;
 use super::object::call;
-use super::staging::{Purpose, RECEIVES, Staging};
+use super::staging::{Purpose, Staging};
 use super::sys::{FI_ADDR_UNSPEC, FI_EAGAIN};
 use crate::{Events, Result};
 
@@ -21,8 +21,7 @@ pub(super) struct Inbox {
 }
 
 impl Inbox {
-    pub fn new(endpoint: &Endpoint) -> Self {
-        let receives = endpoint.terms.receives_max.clamp(1, RECEIVES.into());
+    pub fn new(receives: usize) -> Self {
         Self { arrived_bytes: vec![None; receives].into(), oldest: 0, in_use: 0 }
     }
 
@@ -37,7 +36,7 @@ impl Inbox {
             let status = unsafe {
                 call!(
                     endpoint.as_ptr(),
-                    msg.recv(buffer, staging.frame_bytes, loan.descriptor, anyone, loan.context)
+                    msg.recv(buffer, staging.receive_bytes, loan.descriptor, anyone, loan.context)
                 )
             };
             match -status as i32 {
@@ -57,7 +56,7 @@ impl Inbox {
         staging: &Staging,
         events: &mut impl Events,
     ) {
-        self.arrived_bytes[slot] = Some(bytes.min(staging.frame_bytes));
+        self.arrived_bytes[slot] = Some(bytes.min(staging.receive_bytes));
         while let Some(bytes) = self.arrived_bytes[self.oldest].take() {
             let buffer = staging.loan(Purpose::Receive(self.oldest)).buffer;
             self.oldest = (self.oldest + 1) % self.arrived_bytes.len();

@@ -2,7 +2,8 @@
 //! of libfabric's providers, from version 1.17 on.
 //!
 //! Set-up runs from `library` through `offer` to `endpoint`. On the data path, `post` takes one of
-//! the `slots` and lends its part of `staging` to libfabric, and `completion` takes it back.
+//! the `slots` and lends its part of `staging` to libfabric, and `completion` takes it back. On a
+//! bare socket, transfers share a slot as a `sheaf`.
 
 mod completion;
 mod efa;
@@ -14,6 +15,7 @@ mod object;
 mod offer;
 mod peer;
 mod post;
+mod sheaf;
 mod slots;
 mod sockets;
 mod staging;
@@ -34,8 +36,9 @@ use crate::{
 };
 use inbox::Inbox;
 use peer::Peer;
+use sheaf::{Direction, Gathering};
 use slots::Slots;
-use staging::{INLINE_BYTES_MAX, OPERATIONS, RECEIVES, SENDS, Staging};
+use staging::{INLINE_BYTES_MAX, OPERATIONS, RECEIVES, SENDS, Staging, TAIL_BYTES_MAX};
 
 /// Providers claim any size, but pass lengths to system calls that stop short of 2 GiB.
 const TRANSFER_BYTES_MAX: usize = 1 << 30;
@@ -54,6 +57,8 @@ pub struct Fabric {
     endpoint: Endpoint,
     staging: Staging,
     operations: Slots,
+    /// Only on bare `tcp`.
+    gathering: Option<Gathering>,
     sends: Slots,
     inbox: Inbox,
     /// The ranks, then the contexts that were admitted.
@@ -89,7 +94,7 @@ impl Fabric {
             // We asked for manual progress, and some providers that claim otherwise need it too.
             needs_target_progress: true,
             has_cheap_frames: terms.is_bare_tcp,
-            sends_tails: terms.is_bare_tcp,
+            tail_bytes_max: if terms.is_bare_tcp { TAIL_BYTES_MAX } else { 0 },
             offloads_transfers: offload.reads && offload.writes,
             // EFA promises to write only once under an option that few devices have.
             repeats_writes: offload.writes,
@@ -103,10 +108,11 @@ impl Fabric {
         // Our slots must run out before the provider's, which are not shared fairly.
         let operations = (terms.posts_max / 2).clamp(1, OPERATIONS.into()) as u16;
         let mut this = Self {
+            inbox: Inbox::new(staging.receives),
             staging,
             operations: Slots::new(operations, config.ranks),
+            gathering: None,
             sends: Slots::new(SENDS, config.ranks),
-            inbox: Inbox::new(&endpoint),
             peers: Vec::new(),
             addresses: Arc::default(),
             capabilities,
@@ -185,17 +191,22 @@ impl Transport for Fabric {
 
     #[inline]
     unsafe fn write(&mut self, peer: usize, source: Local, target: Remote) -> Result<Post> {
+        if self.endpoint.terms.is_bare_tcp {
+            // SAFETY: the caller's promises are the same.
+            return unsafe { self.gather(Direction::Write, peer, (source, target)) };
+        }
         // SAFETY: the route is fresh, and the caller's promises are the same.
         self.post_operation(peer, |route| unsafe { route.write(source, target) })
     }
 
     #[inline]
     unsafe fn read(&mut self, peer: usize, sink: Local, target: Remote) -> Result<Post> {
-        let rotates = self.endpoint.terms.is_bare_tcp && sink.bytes >= post::ROTATED_BYTES_MIN;
+        if self.endpoint.terms.is_bare_tcp {
+            // SAFETY: the caller's promises are the same.
+            return unsafe { self.gather(Direction::Read, peer, (sink, target)) };
+        }
         // SAFETY: the route is fresh, and the caller's promises are the same.
-        self.post_operation(peer, |route| unsafe {
-            if rotates { route.read_rotated(sink, target) } else { route.read(sink, target) }
-        })
+        self.post_operation(peer, |route| unsafe { route.read(sink, target) })
     }
 
     #[inline]
@@ -217,7 +228,7 @@ impl Transport for Fabric {
     #[inline]
     fn request_completion(&mut self, _peer: usize) -> Result<bool> {
         // Every operation has a completion of its own.
-        Ok(true)
+        self.post_gathered()
     }
 
     fn send(&mut self, peer: usize, frame: &[u8], _wake: Wake) -> Result<bool> {
@@ -232,11 +243,12 @@ impl Transport for Fabric {
 
     #[inline]
     fn poll(&mut self, events: &mut impl Events) -> Result<bool> {
+        self.post_gathered()?;
         self.reap(events)
     }
 
     fn prepare_sleep(&mut self) -> Result<Sleep> {
-        self.endpoint.prepare_sleep()
+        if self.post_gathered()? { self.endpoint.prepare_sleep() } else { Ok(Sleep::NotNow) }
     }
 
     fn abort(&mut self) {

@@ -210,7 +210,8 @@ impl Offer<'_> {
             peeks_at_headers: self.provider() == "sockets",
             caches_registrations: self.provider().split(';').any(|layer| layer == "verbs"),
             is_efa: self.provider() == efa::NAME,
-            is_bare_tcp: self.provider() == "tcp",
+            is_bare_tcp: self.provider() == "tcp"
+                && transmit.iov_limit.min(transmit.rma_iov_limit) >= super::sheaf::PARTS_MAX,
         }
     }
 

@@ -4,24 +4,20 @@ use std::ffi::c_void;
 use std::time::Instant;
 
 use super::object::call;
-use super::staging::{INLINE_BYTES_MAX, Loan, Purpose};
+use super::staging::{INLINE_BYTES_MAX, Loan, Purpose, Staging};
 use super::sys::*;
 use super::{Fabric, failure};
 use crate::{Atomic, Local, Post, Remote, Result};
 
 /// Flags replace the endpoint's defaults, and without these a write completes before it lands.
-const DELIVERED: u64 = FI_COMPLETION | FI_DELIVERY_COMPLETE;
-
-/// Less the header it is whole cache lines, so that the kernel's copy is of like alignments.
-const ROTATION_BYTES: usize = 256 + 16;
-pub(super) const ROTATED_BYTES_MIN: usize = 4 << 10;
+pub(super) const DELIVERED: u64 = FI_COMPLETION | FI_DELIVERY_COMPLETE;
 
 /// What every post needs.
 #[derive(Clone, Copy)]
 pub(super) struct Route {
-    endpoint: *mut fid_ep,
-    peer: fi_addr_t,
-    loan: Loan,
+    pub endpoint: *mut fid_ep,
+    pub peer: fi_addr_t,
+    pub loan: Loan,
 }
 
 impl Fabric {
@@ -32,12 +28,19 @@ impl Fabric {
         peer: usize,
         post: impl FnOnce(Route) -> isize,
     ) -> Result<Post> {
-        let Some(slot) = self.operations.vacancy(peer) else { return Ok(Post::Busy) };
+        let Some(slot) = self.next_slot(peer)? else { return Ok(Post::Busy) };
         let status = post(self.route(peer, Purpose::Operation(slot))?);
         Ok(match self.was_taken(peer, status)? {
             true => Post::InFlight(self.operations.occupy(peer)),
             false => Post::Busy,
         })
+    }
+
+    /// The slot for a new operation. What has gathered goes first, or it could go on to give out a
+    /// ticket that is no longer the last.
+    #[inline]
+    pub(super) fn next_slot(&mut self, peer: usize) -> Result<Option<usize>> {
+        Ok(self.post_gathered()?.then(|| self.operations.vacancy(peer)).flatten())
     }
 
     /// # Safety
@@ -48,8 +51,9 @@ impl Fabric {
         head: &[u8],
         tail: Option<Local>,
     ) -> Result<bool> {
+        let Staging { frame_bytes, receive_bytes, .. } = self.staging;
         let bytes = head.len() + tail.map_or(0, |tail| tail.bytes);
-        assert!(bytes <= self.staging.frame_bytes, "the frame is too long");
+        assert!(head.len() <= frame_bytes && bytes <= receive_bytes, "the frame is too long");
         let Some(slot) = self.sends.vacancy(peer) else { return Ok(false) };
         // SAFETY: the slot is vacant, and the frame fits its buffer.
         let status = unsafe { self.route(peer, Purpose::Send(slot))?.send(head, tail) };
@@ -61,7 +65,7 @@ impl Fabric {
     }
 
     #[inline]
-    fn route(&mut self, peer: usize, purpose: Purpose) -> Result<Route> {
+    pub(super) fn route(&mut self, peer: usize, purpose: Purpose) -> Result<Route> {
         if !self.peers[peer].is_resolved() {
             self.resolve_late(peer)?;
         }
@@ -76,7 +80,7 @@ impl Fabric {
     }
 
     #[inline]
-    fn was_taken(&mut self, peer: usize, status: isize) -> Result<bool> {
+    pub(super) fn was_taken(&mut self, peer: usize, status: isize) -> Result<bool> {
         if status != 0 {
             return self.refused(peer, -status as i32).map(|()| false);
         }
@@ -154,32 +158,6 @@ impl Route {
                 rma.read(start, sink.bytes, descriptor, peer, address, key, loan.context)
             )
         }
-    }
-
-    /// Reads the first bytes last. A bare socket's answer has a header of 16 bytes, which would give
-    /// the kernel's copy from a page's start just the [lead that stalls it](crate::copy).
-    pub unsafe fn read_rotated(self, sink: Local, target: Remote) -> isize {
-        let parts = [(ROTATION_BYTES, sink.bytes - ROTATION_BYTES), (0, ROTATION_BYTES)];
-        let here = parts
-            .map(|(at, iov_len)| iovec { iov_base: sink.start.wrapping_add(at).cast(), iov_len });
-        let there = parts.map(|(at, len)| fi_rma_iov {
-            addr: target.plus(at).address,
-            len,
-            key: target.key,
-        });
-        let mut descriptors = parts.map(|_| sink.descriptor as *mut c_void);
-        let message = fi_msg_rma {
-            msg_iov: here.as_ptr(),
-            desc: descriptors.as_mut_ptr(),
-            iov_count: parts.len(),
-            addr: self.peer,
-            rma_iov: there.as_ptr(),
-            rma_iov_count: parts.len(),
-            context: self.loan.context,
-            data: 0,
-        };
-        // SAFETY: the sink and the context outlive the read. The message need not.
-        unsafe { call!(self.endpoint, rma.readmsg(&message, FI_COMPLETION)) }
     }
 
     #[inline]

@@ -16,6 +16,11 @@ pub(super) const INLINE_BYTES_MAX: usize = 192;
 const EAGER_BYTES_MAX: usize = 16 << 10;
 /// On a bare socket each frame costs a system call, so they are about as long as a packet can be.
 const STREAMED_BYTES_MAX: usize = (64 << 10) - 256;
+/// A tail needs no send buffer, and in a longer call the kernel does part of the work on the
+/// receiver's core.
+pub(super) const TAIL_BYTES_MAX: usize = 256 << 10;
+/// Receives take turns, so all of these long ones come to have memory.
+const STREAMED_RECEIVES: usize = 16;
 
 /// What a context and its buffer are for, and which of their kind they are.
 #[derive(Clone, Copy, Debug)]
@@ -39,12 +44,20 @@ const CONTEXT_BYTES: usize = size_of::<fi_context2>();
 const OPERATION_BYTES: usize = CONTEXT_BYTES + INLINE_BYTES_MAX;
 const SENDS_AT: usize = OPERATIONS as usize * OPERATION_BYTES;
 
+#[inline]
+fn receives_at(frame_bytes: usize) -> usize {
+    SENDS_AT + usize::from(SENDS) * (CONTEXT_BYTES + frame_bytes)
+}
+
 /// One allocation that never moves: the operations, the sends and the receives, each a context and
 /// then its buffer. libfabric writes to it, so we hold no reference to it.
 pub(super) struct Staging {
     memory: *mut u8,
     layout: Layout,
     pub frame_bytes: usize,
+    /// A frame and its tail.
+    pub receive_bytes: usize,
+    pub receives: usize,
     descriptor: *mut c_void,
 }
 
@@ -55,9 +68,12 @@ impl Staging {
     /// # Safety
     /// `endpoint` must be shut or dropped before the result is dropped.
     pub unsafe fn new(endpoint: &mut Endpoint) -> Result<Self> {
-        let frame_bytes =
-            if endpoint.terms.is_bare_tcp { STREAMED_BYTES_MAX } else { EAGER_BYTES_MAX };
-        let bytes = SENDS_AT + usize::from(SENDS + RECEIVES) * (CONTEXT_BYTES + frame_bytes);
+        let (frame_bytes, receive_bytes, receives) = match endpoint.terms.is_bare_tcp {
+            true => (STREAMED_BYTES_MAX, STREAMED_BYTES_MAX + TAIL_BYTES_MAX, STREAMED_RECEIVES),
+            false => (EAGER_BYTES_MAX, EAGER_BYTES_MAX, RECEIVES.into()),
+        };
+        let receives = endpoint.terms.receives_max.clamp(1, receives);
+        let bytes = receives_at(frame_bytes) + receives * (CONTEXT_BYTES + receive_bytes);
         let layout =
             Layout::from_size_align(bytes, align_of::<fi_context2>()).expect("it is small");
         // SAFETY: the layout is not empty.
@@ -65,10 +81,16 @@ impl Staging {
         if start.is_null() {
             return Err(crate::Error::no_memory("buffers for frames"));
         }
-        let mut this =
-            Self { memory: start, layout, frame_bytes, descriptor: std::ptr::null_mut() };
+        let mut this = Self {
+            memory: start,
+            layout,
+            frame_bytes,
+            receive_bytes,
+            receives,
+            descriptor: std::ptr::null_mut(),
+        };
         // Receives take turns, so each of the first short frames would meet a page fault.
-        for slot in 0..RECEIVES.into() {
+        for slot in 0..receives {
             // SAFETY: the buffer lies in the allocation.
             unsafe { this.loan(Purpose::Receive(slot)).buffer.write_volatile(0) };
         }
@@ -83,14 +105,15 @@ impl Staging {
 
     #[inline]
     pub fn loan(&self, purpose: Purpose) -> Loan {
-        let frame_at = |entry| SENDS_AT + entry * (CONTEXT_BYTES + self.frame_bytes);
-        let (slot, slots, at) = match purpose {
-            Purpose::Operation(slot) => (slot, OPERATIONS, slot * OPERATION_BYTES),
-            Purpose::Send(slot) => (slot, SENDS, frame_at(slot)),
-            Purpose::Receive(slot) => (slot, RECEIVES, frame_at(usize::from(SENDS) + slot)),
+        let (slot, slots, first_at, buffer_bytes) = match purpose {
+            Purpose::Operation(slot) => (slot, OPERATIONS.into(), 0, INLINE_BYTES_MAX),
+            Purpose::Send(slot) => (slot, SENDS.into(), SENDS_AT, self.frame_bytes),
+            Purpose::Receive(slot) => {
+                (slot, self.receives, receives_at(self.frame_bytes), self.receive_bytes)
+            }
         };
-        assert!(slot < slots.into(), "there is no such slot");
-        let context = self.memory.wrapping_add(at);
+        assert!(slot < slots, "there is no such slot");
+        let context = self.memory.wrapping_add(first_at + slot * (CONTEXT_BYTES + buffer_bytes));
         let buffer = context.wrapping_add(CONTEXT_BYTES);
         Loan { context: context.cast(), buffer, descriptor: self.descriptor }
     }
@@ -99,12 +122,12 @@ impl Staging {
     #[inline]
     pub fn purpose(&self, context: *mut c_void) -> Option<Purpose> {
         let at = context.addr().wrapping_sub(self.memory.addr());
-        let Some(among_frames) = at.checked_sub(SENDS_AT) else {
-            return Some(Purpose::Operation(at / OPERATION_BYTES));
-        };
-        let entry = among_frames / (CONTEXT_BYTES + self.frame_bytes);
         let purpose =
-            entry.checked_sub(SENDS.into()).map_or(Purpose::Send(entry), Purpose::Receive);
+            match (at.checked_sub(SENDS_AT), at.checked_sub(receives_at(self.frame_bytes))) {
+                (None, _) => Purpose::Operation(at / OPERATION_BYTES),
+                (Some(at), None) => Purpose::Send(at / (CONTEXT_BYTES + self.frame_bytes)),
+                (_, Some(at)) => Purpose::Receive(at / (CONTEXT_BYTES + self.receive_bytes)),
+            };
         (at < self.layout.size()).then_some(purpose)
     }
 }

@@ -37,7 +37,7 @@ impl Conditions {
             needs_target_progress: false,
             has_cheap_frames: false,
             read_bytes_max: usize::MAX,
-            sends_tails: false,
+            tail_bytes_max: 0,
             offloads_transfers: false,
             repeats_writes: false,
             needs_local_registration: true,
@@ -78,7 +78,7 @@ impl Conditions {
             needs_local_registration: random.bool(),
             completes_before_visible: is_adapter && random.bool(),
             has_cheap_frames: is_socket,
-            sends_tails: is_socket,
+            tail_bytes_max: if is_socket { 10 << 10 } else { 0 },
             read_bytes_max: if is_socket { 3 << 10 } else { usize::MAX },
             ..usual.capabilities
         };

@@ -140,7 +140,7 @@ impl Transport for Sim {
     }
 
     unsafe fn send_with_tail(&mut self, peer: usize, head: &[u8], tail: Local) -> Result<bool> {
-        assert!(self.capabilities.sends_tails, "this endpoint sends no tails");
+        assert!(tail.bytes <= self.capabilities.tail_bytes_max, "a tail is too long");
         let peer = self.port_of(peer);
         Ok(self.network.with(|state| state.send(self.port, peer, head, Some(tail))))
     }

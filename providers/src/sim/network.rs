@@ -264,7 +264,7 @@ impl State {
     ) -> bool {
         let bytes = head.len() + tail.map_or(0, |tail| tail.bytes);
         let lengths = 1..=self.conditions.capabilities.frame_bytes_max;
-        assert!(lengths.contains(&bytes), "a frame is empty or too long");
+        assert!(lengths.contains(&head.len()), "a frame is empty or too long");
         let Some((_, tick)) = self.accept(port, peer, Kind::Frame, bytes) else {
             return false;
         };

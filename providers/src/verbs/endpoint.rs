@@ -96,7 +96,7 @@ impl Verbs {
             needs_target_progress: false,
             has_cheap_frames: false,
             read_bytes_max: usize::MAX,
-            sends_tails: false,
+            tail_bytes_max: 0,
             offloads_transfers: false,
             repeats_writes: false,
             needs_local_registration: true,
