@@ -7,12 +7,12 @@ from argparse import Namespace
 from collections.abc import Iterable
 from typing import TypeVar
 
-from . import crowd, options, osu, report, rows, tools
+from . import crowd, nwchem, options, osu, report, rows, tools
 from .race import Results, Trial, race, show_progress
 from .sides import PEERS
 
 FAILED, MISSED_A_TARGET = 1, 3
-JUDGES = {"rows": rows.judge, "crowd": crowd.judge, "osu": osu.judge}
+JUDGES = {"rows": rows.judge, "crowd": crowd.judge, "osu": osu.judge, "nwchem": nwchem.judge}
 
 T = TypeVar("T")
 
@@ -26,6 +26,8 @@ def trials_for(given: Namespace) -> list[Trial]:
         return rows.trials(chosen(given.on, rows.CONFIGURATIONS), chosen(given.only, rows.TARGETS))
     if given.suite == "crowd":
         return crowd.trials(chosen(given.only, crowd.RANKS))
+    if given.suite == "nwchem":
+        return nwchem.trials()
     tests = chosen(given.only, osu.TESTS)
     return osu.trials(given.folder, chosen(given.on, PEERS), tests, given.sizes)
 
@@ -37,6 +39,8 @@ def draw(given: Namespace, results: Results) -> None:
         plot.ratios(results, rows.target, given.plot)
     elif given.suite == "crowd":
         plot.ratios(crowd.timed(results), None, given.plot)
+    elif given.suite == "nwchem":
+        plot.ratios(results, lambda *_: nwchem.TARGET, given.plot)
     else:
         plot.curves(results, given.plot)
 
@@ -53,7 +57,7 @@ def main() -> int:
     command = shlex.join(["benches/compare", *sys.argv[1:]])
     mpis = {peer.mpi for trial in trials for peer in trial.peers}
     print(text, *remarks, sep="\n")
-    print(f"\n{report.circumstances(command, given.rounds, farside, mpis)}")
+    print(f"\n{report.circumstances(command, given.rounds, farside, trials[0].host.mpi, mpis)}")
     if given.plot:
         draw(given, results)
     return 0 if is_on_target else MISSED_A_TARGET

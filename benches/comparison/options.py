@@ -73,6 +73,8 @@ def parse(arguments: list[str]) -> Namespace:
     add("--on", action="append", choices=PEERS, help="repeatable; default: both")
     add("--sizes", type=size_range, default="1:4m", metavar="MIN:MAX", help="default: 1:4m")
 
+    suite("nwchem", "NWChem on the drop-in, and on its host alone", 5)
+
     if not arguments or arguments[0] not in (*suites.choices, "-h", "--help"):
         arguments = ["rows", *arguments]
     if arguments[0] not in suites.choices:

@@ -17,6 +17,8 @@ SIZES = [1 << power for power in range(23)]
 BANDS = [SIZES[:13], SIZES[13:18], SIZES[18:]]
 # Messages that are timed at each size of a band.
 MESSAGES = {"shm": [100_000, 5_000, 200], "tcp": [1_280, 256, 48]}
+# The same for a bandwidth test, whose messages are so much quicker that it needs more to warm up.
+BURST_MESSAGES = MESSAGES | {"tcp": [12_800, 768, 64]}
 # OSU's 64 in the last band would take most of a run's time.
 BURSTS = [64, 64, 16]
 ONLY_SIZE = "one element"
@@ -49,7 +51,8 @@ def trials(folder: Path, transports: list[str], tests: list[str], sizes: range) 
                 PEERS[transport],
                 partial(program, folder, test),
             )
-            for band, messages, burst in zip(BANDS, MESSAGES[transport], BURSTS, strict=True):
+            counts = (BURST_MESSAGES if is_bandwidth(test) else MESSAGES)[transport]
+            for band, messages, burst in zip(BANDS, counts, BURSTS, strict=True):
                 count = messages // burst if is_bandwidth(test) else messages
                 flags = ["-i", str(count), "-x", str(max(1, count // 10))]
                 flags += ["-W", str(burst)] if is_bandwidth(test) else []

@@ -1,13 +1,12 @@
 """Runs each benchmark on Farside and on its peers in turn, and keeps each side's best."""
 
-import math
 import sys
 from collections import Counter
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from .sides import FARSIDE, TIMED_OUT, Side, drop_in, launch
+from .sides import FARSIDE, OPENMPI5_SHM, TIMED_OUT, Side, drop_in, launch
 from .tools import Failure
 
 
@@ -26,16 +25,24 @@ class Trial:
     # What Farside must report.
     rows: list[str]
     ranks: int = 2
+    # What the drop-in runs over.
+    host: Side = OPENMPI5_SHM
+    limit_seconds: int = 30
 
 
 @dataclass
 class Result:
-    """The lowest figure of each side for one row. Other load only ever adds time."""
+    """Each side's figures for one row."""
 
-    figures: dict[str, float] = field(default_factory=dict)
+    rounds: dict[str, list[float]] = field(default_factory=dict)
 
     def add(self, side: str, figure: float) -> None:
-        self.figures[side] = min(figure, self.figures.get(side, math.inf))
+        self.rounds.setdefault(side, []).append(figure)
+
+    @property
+    def figures(self) -> dict[str, float]:
+        """The lowest of each side. Other load only ever adds time."""
+        return {side: min(figures) for side, figures in self.rounds.items()}
 
     @property
     def ours(self) -> float:
@@ -63,7 +70,7 @@ def race(trials: list[Trial], farside: Path, rounds: int) -> tuple[Results, list
     turns = [
         (trial, side, [str(trial.program(side.mpi)), *trial.arguments])
         for trial in trials
-        for side in [drop_in(farside, trial.transport), *trial.peers]
+        for side in [drop_in(farside, trial.host, trial.transport), *trial.peers]
     ] * rounds
     results: Results = {}
     failed: Counter[str] = Counter()
@@ -84,7 +91,7 @@ def race(trials: list[Trial], farside: Path, rounds: int) -> tuple[Results, list
 
 def run(trial: Trial, side: Side, command: list[str]) -> dict[str, float]:
     """A peer that fails gives no figures. Farside may not fail."""
-    job = launch(side, trial.ranks, command)
+    job = launch(side, trial.ranks, command, trial.limit_seconds)
     figures = {} if job.returncode else trial.parse(job.stdout)
     complete = figures.keys() >= set(trial.rows)
     ending = "out of time" if job.returncode == TIMED_OUT else f"exit status {job.returncode}"

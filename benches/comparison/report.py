@@ -6,7 +6,7 @@ import subprocess
 from pathlib import Path
 
 from .race import Result
-from .sides import HOST, cores
+from .sides import cores
 from .tools import CACHE, CONDA_MPIS, DEBIAN_MPIS, ROOT
 
 
@@ -74,7 +74,7 @@ def mpi_version(mpi: str) -> str:
     return "Debian's " + ", ".join(output_of(*query, *packages).splitlines())
 
 
-def circumstances(command: str, rounds: int, farside: Path, mpis: set[str]) -> str:
+def circumstances(command: str, rounds: int, farside: Path, host: str, mpis: set[str]) -> str:
     version = output_of(str(farside), "--version")
     # A build from elsewhere need not be of this commit.
     if farside.is_relative_to(ROOT):
@@ -83,7 +83,7 @@ def circumstances(command: str, rounds: int, farside: Path, mpis: set[str]) -> s
     lines = [
         f"Command: `{command}`, best of {rounds}",
         f"Machine: {machine()}",
-        f"{version}, over {HOST}",
-        *(f"{mpi}: {mpi_version(mpi)}" for mpi in sorted(mpis | {HOST})),
+        f"{version}, over {host}",
+        *(f"{mpi}: {mpi_version(mpi)}" for mpi in sorted(mpis | {host})),
     ]
     return "\n".join(f"- {line}" for line in lines)

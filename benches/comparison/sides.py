@@ -11,7 +11,6 @@ from .tools import mpi_tool
 FARSIDE = "farside"
 HOST = "openmpi5"
 LOOPBACK = {"FI_TCP_IFACE": "lo", "UCX_NET_DEVICES": "lo"}
-LIMIT_SECONDS = 30
 TIMED_OUT = 124
 
 
@@ -57,21 +56,23 @@ PEERS = {
 }
 
 
-def drop_in(command: Path, transport: str) -> Side:
+def drop_in(command: Path, host: Side, transport: str) -> Side:
     """Farside over its host. For tcp the host's own messages cross TCP too."""
     # The counts prove that Farside, and not the host, did the work.
-    env = OPENMPI5_SHM.env | {"FARSIDE_STATS": "1"}
+    env = host.env | {"FARSIDE_STATS": "1"}
     if transport == "tcp":
         env |= {"FARSIDE_PROVIDER": "tcp", "FARSIDE_DEVICE": "lo", "FARSIDE_RANKS_PER_NODE": "1"}
         env |= mca(btl="self,tcp")
-    return Side(FARSIDE, HOST, env, (str(command), "mpi"))
+    return Side(FARSIDE, host.mpi, env, (str(command), "mpi"))
 
 
 def cores() -> int:
     return len(os.sched_getaffinity(0))
 
 
-def launch(side: Side, ranks: int, command: list[str]) -> subprocess.CompletedProcess[str]:
+def launch(
+    side: Side, ranks: int, command: list[str], limit_seconds: int
+) -> subprocess.CompletedProcess[str]:
     """Runs a job to its end, in a network namespace of its own that holds only loopback."""
     binding = "core" if ranks <= cores() else "none"
     if side.mpi.startswith("openmpi"):
@@ -82,13 +83,14 @@ def launch(side: Side, ranks: int, command: list[str]) -> subprocess.CompletedPr
     isolated = ["unshare", "--net", *(["--map-root-user"] if os.geteuid() else []), "sh", "-ec"]
     isolated += ['ulimit -c 0; PATH=$PATH:/usr/sbin ip link set lo up; exec "$@"', "sh"]
     # In the foreground, so that Ctrl-C reaches mpiexec.
-    limited = ["timeout", "--foreground", "-k", "3", str(LIMIT_SECONDS)]
+    limited = ["timeout", "--foreground", "-k", "3", str(limit_seconds)]
     job = [mpi_tool(side.mpi, "mpiexec"), *options.split(), "-n", str(ranks), *side.wrapper]
-    # A job that is killed leaves its session files behind.
+    # For the program's files, and the session files that a killed job leaves behind.
     with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as scratch:
         return subprocess.run(
             [*isolated, *limited, *job, *command],
             env={**os.environ, **LOOPBACK, "TMPDIR": scratch, **side.env},
+            cwd=scratch,
             stdin=subprocess.DEVNULL,
             capture_output=True,
             text=True,
