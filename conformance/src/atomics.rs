@@ -3,13 +3,14 @@
 use farside::raw::{Assert, Element};
 use farside::{Op, Result};
 
-use crate::support::Check;
+use crate::support::{Check, pattern};
 
 crate::cases!(
     fetch_add_hands_out_each_number_once: 1 on every_actor,
     all_64_bits_take_part: 1 on every_actor,
     mixed_operations_lose_nothing: 1 on every_actor,
     bulk_sums_are_atomic_against_single_ones: 2 on every_actor,
+    long_sums_of_any_length: 1 on every_flavour,
     everyone_adds_to_everyone: 2 on every_actor,
     narrow_elements_leave_their_neighbours_alone: 1 on every_actor,
     one_origin_keeps_its_order: 1 on every_actor,
@@ -100,6 +101,21 @@ fn bulk_sums_are_atomic_against_single_ones(check: &Check) -> Result<()> {
         right[0] *= 2;
         check.same(&window.peek::<i32>(), &right);
     }
+    window.free()
+}
+
+/// Around the lengths at which an accumulate is cut into frames, and sent without a copy.
+fn long_sums_of_any_length(check: &Check) -> Result<()> {
+    const LENGTHS: [usize; 4] = [65_536, 65_539, 262_144, 330_001];
+    let (window, operands) = (check.window::<u8>(LENGTHS[3])?, pattern(1, LENGTHS[3]));
+    let mut right = vec![0_u8; operands.len()];
+    window.fence(Assert::NONE)?;
+    for part in LENGTHS.map(|bytes| &operands[..bytes]) {
+        window.cells(Element::U8, check.next(), 0).accumulate(Op::Sum, part)?;
+        right.iter_mut().zip(part).for_each(|(sum, add)| *sum = sum.wrapping_add(*add));
+    }
+    window.fence(Assert::NO_SUCCEED)?;
+    check.same(&window.own::<u8>(), &right);
     window.free()
 }
 

@@ -17,6 +17,7 @@ crate::cases!(
     the_end_of_any_epoch_completes_them: 1 on every_flavour,
     dropping_one_flushes_and_frees_it_for_reuse: 1 on every_flavour,
     they_wait_for_a_late_target: 2 on every_flavour,
+    their_puts_leave_once_the_thread_has_watched: 2 on every_flavour,
     detach_reaches_them: 2 on dynamic,
     they_are_checked_like_the_window: 1 on every_flavour,
     typed_threads: 1 on both_models,
@@ -75,6 +76,27 @@ fn their_atomics_exclude_the_windows_own(check: &Check) -> Result<()> {
     if check.rank() == 0 {
         check.same(&window.own(), &[total, (total as f64).to_bits()]);
     }
+    window.free()
+}
+
+/// Rank 0 makes no further call until the last rank has seen all the data.
+fn their_puts_leave_once_the_thread_has_watched(check: &Check) -> Result<()> {
+    const EACH: usize = 2000;
+    let window = check.window::<u64>(2 * EACH)?.with_counters(1)?;
+    let (context, ones) = (window.context()?, vec![1_u64; 2 * EACH]);
+    window.lock_all(Assert::NONE)?;
+    if check.rank() == 0 {
+        context.read::<u64>(check.last(), 0)?;
+        context.send(&ones[..EACH], check.last(), 0)?;
+        context.send(&ones[EACH..], check.last(), EACH)?;
+        window.counter(0)?.wait(0)?;
+        check.compute_until(|| check.take_signal(check.last()));
+    } else if check.rank() == check.last() {
+        check.compute_until(|| window.peek::<u64>() == ones);
+        check.signal(0)?;
+    }
+    window.unlock_all()?;
+    drop(context);
     window.free()
 }
 

@@ -13,6 +13,7 @@ crate::cases!(
     sixty_four_mebibytes: 1,
     origin_buffers_inside_a_window: 1 on every_flavour,
     read_only_origin: 1 on every_flavour,
+    bursts_of_middling_blocks: 1 on every_flavour,
     floods_meet_back_pressure: 1 on every_flavour,
 );
 
@@ -112,6 +113,40 @@ fn read_only_origin(check: &Check) -> Result<()> {
     window.send(&CONSTANT, check.next(), 0)?;
     window.fence(Assert::NO_SUCCEED)?;
     check.same(&window.own::<u8>(), &CONSTANT);
+    window.free()
+}
+
+/// A provider may gather these into one operation. Some bursts have a small block inside, and gets
+/// of the one before among their puts.
+fn bursts_of_middling_blocks(check: &Check) -> Result<()> {
+    const LENGTHS: [usize; 7] = [8200, 12_288, 9001, 100, 16_384, 8193, 20_000];
+    const HALF: usize = 100_000;
+    let (window, target) = (check.window::<u8>(2 * HALF)?, check.next());
+    let (mut earlier, mut sink) = (vec![0; HALF], vec![0_u8; HALF]);
+    window.lock_all(Assert::NONE)?;
+    for count in 1..=LENGTHS.len() {
+        let (source, mut done) = (pattern(check.rank() + count, HALF), 0);
+        let [here, there] = [count, count + 1].map(|turn| turn % 2 * HALF);
+        let fetch = |sink: &mut [u8], at| window.fetch(sink, target, there + at);
+        for (block, bytes) in LENGTHS[..count].iter().enumerate() {
+            window.send(&source[done..done + bytes], target, here + done)?;
+            if block == 4 {
+                fetch(&mut sink[..10_000], 0)?;
+            }
+            done += bytes;
+        }
+        window.flush(target)?;
+        for (part, at) in
+            sink.chunks_mut(HALF / 10).zip((0..).step_by(HALF / 10)).skip(usize::from(count > 4))
+        {
+            fetch(part, at)?;
+        }
+        window.flush_local(target)?;
+        check.same(&sink, &earlier);
+        // Each burst covers the last that went to its half.
+        earlier = [&source[..done], &vec![0; HALF - done]].concat();
+    }
+    window.unlock_all()?;
     window.free()
 }
 

@@ -41,11 +41,15 @@ impl Engine {
 
     /// Sends whatever is gathering for any peer, which may be waiting for it.
     pub(crate) fn send_off_all(&self) -> Result<()> {
-        // Short copies inside the node leave when their link is polled.
-        if !self.activities[Lane::Node as usize].is_idle() {
-            self.attempt(Lane::Node, |link| link.poll().map(Some))?;
+        for lane in self.lanes() {
+            // Copies inside the node, and transfers on a bare socket, gather until the next poll.
+            let gathers = lane == Lane::Node || self.traits(lane).always_batches;
+            if gathers && !self.activities[lane as usize].is_idle() {
+                self.attempt(lane, |link| link.poll().map(Some))?;
+            }
+            self.drive(lane, |link| link.dispatch_all().map(Some))?;
         }
-        self.lanes().try_for_each(|lane| self.drive(lane, |link| link.dispatch_all().map(Some)))
+        Ok(())
     }
 
     /// Has `peer`'s agent add one to a word of its arena, behind the frames so far.

@@ -160,11 +160,14 @@ impl Engine {
                 #[inline(always)]
                 |link| link.post_block(peer, piece, 0, start),
             )?;
-            match done.unwrap_or(0) {
-                done if done == piece.total_bytes() => Ok(()),
-                done => self.transfer_rest(lane, peer, *piece, done, start),
+            if done != Some(piece.total_bytes()) {
+                self.transfer_rest(lane, peer, *piece, done.unwrap_or(0), start)?;
             }
         }
+        if self.traits(lane).needs_progress {
+            self.note_unsettled(lane);
+        }
+        Ok(())
     }
 
     /// `done` bytes of the first block have been posted.

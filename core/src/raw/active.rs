@@ -103,7 +103,29 @@ impl Window {
 
     /// Closes the epoch of [`start`](Self::start), once every target has posted. This rank's
     /// operations are then complete here, and at each target when its [`wait`](Self::wait) returns.
+    #[inline]
     pub fn complete(&self) -> Result<()> {
+        self.complete_express().unwrap_or_else(|| self.complete_slowly())
+    }
+
+    /// If all memory is mapped and every target is in, only the signals are left.
+    #[inline]
+    fn complete_express(&self) -> Option<Result<()>> {
+        let is_plain = self.is_plain() && !self.uses_links;
+        let mut epoch = is_plain.then(|| self.epochs.current.lock_as_owner())??;
+        if epoch.late_error.is_some() || epoch.members.iter().any(|&it| self.admitted(it).is_none())
+        {
+            return None;
+        }
+        let members = epoch.begin_closing(|access| access == Access::Start)?;
+        publish(Scope::Remote);
+        let signalled = members.iter().try_for_each(|&it| pscw::complete(&self.shared.control, it));
+        self.finish_closing(&mut epoch, members);
+        Some(signalled)
+    }
+
+    #[inline(never)]
+    fn complete_slowly(&self) -> Result<()> {
         let _span = tracing::trace_span!("complete", window = self.serial).entered();
         let members = self.epochs.current.lock().begin_closing(|access| access == Access::Start);
         let members = members

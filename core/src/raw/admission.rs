@@ -40,10 +40,16 @@ impl Window {
     /// Lets a target into the epoch that is open, unless it is late.
     #[inline(always)]
     pub(super) fn admit(&self, rank: usize) -> Result<Admission> {
-        if self.admitted(rank).is_some() || self.admit_at_once(rank).is_some() {
-            return Ok(Admission::In);
+        if self.is_in_at_once(rank) {
+            Ok(Admission::In)
+        } else {
+            self.admit_with(rank, Patience::None)
         }
-        self.admit_with(rank, Patience::None)
+    }
+
+    #[inline(always)]
+    pub(super) fn is_in_at_once(&self, rank: usize) -> bool {
+        self.admitted(rank).is_some() || self.admit_at_once(rank).is_some()
     }
 
     /// Lets a target in if it is known to have arrived, and nothing is held back for it.

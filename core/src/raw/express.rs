@@ -215,9 +215,9 @@ impl Window {
         )
     }
 
-    /// Whether locking takes nothing but the lock, and leaves no span in the log.
+    /// Whether an epoch takes nothing but its control words, and leaves no span in the log.
     #[inline(always)]
-    fn is_plain(&self) -> bool {
+    pub(super) fn is_plain(&self) -> bool {
         self.is_plain_node && LevelFilter::current() < LevelFilter::TRACE
     }
 }

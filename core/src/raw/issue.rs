@@ -22,7 +22,9 @@ impl Window {
         rank: usize,
         displacement: usize,
     ) -> Result<()> {
-        let located = self.locate(rank, displacement, piece.bytes).filter(|_| piece.bytes > 0);
+        let located = (self.targets.get(rank).filter(|_| piece.bytes > 0))
+            .and_then(|target| Some((target, target.offset_of(displacement, piece.bytes)?)))
+            .filter(|_| self.is_in_at_once(rank));
         // SAFETY: the same contract, and a located piece lies in its target's memory.
         unsafe {
             let Some((Target { site, .. }, offset)) = located else {

@@ -90,8 +90,11 @@ impl Fabric {
 
     #[cold]
     fn refused(&mut self, peer: usize, code: i32) -> Result<()> {
+        let unposted = self.gathering.iter().filter(|gathering| gathering.peer == peer).count();
         match code {
-            FI_EAGAIN if self.operations.holds_any(peer) || self.sends.holds_any(peer) => Ok(()),
+            FI_EAGAIN if self.operations.held_by(peer) + self.sends.held_by(peer) > unposted => {
+                Ok(())
+            }
             FI_EAGAIN => self.peers[peer].not_reached(&self.config.patience, Instant::now()),
             _ => Err(failure::towards(self.peers[peer].rank, code)),
         }

@@ -37,7 +37,7 @@ struct Sheaf {
 /// A sheaf that has its peer's last ticket, and that libfabric has yet to get.
 pub(super) struct Gathering {
     sheaf: Sheaf,
-    peer: usize,
+    pub peer: usize,
     slot: usize,
     ticket: Ticket,
 }
@@ -120,7 +120,7 @@ impl Fabric {
             return Ok(Post::InFlight(ticket));
         }
         let sheaf = Sheaf { direction, parts: [part; PARTS_MAX], count: 1 };
-        if sheaf.is_full() || !self.operations.holds_any(peer) {
+        if sheaf.is_full() || self.operations.held_by(peer) == 0 {
             // SAFETY: the route is fresh, and the caller's promises are the same.
             return self.post_operation(peer, |route| unsafe { sheaf.post(route) });
         }

@@ -85,8 +85,8 @@ impl Slots {
         self.slots[slot].peer
     }
 
-    pub fn holds_any(&self, peer: usize) -> bool {
-        self.queues[peer].length > 0
+    pub fn held_by(&self, peer: usize) -> usize {
+        self.queues[peer].length.into()
     }
 
     pub fn all_vacant(&self) -> bool {
