@@ -89,10 +89,10 @@ fn their_puts_leave_once_the_thread_has_watched(check: &Check) -> Result<()> {
         context.read::<u64>(check.last(), 0)?;
         context.send(&ones[..EACH], check.last(), 0)?;
         context.send(&ones[EACH..], check.last(), EACH)?;
-        window.counter(0)?.wait(0)?;
+        context.counter(0)?.wait(0)?;
         check.compute_until(|| check.take_signal(check.last()));
     } else if check.rank() == check.last() {
-        check.compute_until(|| window.peek::<u64>() == ones);
+        check.compute_until(|| window.own::<u64>() == ones);
         check.signal(0)?;
     }
     window.unlock_all()?;
