@@ -192,7 +192,7 @@ fn blocks_equal_single_elements_at_any_alignment() {
         Element::ALL.iter().flat_map(|&element| Op::ALL.iter().map(move |&op| (element, op)));
     for (element, op) in pairs {
         let Some(reduction) = Reduction::new(element, op) else { continue };
-        for elements in [0, 1, 2, 301] {
+        for elements in [0, 1, 2, 101, 1501] {
             // Three blocks: ascending with gaps at the target, and descending at the origin.
             let (size, bytes) = (element.bytes(), elements * element.bytes());
             let (mut found, operand) = (noise(3 * bytes + 16, 1), noise(3 * bytes + 3, 2));

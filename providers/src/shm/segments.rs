@@ -109,9 +109,7 @@ impl Segments {
         }
         let bytes = self.room_for(bytes)?;
         let mapping = ManuallyDrop::new(Mapping::private(bytes, alignment)?);
-        if bytes >= LARGE_BYTES {
-            mapping.ask_for_huge_pages();
-        }
+        mapping.ask_for_huge_pages();
         let (extent, file) =
             (Extent { owner: self.rank, offset: PRIVATE, bytes }, self.own.clone());
         Ok(self.state().record(Segment { mapping, extent, needs_commit: false, file, space: None }))
