@@ -220,7 +220,9 @@ fn a_notified_put_arrives_in_two_packets_before_any_answer() {
         window.counter(0).unwrap().wait(2).unwrap();
         // SAFETY: this is the window's memory, and the notification vouches for it.
         assert_eq!(unsafe { window.base().cast::<[u8; 8]>().read() }, [2; 8]);
-        assert_eq!(origins_packets(), [sent + 2, received]);
+        // Even with no lifespan, the kernel repeats its last reading until its clock ticks.
+        let fresh = std::iter::repeat_with(origins_packets).find(|[now, _]| *now >= sent + 2);
+        assert_eq!(fresh, Some([sent + 2, received]));
         tc("qdisc del dev vb root");
         std::fs::remove_file(IS_CUT).unwrap();
     }
