@@ -109,7 +109,9 @@ impl Segments {
         }
         let bytes = self.room_for(bytes)?;
         let mapping = ManuallyDrop::new(Mapping::private(bytes, alignment)?);
-        mapping.ask_for_huge_pages();
+        if bytes >= LARGE_BYTES {
+            mapping.ask_for_huge_pages();
+        }
         let (extent, file) =
             (Extent { owner: self.rank, offset: PRIVATE, bytes }, self.own.clone());
         Ok(self.state().record(Segment { mapping, extent, needs_commit: false, file, space: None }))
