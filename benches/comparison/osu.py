@@ -5,7 +5,7 @@ from functools import cache, partial
 from pathlib import Path
 
 from . import report
-from .race import Results, Trial
+from .race import Result, Results, Trial
 from .sides import HOST, PEERS
 from .tools import Failure
 
@@ -87,22 +87,26 @@ def size_name(row: str) -> str:
     return f"{int(row) >> 10 * power} {('B', 'KiB', 'MiB')[power]}"
 
 
+def cells(result: Result) -> list[str]:
+    verdict = report.verdict(result, TARGET)
+    return [verdict, report.times(result), result.best_peer, f"{result.median_ratio:.2f}"]
+
+
 def judge(results: Results) -> tuple[str, bool]:
     """The report, and whether every size is within the target."""
-    heading = ["Test", "Size", "Ratio", "Farside / best peer", "Peer"]
+    heading = ["Test", "Size", "Ratio", "Farside / best peer", "Peer", "By medians"]
     worst, beyond = [], []
     for group, rows in results.items():
-        lines = {
-            row: [group, size_name(row), report.verdict(r, TARGET), report.times(r), r.best_peer]
-            for row, r in rows.items()
-        }
+        lines = {row: [group, size_name(row), *cells(result)] for row, result in rows.items()}
         worst.append(lines[max(rows, key=lambda row: rows[row].ratio)])
         beyond += [lines[row] for row in rows if rows[row].ratio > TARGET]
-    count = sum(map(len, results.values()))
+    medians = [result.median_ratio for rows in results.values() for result in rows.values()]
+    count = len(medians)
     parts = [
         "The worst size of each test. Times are for one message.",
         report.table([heading, *worst]),
         f"{count - len(beyond)} of {count} sizes are within {TARGET}.",
+        f"By medians {sum(m <= TARGET for m in medians)} are, and the worst is {max(medians):.2f}.",
     ]
     if beyond:
         parts += ["The others:", report.table([heading, *beyond])]

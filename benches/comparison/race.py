@@ -5,6 +5,7 @@ from collections import Counter
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from pathlib import Path
+from statistics import median
 
 from .sides import FARSIDE, OPENMPI5_SHM, TIMED_OUT, Side, drop_in, launch
 from .tools import Failure
@@ -60,6 +61,12 @@ class Result:
     def ratio(self) -> float:
         return self.ours / self.theirs
 
+    @property
+    def median_ratio(self) -> float:
+        """Unlike `ratio`, no single lucky round moves it."""
+        medians = {side: median(figures) for side, figures in self.rounds.items()}
+        return medians.pop(FARSIDE) / min(medians.values())
+
 
 # By group, then by row.
 Results = dict[str, dict[str, Result]]
@@ -69,9 +76,10 @@ def race(trials: list[Trial], farside: Path, rounds: int) -> tuple[Results, list
     """The results, and a remark on each peer that failed."""
     turns = [
         (trial, side, [str(trial.program(side.mpi)), *trial.arguments])
+        for lap in range(rounds)
         for trial in trials
-        for side in [drop_in(farside, trial.host, trial.transport), *trial.peers]
-    ] * rounds
+        for side in rotated([drop_in(farside, trial.host, trial.transport), *trial.peers], lap)
+    ]
     results: Results = {}
     failed: Counter[str] = Counter()
     for number, (trial, side, command) in enumerate(turns, 1):
@@ -87,6 +95,12 @@ def race(trials: list[Trial], farside: Path, rounds: int) -> tuple[Results, list
         if alone := [row for row, result in rows.items() if len(result.figures) == 1]:
             raise Failure(f"no peer finished {', '.join(alone)} in {group}; see the errors above")
     return results, [f"Failed runs of {who}, left out: {runs}." for who, runs in failed.items()]
+
+
+def rotated(sides: list[Side], lap: int) -> list[Side]:
+    """Each side leads in turn, as the leader finds the machine's memory cold."""
+    leader = lap % len(sides)
+    return sides[leader:] + sides[:leader]
 
 
 def run(trial: Trial, side: Side, command: list[str]) -> dict[str, float]:

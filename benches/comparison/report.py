@@ -37,7 +37,7 @@ def times(result: Result) -> str:
 
 
 def ratio(result: Result) -> str:
-    return f"{result.ratio:.{2 if result.ratio >= 0.02 else 4}f}"
+    return f"{result.ratio:.{2 if result.ratio >= 0.02 else 5}f}"
 
 
 def verdict(result: Result, target: float) -> str:
