@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from statistics import median
 
-from .sides import FARSIDE, OPENMPI5_SHM, TIMED_OUT, Side, drop_in, launch
+from .sides import FARSIDE, NOT_LOADED, OPENMPI5_SHM, TIMED_OUT, Side, drop_in, launch
 from .tools import Failure
 
 
@@ -106,6 +106,12 @@ def rotated(sides: list[Side], lap: int) -> list[Side]:
 def run(trial: Trial, side: Side, command: list[str]) -> dict[str, float]:
     """A peer that fails gives no figures. Farside may not fail."""
     job = launch(side, trial.ranks, command, trial.limit_seconds)
+    # Leaving this side out of every round would flatter the others.
+    if job.returncode == NOT_LOADED:
+        raise Failure(
+            f"{side.name} could not load {command[0]}; "
+            f"build it as docs/benchmarks.md describes\n{job.stderr}"
+        )
     figures = {} if job.returncode else trial.parse(job.stdout)
     complete = figures.keys() >= set(trial.rows)
     ending = "out of time" if job.returncode == TIMED_OUT else f"exit status {job.returncode}"

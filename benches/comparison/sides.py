@@ -11,7 +11,7 @@ from .tools import mpi_tool
 FARSIDE = "farside"
 HOST = "openmpi5"
 LOOPBACK = {"FI_TCP_IFACE": "lo", "UCX_NET_DEVICES": "lo"}
-TIMED_OUT = 124
+TIMED_OUT, NOT_LOADED = 124, 127
 
 
 @dataclass(frozen=True)
