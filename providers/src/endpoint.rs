@@ -1,9 +1,15 @@
-//! Any provider, chosen at run time and dispatched without a pointer.
+//! Any provider, chosen at run time. The built-in ones are dispatched without a pointer.
 
-use crate::Transport;
+use std::net::IpAddr;
+use std::sync::Arc;
+
 use crate::fabric::Fabric;
 use crate::shm::Shm;
 use crate::verbs::Verbs;
+use crate::{
+    Access, Atomic, Capabilities, Connector, Events, Local, Post, Region, Remote, Result, Sleep,
+    Transport, Wake,
+};
 
 /// An endpoint of one of the providers.
 #[allow(clippy::large_enum_variant, reason = "a box would cost the data path a load")]
@@ -15,6 +21,26 @@ pub enum Endpoint {
     Fabric(Fabric),
     /// Shared memory.
     Shm(Shm),
+    /// One that the program has supplied.
+    Custom(Box<dyn DynTransport>),
+}
+
+/// The two methods of [`Transport`] that a trait object lacks.
+pub trait DynTransport: Transport {
+    /// [`Transport::poll`].
+    fn poll_dyn(&mut self, events: &mut dyn Events) -> Result<bool>;
+    /// [`Transport::open_context`].
+    fn open_dyn(&self) -> Result<Box<dyn DynTransport>>;
+}
+
+impl<T: Transport + 'static> DynTransport for T {
+    fn poll_dyn(&mut self, mut events: &mut dyn Events) -> Result<bool> {
+        self.poll(&mut events)
+    }
+
+    fn open_dyn(&self) -> Result<Box<dyn DynTransport>> {
+        Ok(Box::new(self.open_context()?))
+    }
 }
 
 impl Endpoint {
@@ -25,149 +51,68 @@ impl Endpoint {
     }
 }
 
-/// Evaluates the same call on whichever provider this is. With `wrap`, it gives another endpoint.
-macro_rules! each {
-    (wrap $endpoint:expr, $inner:ident => $call:expr) => {
-        match $endpoint {
-            Endpoint::Verbs($inner) => $call.map(Endpoint::Verbs),
-            Endpoint::Fabric($inner) => $call.map(Endpoint::Fabric),
-            Endpoint::Shm($inner) => $call.map(Endpoint::Shm),
+/// Passes each method on to whichever provider this is.
+macro_rules! forward {
+    ($($(#[$hint:meta])? [$($keyword:tt)+] $name:ident($($mut:ident)?; $($argument:ident: $type:ty),*) -> $result:ty;)+) => {$(
+        $(#[$hint])?
+        #[allow(unsafe_op_in_unsafe_fn, reason = "the contract is the same")]
+        $($keyword)+ $name(&$($mut)? self, $($argument: $type),*) -> $result {
+            match self {
+                Self::Verbs(inner) => inner.$name($($argument),*),
+                Self::Fabric(inner) => inner.$name($($argument),*),
+                Self::Shm(inner) => inner.$name($($argument),*),
+                Self::Custom(inner) => inner.$name($($argument),*),
+            }
         }
-    };
-    ($endpoint:expr, $inner:ident => $call:expr) => {
-        match $endpoint {
-            Endpoint::Verbs($inner) => $call,
-            Endpoint::Fabric($inner) => $call,
-            Endpoint::Shm($inner) => $call,
-        }
-    };
+    )+};
 }
 
-/// Implements `Transport` for an enum of endpoints, given a macro like `each`.
-macro_rules! forward_transport {
-    ($endpoint:ty, $each:ident) => {
-        use $crate::{
-            Access, Atomic, Capabilities, Events, Local, Post, Region, Remote, Result, Sleep, Wake,
-        };
+// SAFETY: each variant keeps the contract.
+unsafe impl Transport for Endpoint {
+    forward! {
+        [fn] capabilities(;) -> &Capabilities;
+        [fn] address(;) -> Vec<u8>;
+        [fn] ip_address(;) -> Option<IpAddr>;
+        [fn] connect(mut; addresses: &[Vec<u8>]) -> Result<()>;
+        [fn] admit(mut; rank: usize, address: &[u8]) -> Result<usize>;
+        [fn] connector(;) -> Option<Arc<dyn Connector>>;
+        [unsafe fn] register(mut; start: *mut u8, bytes: usize, access: Access) -> Result<Region>;
+        [fn] deregister(mut; region: Region) -> ();
+        #[inline]
+        [unsafe fn] write_inline(mut; peer: usize, source: *const u8, bytes: usize, target: Remote) -> Result<Post>;
+        #[inline]
+        [unsafe fn] write(mut; peer: usize, source: Local, target: Remote) -> Result<Post>;
+        #[inline]
+        [unsafe fn] read(mut; peer: usize, sink: Local, target: Remote) -> Result<Post>;
+        #[inline]
+        [unsafe fn] atomic(mut; peer: usize, atomic: Atomic, sink: Local, target: Remote) -> Result<Post>;
+        [fn] fence(mut; peer: usize) -> Result<Post>;
+        #[inline]
+        [fn] request_completion(mut; peer: usize) -> Result<bool>;
+        [fn] send(mut; peer: usize, frame: &[u8], wake: Wake) -> Result<bool>;
+        [unsafe fn] send_zero_copy(mut; peer: usize, head: &[u8], payload: Local) -> Result<bool>;
+        #[inline]
+        [fn] assist_peers(mut;) -> bool;
+        [fn] prepare_sleep(mut;) -> Result<Sleep>;
+        [fn] abort(mut;) -> ();
+    }
 
-        impl Transport for $endpoint {
-            fn capabilities(&self) -> &Capabilities {
-                $each!(self, inner => inner.capabilities())
-            }
-
-            fn address(&self) -> Vec<u8> {
-                $each!(self, inner => inner.address())
-            }
-
-            fn ip_address(&self) -> Option<std::net::IpAddr> {
-                $each!(self, inner => inner.ip_address())
-            }
-
-            fn connect(&mut self, addresses: &[Vec<u8>]) -> Result<()> {
-                $each!(self, inner => inner.connect(addresses))
-            }
-
-            fn open_context(&self) -> Result<Self> {
-                $each!(wrap self, inner => inner.open_context())
-            }
-
-            fn admit(&mut self, rank: usize, address: &[u8]) -> Result<usize> {
-                $each!(self, inner => inner.admit(rank, address))
-            }
-
-            fn connector(&self) -> Option<std::sync::Arc<dyn $crate::Connector>> {
-                $each!(self, inner => inner.connector())
-            }
-
-            unsafe fn register(&mut self, start: *mut u8, bytes: usize, access: Access) -> Result<Region> {
-                // SAFETY: the same contract.
-                unsafe { $each!(self, inner => inner.register(start, bytes, access)) }
-            }
-
-            fn deregister(&mut self, region: Region) {
-                $each!(self, inner => inner.deregister(region));
-            }
-
-            #[inline]
-            unsafe fn write_inline(
-                &mut self,
-                peer: usize,
-                source: *const u8,
-                bytes: usize,
-                target: Remote,
-            ) -> Result<Post> {
-                // SAFETY: the same contract.
-                unsafe { $each!(self, inner => inner.write_inline(peer, source, bytes, target)) }
-            }
-
-            #[inline]
-            unsafe fn write(&mut self, peer: usize, source: Local, target: Remote) -> Result<Post> {
-                // SAFETY: the same contract.
-                unsafe { $each!(self, inner => inner.write(peer, source, target)) }
-            }
-
-            #[inline]
-            unsafe fn read(&mut self, peer: usize, sink: Local, target: Remote) -> Result<Post> {
-                // SAFETY: the same contract.
-                unsafe { $each!(self, inner => inner.read(peer, sink, target)) }
-            }
-
-            #[inline]
-            unsafe fn atomic(
-                &mut self,
-                peer: usize,
-                atomic: Atomic,
-                sink: Local,
-                target: Remote,
-            ) -> Result<Post> {
-                // SAFETY: the same contract.
-                unsafe { $each!(self, inner => inner.atomic(peer, atomic, sink, target)) }
-            }
-
-            fn fence(&mut self, peer: usize) -> Result<Post> {
-                $each!(self, inner => inner.fence(peer))
-            }
-
-            #[inline]
-            fn request_completion(&mut self, peer: usize) -> Result<bool> {
-                $each!(self, inner => inner.request_completion(peer))
-            }
-
-            fn send(&mut self, peer: usize, frame: &[u8], wake: Wake) -> Result<bool> {
-                $each!(self, inner => inner.send(peer, frame, wake))
-            }
-
-            unsafe fn send_with_tail(
-                &mut self,
-                peer: usize,
-                head: &[u8],
-                tail: Local,
-            ) -> Result<bool> {
-                // SAFETY: the same contract.
-                $each!(self, inner => unsafe { inner.send_with_tail(peer, head, tail) })
-            }
-
-            #[inline]
-            fn poll(&mut self, events: &mut impl Events) -> Result<bool> {
-                $each!(self, inner => inner.poll(events))
-            }
-
-            #[inline]
-            fn lend_a_hand(&mut self) -> bool {
-                $each!(self, inner => inner.lend_a_hand())
-            }
-
-            fn prepare_sleep(&mut self) -> Result<Sleep> {
-                $each!(self, inner => inner.prepare_sleep())
-            }
-
-            fn abort(&mut self) {
-                $each!(self, inner => inner.abort());
-            }
+    fn open_context(&self) -> Result<Self> {
+        match self {
+            Self::Verbs(inner) => inner.open_context().map(Self::Verbs),
+            Self::Fabric(inner) => inner.open_context().map(Self::Fabric),
+            Self::Shm(inner) => inner.open_context().map(Self::Shm),
+            Self::Custom(inner) => inner.open_dyn().map(Self::Custom),
         }
-    };
-}
-#[cfg(feature = "sim")]
-pub(crate) use forward_transport;
+    }
 
-forward_transport!(Endpoint, each);
+    #[inline]
+    fn poll(&mut self, events: &mut impl Events) -> Result<bool> {
+        match self {
+            Self::Verbs(inner) => inner.poll(events),
+            Self::Fabric(inner) => inner.poll(events),
+            Self::Shm(inner) => inner.poll(events),
+            Self::Custom(inner) => inner.poll_dyn(events),
+        }
+    }
+}

@@ -4,6 +4,7 @@
 //! This crate is a part of `farside`, and its API may change in any release.
 
 mod affinity;
+mod capabilities;
 mod config;
 pub mod copy;
 mod endpoint;
@@ -17,11 +18,12 @@ mod transport;
 pub mod verbs;
 
 pub use affinity::allowed_cpus;
+pub use capabilities::{Atomics, Capabilities, Completion, Offload, Order, Registration, Rma};
 pub use config::{Config, Device};
-pub use endpoint::Endpoint;
+pub use endpoint::{DynTransport, Endpoint};
 pub use error::{Error, Fault, Result};
 pub use patience::Patience;
 pub use transport::{
-    ADDRESS_BYTES_MAX, Access, Atomic, Capabilities, Connector, Events, Local, Post, Region,
-    Remote, Sleep, Ticket, Transport, Wake,
+    ADDRESS_BYTES_MAX, Access, Atomic, Connector, Events, Local, Post, Region, Remote, Sleep,
+    Ticket, Transport, Wake,
 };

@@ -6,48 +6,7 @@ use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
-use crate::Result;
-
-/// What a provider can do. The engine chooses its routes from this alone.
-#[derive(Clone, Debug)]
-pub struct Capabilities {
-    /// Which device this is, for a person to read.
-    pub device: String,
-    /// The longest [`Transport::write_inline`]. At least 8.
-    pub inline_bytes_max: usize,
-    /// The longest single write or read. Zero if the endpoint carries only frames.
-    pub transfer_bytes_max: usize,
-    /// A longer read is quicker in parts.
-    pub read_bytes_max: usize,
-    /// The longest frame. At least 4,096.
-    pub frame_bytes_max: usize,
-    /// Whether [`Transport::atomic`] works. Its updates exclude each other, but never the CPU's.
-    pub atomics: bool,
-    /// Whether atomics to one peer apply in the order of posting.
-    pub orders_atomics: bool,
-    /// Whether a write is in its target's memory before any later write, atomic or frame from this
-    /// endpoint to that peer takes effect. While it lands, even a word may be seen in part.
-    pub orders_writes: bool,
-    /// Whether writes, reads and atomics may wait until their target polls.
-    pub needs_target_progress: bool,
-    /// Whether a short frame and its answer take no longer than a write of its own.
-    pub has_cheap_frames: bool,
-    /// The longest tail of [`Transport::send_with_tail`]. Zero if it has none.
-    pub tail_bytes_max: usize,
-    /// Whether, despite that, writes and reads wait for the target only on first contact.
-    pub offloads_transfers: bool,
-    /// Whether a write may land more than once before it completes, and so undo a later one.
-    pub repeats_writes: bool,
-    /// Whether every [`Local`] must lie in a registered region.
-    pub needs_local_registration: bool,
-    /// Whether registering pins pages, which a private mapping can lose to a `fork` before Linux 5.12.
-    pub pins_memory: bool,
-    /// Whether a context accepts the descriptors of its first endpoint's regions.
-    pub shares_regions: bool,
-    /// Whether a write *to this endpoint* can complete while a signal on another adapter could
-    /// still overtake its data. A read posted behind the write closes the gap.
-    pub completes_before_visible: bool,
-}
+use crate::{Capabilities, Result};
 
 /// The place of an operation among those posted to one peer. Tickets start above zero and never
 /// fall. Operations that complete together may share one.
@@ -61,6 +20,9 @@ pub enum Post {
     Done,
     /// The operation is complete once [`Events::completed`] reports this ticket or a later one.
     InFlight(Ticket),
+    /// The same, but it waits here for others to share its trip. It leaves with the next
+    /// [`poll`](Transport::poll) at the latest, which the engine makes within a bounded time.
+    Queued(Ticket),
     /// Nothing was posted. Poll, then repeat the call.
     Busy,
 }
@@ -84,7 +46,7 @@ pub struct Region {
     /// What a [`Local`] inside it must carry.
     pub descriptor: usize,
     /// The provider's own record of it.
-    pub(crate) handle: usize,
+    pub handle: usize,
 }
 
 /// A buffer of this process.
@@ -92,7 +54,7 @@ pub struct Region {
 pub struct Local {
     /// The first byte.
     pub start: *mut u8,
-    /// The length: above zero, and within [`Capabilities::transfer_bytes_max`].
+    /// The length: above zero, and within [`Rma::transfer_bytes_max`](crate::Rma::transfer_bytes_max).
     pub bytes: usize,
     /// That of the [`Region`] around it, or zero where the provider needs no local registration.
     pub descriptor: usize,
@@ -164,6 +126,16 @@ pub trait Events {
     fn frame(&mut self, frame: &[u8]);
 }
 
+impl Events for &mut dyn Events {
+    fn completed(&mut self, peer: usize, through: Ticket) {
+        (**self).completed(peer, through);
+    }
+
+    fn frame(&mut self, frame: &[u8]) {
+        (**self).frame(frame);
+    }
+}
+
 /// The part of an endpoint that connects peers on first use. Any thread can serve it while another
 /// uses the endpoint, and a peer's first operation waits until one does.
 ///
@@ -192,7 +164,16 @@ pub trait Connector: Send + Sync {
 ///
 /// For safety, every `unsafe` method that names a peer also needs that to be a rank of the job,
 /// and the endpoint not to have been aborted.
-pub trait Transport: Send {
+///
+/// A transport with no [`Rma`](crate::Rma) needs only the methods that have no default.
+///
+/// # Safety
+///
+/// Safe programs rely on what these methods say. An endpoint must touch only the memory that it
+/// was given, and no buffer after it has reported that operation complete or has been aborted. It
+/// must report only peers and tickets that it was asked for, deliver frames unchanged, and keep
+/// every promise of its [`Capabilities`].
+pub unsafe trait Transport: Send {
     /// What this endpoint can do.
     fn capabilities(&self) -> &Capabilities;
 
@@ -234,35 +215,48 @@ pub trait Transport: Send {
     ///
     /// # Safety
     /// The memory must stay mapped, and fit for `access`, until it is deregistered.
-    unsafe fn register(&mut self, start: *mut u8, bytes: usize, access: Access) -> Result<Region>;
+    unsafe fn register(
+        &mut self,
+        start: *mut u8,
+        _bytes: usize,
+        _access: Access,
+    ) -> Result<Region> {
+        Ok(Region { remote: Remote { address: start as u64, key: 0 }, descriptor: 0, handle: 0 })
+    }
 
     /// Ends a registration made by this endpoint.
-    fn deregister(&mut self, region: Region);
+    fn deregister(&mut self, _region: Region) {}
 
     /// Writes from any memory, which is the caller's again on return.
     ///
     /// # Safety
     /// `source` must be readable for `bytes` bytes: at least one, and at most
-    /// [`Capabilities::inline_bytes_max`].
+    /// [`Rma::inline_bytes_max`](crate::Rma::inline_bytes_max).
     unsafe fn write_inline(
         &mut self,
-        peer: usize,
-        source: *const u8,
-        bytes: usize,
-        target: Remote,
-    ) -> Result<Post>;
+        _peer: usize,
+        _source: *const u8,
+        _bytes: usize,
+        _target: Remote,
+    ) -> Result<Post> {
+        unreachable!("this endpoint has no writes")
+    }
 
     /// Writes `source` to the peer.
     ///
     /// # Safety
     /// `source` must stay readable until the operation completes or the endpoint is aborted.
-    unsafe fn write(&mut self, peer: usize, source: Local, target: Remote) -> Result<Post>;
+    unsafe fn write(&mut self, _peer: usize, _source: Local, _target: Remote) -> Result<Post> {
+        unreachable!("this endpoint has no writes")
+    }
 
     /// Reads from the peer into `sink`.
     ///
     /// # Safety
     /// `sink` must stay writable until the operation completes or the endpoint is aborted.
-    unsafe fn read(&mut self, peer: usize, sink: Local, target: Remote) -> Result<Post>;
+    unsafe fn read(&mut self, _peer: usize, _sink: Local, _target: Remote) -> Result<Post> {
+        unreachable!("this endpoint has no reads")
+    }
 
     /// Updates a word at the peer, and fetches its earlier value into `sink`, an aligned word.
     ///
@@ -270,46 +264,63 @@ pub trait Transport: Send {
     /// As for [`read`](Self::read).
     unsafe fn atomic(
         &mut self,
-        peer: usize,
-        atomic: Atomic,
-        sink: Local,
-        target: Remote,
-    ) -> Result<Post>;
+        _peer: usize,
+        _atomic: Atomic,
+        _sink: Local,
+        _target: Remote,
+    ) -> Result<Post> {
+        unreachable!("this endpoint has no atomics")
+    }
 
     /// Holds back whatever is posted or sent to `peer` afterwards, until the reads and atomics
-    /// before it have completed. The caller does not wait. Only where
-    /// [`Capabilities::orders_writes`].
-    fn fence(&mut self, peer: usize) -> Result<Post>;
+    /// before it have completed. The caller does not wait. Only with
+    /// [`Order::Connected`](crate::Order::Connected).
+    fn fence(&mut self, _peer: usize) -> Result<Post> {
+        unreachable!("this endpoint keeps no order")
+    }
 
     /// Makes sure that every ticket issued for `peer` will be reported. A provider that signals
     /// selectively may otherwise leave the last ones unreported. False means busy.
-    fn request_completion(&mut self, peer: usize) -> Result<bool>;
+    fn request_completion(&mut self, _peer: usize) -> Result<bool> {
+        Ok(true)
+    }
 
     /// Sends a copy of `frame`, which is not empty. Frames to one peer arrive in order, and in no
-    /// order with other operations but what [`Capabilities::orders_writes`] gives. False means busy.
+    /// order with other operations but what [`Order`](crate::Order) gives. False means busy.
     fn send(&mut self, peer: usize, frame: &[u8], wake: Wake) -> Result<bool>;
 
-    /// Like [`send`](Self::send), for a frame that ends with `tail`, of which it makes no copy. The
-    /// tail does not count towards the frame's limit, but has [its own](Capabilities::tail_bytes_max).
+    /// Like [`send`](Self::send), for a frame that ends with `payload`, of which it makes no copy.
+    /// Only with [`Offload::Stream`](crate::Offload::Stream), which gives the payload a limit of
+    /// its own beside the frame's.
     ///
     /// # Safety
-    /// The tail must stay readable until the peer has received the frame, or this endpoint is aborted.
-    unsafe fn send_with_tail(&mut self, _peer: usize, _head: &[u8], _tail: Local) -> Result<bool> {
-        unreachable!("this endpoint sends no tails")
+    /// The payload must stay readable until the peer has received the frame, or this endpoint is
+    /// aborted.
+    unsafe fn send_zero_copy(
+        &mut self,
+        _peer: usize,
+        _head: &[u8],
+        _payload: Local,
+    ) -> Result<bool> {
+        unreachable!("this endpoint is no stream")
     }
 
     /// Makes progress, and reports a bounded amount of news. True means that there was some.
-    fn poll(&mut self, events: &mut impl Events) -> Result<bool>;
+    fn poll(&mut self, events: &mut impl Events) -> Result<bool>
+    where
+        Self: Sized;
 
     /// Does work for peers that they would otherwise do more slowly alone, and says whether there
     /// was any. For a thread that is waiting anyway.
-    fn lend_a_hand(&mut self) -> bool {
+    fn assist_peers(&mut self) -> bool {
         false
     }
 
     /// Arranges to be woken. Poll once more between this call and the sleep: what arrived
     /// before it need not wake anyone.
-    fn prepare_sleep(&mut self) -> Result<Sleep>;
+    fn prepare_sleep(&mut self) -> Result<Sleep> {
+        Ok(Sleep::Briefly)
+    }
 
     /// Stops all traffic for good: on return, neither a posted operation nor a peer touches this
     /// process's memory through this endpoint, except for a neighbour's copies by the kernel. Only

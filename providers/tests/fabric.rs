@@ -112,7 +112,7 @@ impl Pair {
     fn post(&mut self, mut post: impl FnMut(&mut Self) -> Result<Post>) -> Ticket {
         let mut ticket = 0;
         self.poll_until(|pair| {
-            if let Post::InFlight(issued) = post(pair).unwrap() {
+            if let Post::InFlight(issued) | Post::Queued(issued) = post(pair).unwrap() {
                 ticket = issued;
             }
             ticket > 0
@@ -203,7 +203,7 @@ fn large_transfers_cross_in_both_directions_at_once() {
 #[test]
 fn atomics_in_flight_keep_their_own_operands() {
     Pair::each(1000, |mut pair| {
-        assert!(pair.origin.fabric.capabilities().atomics);
+        assert!(pair.origin.fabric.capabilities().atomics() != farside_providers::Atomics::None);
         for addend in 0..1000 {
             pair.post(|pair| pair.update(Atomic::FetchAdd(addend), addend as usize));
         }

@@ -36,7 +36,7 @@ unsafe extern "C" fn process_vm_writev(
     theirs: c_ulong,
     _flags: c_ulong,
 ) -> isize {
-    WAITING.with_borrow_mut(|target| target.as_mut().map(Shm::lend_a_hand));
+    WAITING.with_borrow_mut(|target| target.as_mut().map(Shm::assist_peers));
     // SAFETY: the C library's contract.
     unsafe { kernel_copy(SYS_process_vm_writev, pid, (here, ours), (there, theirs)) }
 }
@@ -82,7 +82,7 @@ impl Origin {
         let addresses = endpoints.each_ref().map(Shm::address);
         endpoints.iter_mut().for_each(|endpoint| endpoint.connect(&addresses).unwrap());
         let [endpoint, mut target] = endpoints;
-        (0..1000).for_each(|_| assert!(!target.lend_a_hand()));
+        (0..1000).for_each(|_| assert!(!target.assist_peers()));
         WAITING.set(Some(target));
         let source = (0..LONG).map(|at| (at % 251 + 1) as u8).collect();
         Self { endpoint, source, sink: vec![0; LONG + 2] }
@@ -108,7 +108,7 @@ impl Origin {
 #[test]
 fn a_waiting_target_fetches_half() {
     let mut origin = Origin::beside_a_waiting_target();
-    assert_eq!(origin.write(TARGET, LONG), Post::InFlight(1));
+    assert_eq!(origin.write(TARGET, LONG), Post::Queued(1));
     assert_eq!(FETCHED_BYTES.get(), LONG.div_ceil(2));
     assert_eq!([LONG, 8].map(|bytes| origin.write(TARGET, bytes)), [Post::Busy; 2]);
     REFUSED.set(&[SYS_process_vm_writev]);
@@ -120,7 +120,7 @@ fn a_waiting_target_fetches_half() {
 fn the_origin_makes_up_for_a_target_that_may_not_read_it() {
     let mut origin = Origin::beside_a_waiting_target();
     REFUSED.set(&[SYS_process_vm_readv]);
-    assert_eq!(origin.write(TARGET, LONG), Post::InFlight(1));
+    assert_eq!(origin.write(TARGET, LONG), Post::Queued(1));
     assert!(!origin.has_written_all());
     assert_eq!(origin.poll().unwrap(), Some(1));
     assert!(origin.has_written_all());
@@ -130,7 +130,7 @@ fn the_origin_makes_up_for_a_target_that_may_not_read_it() {
 fn no_later_ticket_covers_a_half_that_nobody_can_copy() {
     let mut origin = Origin::beside_a_waiting_target();
     REFUSED.set(&[SYS_process_vm_readv]);
-    assert_eq!(origin.write(TARGET, LONG), Post::InFlight(1));
+    assert_eq!(origin.write(TARGET, LONG), Post::Queued(1));
     REFUSED.set(&[SYS_process_vm_writev]);
     assert!(origin.poll().is_err());
     assert_eq!(origin.write(TARGET, 8), Post::Busy);
@@ -140,7 +140,7 @@ fn no_later_ticket_covers_a_half_that_nobody_can_copy() {
 #[test]
 fn an_errand_for_one_peer_holds_up_no_long_write_to_another() {
     let mut origin = Origin::beside_a_waiting_target();
-    assert_eq!(origin.write(ORIGIN, 8), Post::InFlight(1));
+    assert_eq!(origin.write(ORIGIN, 8), Post::Queued(1));
     assert_eq!(origin.write(TARGET, LONG), Post::Done);
     assert!(origin.has_written_all());
 }
@@ -151,7 +151,7 @@ fn a_target_that_has_stopped_waiting_is_not_needed() {
     let mut target = WAITING.take().unwrap();
     assert_eq!(origin.write(TARGET, LONG), Post::Done);
     assert!(origin.has_written_all());
-    assert!(target.lend_a_hand(), "it had been offered half");
+    assert!(target.assist_peers(), "it had been offered half");
     assert_eq!(origin.write(TARGET, LONG), Post::Done);
-    assert!(!target.lend_a_hand(), "it is known to be away");
+    assert!(!target.assist_peers(), "it is known to be away");
 }

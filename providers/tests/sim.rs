@@ -5,7 +5,7 @@ mod contexts;
 use contexts::{Job, News, repeat_until};
 use farside_providers::sim::{Conditions, DEATH_NEWS_TICKS_MAX, Network, Sim, pass_turn, ticks};
 use farside_providers::{
-    Access, Atomic, Capabilities, Fault, Local, Post, Remote, Result, Transport,
+    Access, Atomic, Completion, Fault, Local, Offload, Order, Post, Remote, Result, Rma, Transport,
 };
 
 /// Rank 0's turns drive both endpoints.
@@ -61,11 +61,10 @@ enum Step {
 
 /// Posts `steps` to one word at once, under many seeds. Gives each outcome: what was fetched, and
 /// what was left.
-fn outcomes(orders_writes: bool, steps: &[Step]) -> Vec<[u64; 2]> {
+fn outcomes(order: Order, steps: &[Step]) -> Vec<[u64; 2]> {
     let outcomes = std::cell::RefCell::new(std::collections::BTreeSet::new());
     for seed in 0..50 {
-        let mut conditions = Conditions::adapter(seed);
-        conditions.capabilities.orders_writes = orders_writes;
+        let conditions = Conditions::adapter(seed).offloaded(order, Completion::Visible);
         let delay_ticks_max = conditions.delay_ticks_max;
         simulate(conditions, |[mut origin, mut target]| {
             let (sink, (word, there)) = (word_of(&mut origin).0, word_of(&mut target));
@@ -92,28 +91,28 @@ fn outcomes(orders_writes: bool, steps: &[Step]) -> Vec<[u64; 2]> {
 }
 
 #[test]
-fn a_write_is_overtaken_only_where_writes_are_not_ordered() {
+fn a_write_is_overtaken_by_a_write_anywhere_and_by_an_atomic_off_a_connection() {
     let (writes, update) = ([Step::Write(1), Step::Write(2)], [Step::Write(1), Step::Add(2)]);
-    assert_eq!(outcomes(true, &writes), [[0, 2]]);
-    assert_eq!(outcomes(false, &writes), [[0, 1], [0, 2]]);
-    assert_eq!(outcomes(true, &update), [[1, 3]]);
-    assert_eq!(outcomes(false, &update), [[0, 1], [1, 3]]);
+    assert_eq!(outcomes(Order::Connected, &writes), [[0, 1], [0, 2]]);
+    assert_eq!(outcomes(Order::None, &writes), [[0, 1], [0, 2]]);
+    assert_eq!(outcomes(Order::Connected, &update), [[1, 3]]);
+    assert_eq!(outcomes(Order::None, &update), [[0, 1], [1, 3]]);
 }
 
 #[test]
 fn only_a_fence_keeps_a_write_behind_a_fetch() {
-    assert_eq!(outcomes(true, &[Step::Read, Step::Write(1)]), [[0, 1], [1, 1]]);
-    assert_eq!(outcomes(true, &[Step::Add(2), Step::Write(1)]), [[0, 1], [1, 3]]);
+    assert_eq!(outcomes(Order::Connected, &[Step::Read, Step::Write(1)]), [[0, 1], [1, 1]]);
+    assert_eq!(outcomes(Order::Connected, &[Step::Add(2), Step::Write(1)]), [[0, 1], [1, 3]]);
     for fetch in [Step::Read, Step::Add(2)] {
-        assert_eq!(outcomes(true, &[fetch, Step::Fence, Step::Write(1)]), [[0, 1]]);
+        assert_eq!(outcomes(Order::Connected, &[fetch, Step::Fence, Step::Write(1)]), [[0, 1]]);
     }
 }
 
 #[test]
 fn a_word_is_seen_half_written_whether_or_not_writes_are_ordered() {
-    for (seed, orders_writes) in [(1, false), (2, true)] {
+    for (seed, order) in [(1, Order::None), (2, Order::Connected)] {
         simulate(Conditions::adapter(seed), |[mut origin, mut target]| {
-            assert_eq!(origin.capabilities().orders_writes, orders_writes);
+            assert_eq!(origin.capabilities().order(), order);
             let (word, there) = word_of(&mut target);
             // SAFETY: the word is leaked, and the network writes it only between turns.
             let seen = || unsafe { word.start.cast::<u64>().read() };
@@ -170,12 +169,11 @@ fn write(origin: &mut Sim, value: u8, there: Remote) -> impl FnMut() -> bool {
 }
 
 /// Whether `happens` says so under any seed, on an adapter that `adjust` has changed.
-fn ever(adjust: fn(&mut Capabilities), happens: impl Fn(&mut Sim, &Word, Remote) -> bool) -> bool {
+fn ever(adjust: fn(&mut Rma), happens: impl Fn(&mut Sim, &Word, Remote) -> bool) -> bool {
     let has_happened = std::cell::Cell::new(false);
     for seed in 0..50 {
-        let mut conditions = Conditions::adapter(seed);
-        conditions.capabilities.orders_writes = false;
-        adjust(&mut conditions.capabilities);
+        let conditions =
+            Conditions::adapter(seed).offloaded(Order::None, Completion::Visible).with(adjust);
         simulate(conditions, |[mut origin, mut target]| {
             let (word, there) = word_of(&mut target);
             has_happened.update(|before| before | happens(&mut origin, &Word(word), there));
@@ -186,7 +184,9 @@ fn ever(adjust: fn(&mut Capabilities), happens: impl Fn(&mut Sim, &Word, Remote)
 
 #[test]
 fn a_completed_write_stays_hidden_until_it_drains_or_its_origin_reads() {
-    let hides = |capabilities: &mut Capabilities| capabilities.completes_before_visible = true;
+    let hides = |rma: &mut Rma| {
+        rma.offload = Offload::Full { order: Order::None, completion: Completion::Received };
+    };
     let is_hidden = |origin: &mut Sim, word: &Word, there| {
         repeat_until(write(origin, 1, there));
         let is_hidden = word.load() == 0;
@@ -202,7 +202,7 @@ fn a_completed_write_stays_hidden_until_it_drains_or_its_origin_reads() {
         Word(sink).load() == 0
     };
     assert!(!ever(hides, |origin, word, there| {
-        drop(write(origin, 1, there));
+        repeat_until(write(origin, 1, there));
         reads_old(origin, there) || word.load() == 0
     }));
     assert!(ever(hides, |origin, _, there| {
@@ -213,7 +213,7 @@ fn a_completed_write_stays_hidden_until_it_drains_or_its_origin_reads() {
 
 #[test]
 fn a_repeated_write_undoes_a_later_store_but_only_before_it_completes() {
-    let repeats = |capabilities: &mut Capabilities| capabilities.repeats_writes = true;
+    let repeats = |rma: &mut Rma| rma.offload = Offload::Transfers;
     let undoes = |origin: &mut Sim, word: &Word, there| {
         let is_complete = write(origin, 1, there);
         repeat_until(|| word.load() == 1);

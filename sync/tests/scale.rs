@@ -46,7 +46,7 @@ impl Member<'_> {
         let (endpoint, mut completed) = (&mut *self.endpoint.borrow_mut(), Completed(0));
         let ticket = loop {
             match post(endpoint, local, self.blocks[member].plus(8 * word.0))? {
-                Post::InFlight(ticket) => break ticket,
+                Post::InFlight(ticket) | Post::Queued(ticket) => break ticket,
                 Post::Done => break 0,
                 Post::Busy => sim::pass_turn(),
             };
@@ -130,8 +130,8 @@ impl Words for Member<'_> {
 
 /// Runs `program` on every rank, and gives each one's traffic.
 fn run(program: impl Fn(&Member) -> Result<(), Error>) -> Vec<Traffic> {
-    let mut conditions = Conditions::adapter(0);
-    conditions.capabilities.needs_local_registration = false;
+    let conditions = Conditions::adapter(0)
+        .with(|rma| rma.registration = farside_providers::Registration::Pinned);
     let (network, words) = (&Network::new(RANKS, conditions), block_words(RANKS));
     let mut memory = vec![0_u64; RANKS * words];
     let memory = Cell::from_mut(&mut memory[..]).as_slice_of_cells();

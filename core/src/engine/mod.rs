@@ -25,8 +25,8 @@ use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
 use std::sync::{Arc, OnceLock};
 use std::time::{Duration, Instant};
 
-use farside_providers::Connector;
 use farside_providers::shm::Segments;
+use farside_providers::{Atomics, Connector, Offload};
 
 use self::arena::Arena;
 pub(crate) use self::arena::Block;
@@ -79,16 +79,22 @@ pub(crate) struct Traits {
 impl Traits {
     fn of(link: &Link, may_batch: bool) -> Self {
         let capabilities = link.capabilities();
-        let prefers_frames = may_batch && capabilities.needs_target_progress;
+        let offload = capabilities.rma.map(|rma| rma.offload);
+        let needs_progress = capabilities.needs_target_progress();
+        let prefers_frames = (may_batch && needs_progress) || offload.is_none();
+        let zero_copy = match offload {
+            Some(Offload::Stream { zero_copy_bytes_max }) => Some(zero_copy_bytes_max),
+            _ => None,
+        };
         Self {
-            transfers: capabilities.transfer_bytes_max > 0,
-            atomics: capabilities.atomics && !prefers_frames,
-            batches: prefers_frames && !capabilities.offloads_transfers,
-            always_batches: capabilities.has_cheap_frames,
-            signals: !prefers_frames && !capabilities.repeats_writes,
-            needs_progress: capabilities.needs_target_progress,
+            transfers: offload.is_some(),
+            atomics: capabilities.atomics() != Atomics::None && !prefers_frames,
+            batches: prefers_frames && offload != Some(Offload::Transfers),
+            always_batches: zero_copy.is_some(),
+            signals: !prefers_frames && offload != Some(Offload::Transfers),
+            needs_progress,
             payload_bytes_max: link.payload_bytes_max(),
-            tail_bytes_max: capabilities.tail_bytes_max,
+            tail_bytes_max: zero_copy.unwrap_or(0),
         }
     }
 }

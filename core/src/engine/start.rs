@@ -6,7 +6,7 @@ use std::sync::{Arc, OnceLock};
 use std::time::Instant;
 
 use farside_providers::shm::{Extent, Segment, Segments, Shm};
-use farside_providers::{Access, Config, Endpoint, Remote, Transport};
+use farside_providers::{Access, Completion, Config, Endpoint, Registration, Remote, Transport};
 use serde::{Deserialize, Serialize};
 
 use super::arena::Arena;
@@ -189,10 +189,14 @@ impl Engine {
         let (network_link, cards) = network.unzip();
         let cards = cards.unwrap_or_default();
         let links: Vec<_> = std::iter::once(node_link).chain(network_link).collect();
-        let needs_progress = links.iter().any(|link| link.capabilities().needs_target_progress);
+        let needs_progress = links.iter().any(|link| {
+            link.capabilities().needs_target_progress()
+                || link.capabilities().rma.is_none() && links.len() > 1
+        });
         let connector = links.iter().find_map(Link::connector);
         let is_alone = nodes.iter().filter(|&&node| node == nodes[rank]).count() == 1;
-        let pins = links.iter().any(|link| link.capabilities().pins_memory);
+        let pins =
+            links.iter().any(|link| link.capabilities().registration() != Registration::Unpinned);
         let common = Arc::new(Common {
             rank,
             nodes,
@@ -259,7 +263,7 @@ fn open_network(
         batches: settings.batches,
         address: link.address(),
         arena: region.remote,
-        completes_before_visible: link.capabilities().completes_before_visible,
+        completes_before_visible: link.capabilities().completion() == Completion::Received,
         lifeline,
     };
     Ok((link, card))

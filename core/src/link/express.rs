@@ -32,7 +32,7 @@ impl OwnerLock<Link> {
         let adapter = unsafe { link.endpoint.as_adapter().unwrap_unchecked() };
         // SAFETY: the peer is a rank, the link is alive, and the source is readable and short.
         match unsafe { adapter.write_inline(peer, source, bytes, target) } {
-            Ok(Post::InFlight(ticket)) => {
+            Ok(Post::InFlight(ticket) | Post::Queued(ticket)) => {
                 // SAFETY: there is an entry for each rank.
                 unsafe { std::hint::assert_unchecked(peer < link.ledger.peers.len()) };
                 link.track(peer, ticket);

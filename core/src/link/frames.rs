@@ -167,7 +167,7 @@ impl Link {
                 None => self.endpoint.send(peer, next.frame.as_bytes(), wake),
                 // SAFETY: it is lent until the peer confirms the frame, or the link fails.
                 Some(tail) => unsafe {
-                    self.endpoint.send_with_tail(peer, next.frame.as_bytes(), tail)
+                    self.endpoint.send_zero_copy(peer, next.frame.as_bytes(), tail)
                 },
             };
             if !is_sent? {
@@ -193,7 +193,7 @@ impl Link {
     /// think itself idle and go to sleep. A frame now and then tells it otherwise.
     #[inline]
     pub(super) fn nudge(&mut self, peer: usize) -> Result<()> {
-        if self.capabilities.needs_target_progress {
+        if self.capabilities.needs_target_progress() {
             let channel = self.ledger.peers[peer].channel.get_or_insert_default();
             let now = Instant::now();
             #[cfg(test)]

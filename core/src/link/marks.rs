@@ -60,11 +60,14 @@ impl Link {
         if self.ledger.has_errands {
             self.run_errands()?;
         }
-        if scope == Scope::Remote
-            && self.ledger.peers[peer].awaits_read()
-            && self.read_behind(peer)?.is_none()
-        {
-            return Ok(None);
+        let state = &self.ledger.peers[peer];
+        if scope == Scope::Remote && state.awaits_read() {
+            if state.completed < state.posted {
+                return Ok(self.endpoint.request_completion(peer).map(|_| None)?);
+            }
+            if self.read_behind(peer)?.is_none() {
+                return Ok(None);
+            }
         }
         let state = &self.ledger.peers[peer];
         let ticket = state.latest(scope).ticket;

@@ -17,11 +17,8 @@ mod transfer;
 use std::collections::VecDeque;
 use std::sync::Arc;
 
-#[cfg(not(test))]
 use farside_providers::Endpoint;
-#[cfg(test)]
-use farside_providers::sim::Endpoint;
-use farside_providers::{Capabilities, Connector, Events, Remote, Sleep, Ticket, Transport};
+use farside_providers::{Capabilities, Connector, Events, Remote, Rma, Sleep, Ticket, Transport};
 
 pub(crate) use self::channel::Sink;
 use self::channel::{Channel, Spares};
@@ -115,12 +112,8 @@ pub(crate) struct Link {
 unsafe impl Send for Link {}
 
 impl Link {
-    pub(crate) fn new(
-        endpoint: impl Into<Endpoint>,
-        ranks: usize,
-        agent: Arc<Agent>,
-    ) -> Result<Self> {
-        Self::of_context(endpoint.into(), ranks, agent, 0)
+    pub(crate) fn new(endpoint: Endpoint, ranks: usize, agent: Arc<Agent>) -> Result<Self> {
+        Self::of_context(endpoint, ranks, agent, 0)
     }
 
     /// A further link to the same peers, for the context with that number.
@@ -141,7 +134,7 @@ impl Link {
     ) -> Result<Self> {
         let capabilities = endpoint.capabilities().clone();
         let mut peers: Vec<Peer> = (0..ranks).map(|_| Peer::default()).collect();
-        let mut express_bytes_max = capabilities.inline_bytes_max;
+        let mut express_bytes_max = capabilities.rma.map_or(0, |rma| rma.inline_bytes_max);
         if endpoint.as_adapter().is_none() {
             express_bytes_max = 0;
             peers.iter_mut().for_each(Peer::always_take_care);
@@ -176,6 +169,14 @@ impl Link {
 
     pub(crate) fn capabilities(&self) -> &Capabilities {
         &self.capabilities
+    }
+
+    #[inline(always)]
+    fn rma(&self) -> &Rma {
+        self.capabilities
+            .rma
+            .as_ref()
+            .expect("only a provider that has them is asked for transfers")
     }
 
     /// The longest payload of a record, and of its answer.
@@ -237,7 +238,7 @@ impl Link {
     /// The same for a thread that is waiting anyway, and so can spare peers some work.
     #[inline]
     pub(crate) fn poll_and_help(&mut self) -> Result<bool> {
-        Ok(self.endpoint.lend_a_hand() | self.poll()?)
+        Ok(self.endpoint.assist_peers() | self.poll()?)
     }
 
     #[inline(never)]

@@ -3,7 +3,7 @@
 //! A link has two streams. Frames are served in order. The provider's own operations, its *posts*,
 //! keep an order only on some providers, and there only behind writes. Neither waits for the other.
 
-use farside_providers::{Post, Transport};
+use farside_providers::{Order, Post, Transport};
 
 use super::{Link, Mark, Scope};
 use crate::Result;
@@ -19,13 +19,13 @@ pub(crate) enum Lead {
 impl Link {
     /// The point from which no later post or frame can overtake the posts to `peer` so far.
     pub(crate) fn order_posts(&mut self, peer: usize, lead: Lead) -> Result<Option<Mark>> {
-        if !self.capabilities.orders_writes {
+        if self.capabilities.order() == Order::None {
             return self.mark_posts(peer, Scope::Remote);
         }
         let state = &self.ledger.peers[peer];
         if lead == Lead::All && state.completed < state.last_unfenced {
             match self.endpoint.fence(peer)? {
-                Post::InFlight(ticket) => _ = self.track(peer, ticket),
+                Post::InFlight(ticket) | Post::Queued(ticket) => _ = self.track(peer, ticket),
                 Post::Done => {}
                 Post::Busy => return Ok(None),
             }
@@ -36,7 +36,12 @@ impl Link {
 
     /// The same for its frames too.
     pub(crate) fn order(&mut self, peer: usize, lead: Lead) -> Result<Option<Mark>> {
-        let Some(mark) = self.order_posts(peer, lead)? else { return Ok(None) };
+        // No provider keeps a write behind a write.
+        let mark = match lead {
+            Lead::Writes => self.order_posts(peer, lead)?,
+            Lead::All => self.mark_posts(peer, Scope::Remote)?,
+        };
+        let Some(mark) = mark else { return Ok(None) };
         let state = &mut self.ledger.peers[peer];
         state.frames_ahead = state.frames_issued;
         // A later post waits for them itself, unless it is an express one.

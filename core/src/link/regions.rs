@@ -78,7 +78,7 @@ impl Link {
 
     /// Lets a context's link use the regions of its rank's first link, if the provider allows.
     pub(crate) fn copy_regions(&mut self, first: &Self) {
-        if self.capabilities.shares_regions {
+        if self.capabilities.registration() == farside_providers::Registration::Local {
             self.regions.known.clone_from(&first.regions.known);
         }
     }

@@ -85,7 +85,7 @@ impl Staging {
         let mut space = bytemuck::try_zeroed_box::<Space>()
             .map_err(|()| farside_providers::Error::no_memory("bounce buffers"))?;
         let mut descriptor = 0;
-        if endpoint.capabilities().needs_local_registration {
+        if endpoint.capabilities().registration().covers_local_buffers() {
             let start = (&raw mut *space).cast();
             // SAFETY: once registered, the space is never freed.
             let region = unsafe { endpoint.register(start, size_of::<Space>(), Access::Local) };

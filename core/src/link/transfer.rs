@@ -3,7 +3,7 @@
 use std::ptr::null_mut;
 
 use farside_providers::copy::copy;
-use farside_providers::{Access, Atomic, Fault, Local, Post, Region, Remote, Transport};
+use farside_providers::{Access, Atomic, Atomics, Fault, Local, Post, Region, Remote, Transport};
 
 use super::Link;
 use super::staging::{SMALL_BYTES, Stage};
@@ -66,7 +66,7 @@ impl Link {
             return Ok(None);
         }
         self.nudge(peer)?;
-        if bytes > self.capabilities.inline_bytes_max {
+        if bytes > self.rma().inline_bytes_max {
             // SAFETY: the same contract; a write only reads its buffer.
             return unsafe {
                 self.transfer(Direction::Write, peer, source.cast_mut(), bytes, target)
@@ -74,7 +74,7 @@ impl Link {
         }
         // SAFETY: the source is readable and short enough.
         match unsafe { self.endpoint.write_inline(peer, source, bytes, target) }? {
-            Post::InFlight(ticket) => _ = self.track(peer, ticket),
+            Post::InFlight(ticket) | Post::Queued(ticket) => _ = self.track(peer, ticket),
             Post::Done => {}
             Post::Busy => return Ok(None),
         }
@@ -94,7 +94,6 @@ impl Link {
         target: Remote,
     ) -> Result<Option<usize>> {
         self.nudge(peer)?;
-        let bytes = bytes.min(self.capabilities.read_bytes_max);
         // SAFETY: the same contract.
         unsafe { self.transfer(Direction::Read, peer, sink, bytes, target) }
     }
@@ -125,14 +124,15 @@ impl Link {
         }
         self.nudge(peer)?;
         let state = &self.ledger.peers[peer];
-        let must_wait =
-            is_ordered && !self.capabilities.orders_atomics && state.completed < state.last_atomic;
+        let must_wait = is_ordered
+            && self.rma().atomics != Atomics::Ordered
+            && state.completed < state.last_atomic;
         let Some(stage) = self.ledger.staging.offer(8).filter(|_| !must_wait) else {
             return self.hasten();
         };
         // SAFETY: the stage is an aligned word that stays taken until the atomic completes.
         let post = unsafe { self.endpoint.atomic(peer, atomic, stage.local, target) }?;
-        if let Post::InFlight(ticket) = post {
+        if let Post::InFlight(ticket) | Post::Queued(ticket) = post {
             let state = &mut self.ledger.peers[peer];
             (state.last_atomic, state.last_unfenced) = (ticket, ticket);
         }
@@ -158,7 +158,7 @@ impl Link {
         bytes: usize,
         target: Remote,
     ) -> Result<Option<usize>> {
-        let bytes = bytes.min(self.capabilities.transfer_bytes_max);
+        let bytes = bytes.min(self.rma().transfer_bytes_max);
         // SAFETY: the caller's buffer outlives the operation.
         let Some(buffer) = (unsafe { self.choose_buffer(direction, start, bytes) }) else {
             return self.hasten();
@@ -173,7 +173,8 @@ impl Link {
                 Direction::Read => self.endpoint.read(peer, local, target),
             }
         }?;
-        if let (Direction::Read, Post::InFlight(ticket)) = (direction, post) {
+        if let (Direction::Read, Post::InFlight(ticket) | Post::Queued(ticket)) = (direction, post)
+        {
             self.ledger.peers[peer].last_unfenced = ticket;
         }
         match (buffer, post) {
@@ -182,8 +183,10 @@ impl Link {
                 // SAFETY: the caller vouches for the sink.
                 unsafe { self.follow_staged(peer, post, stage, sink) };
             }
-            (Buffer::Direct(_), Post::InFlight(ticket)) => self.track(peer, ticket).lent = ticket,
-            (Buffer::Transient(_, region), Post::InFlight(ticket)) => {
+            (Buffer::Direct(_), Post::InFlight(ticket) | Post::Queued(ticket)) => {
+                self.track(peer, ticket).lent = ticket
+            }
+            (Buffer::Transient(_, region), Post::InFlight(ticket) | Post::Queued(ticket)) => {
                 self.track(peer, ticket).lent = ticket;
                 let chores = &mut self.ledger.peers[peer].chores;
                 self.ledger.staging.adopt_region(chores, ticket, region);
@@ -202,7 +205,7 @@ impl Link {
         bytes: usize,
     ) -> Option<Buffer> {
         let may_lend = bytes > SMALL_BYTES || direction == Direction::Read;
-        if may_lend && !self.capabilities.needs_local_registration {
+        if may_lend && !self.rma().registration.covers_local_buffers() {
             return Some(Buffer::Direct(Local { start, bytes, descriptor: 0 }));
         }
         if bytes > SMALL_BYTES {
@@ -262,7 +265,7 @@ impl Link {
         sink: *mut u8,
     ) -> Option<()> {
         match post {
-            Post::InFlight(ticket) => {
+            Post::InFlight(ticket) | Post::Queued(ticket) => {
                 let state = self.track(peer, ticket);
                 if !sink.is_null() {
                     state.lent = ticket;

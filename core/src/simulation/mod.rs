@@ -16,8 +16,8 @@ use std::sync::atomic::{AtomicUsize, Ordering};
 use std::sync::{Arc, LazyLock};
 use std::time::Instant;
 
-use farside_providers::Config;
-use farside_providers::sim::{self, Conditions, Endpoint, Network, Sim, Traffic};
+use farside_providers::sim::{self, Conditions, Network, Sim, Traffic};
+use farside_providers::{Config, Endpoint};
 use parking_lot::Mutex;
 
 use crate::bootstrap::Bootstrap;
@@ -53,8 +53,8 @@ pub(crate) struct StandIn(pub(crate) Provider);
 impl StandIn {
     pub(crate) fn open_network(&self, config: &Config) -> Result<Endpoint> {
         NETWORK.with_borrow(|network| match network {
-            Some(network) => Ok(Endpoint::Sim(Sim::open(network, config.rank))),
-            None => self.0.open_network(config).map(Into::into),
+            Some(network) => Ok(Endpoint::Custom(Box::new(Sim::open(network, config.rank)))),
+            None => self.0.open_network(config),
         })
     }
 }

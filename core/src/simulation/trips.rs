@@ -1,6 +1,7 @@
 //! What notified access, ordering, handles and registered buffers save, in messages and waits.
 
 use farside_providers::sim::{self, Conditions};
+use farside_providers::{Completion, Order};
 
 use super::{Rank, run};
 use crate::raw::{Allocation, Assert, Buffer, Element, Handle, Place, Registration, Shape, Window};
@@ -21,9 +22,7 @@ fn never_busy(conditions: Conditions) -> Conditions {
 }
 
 fn ordering_adapter() -> Conditions {
-    let mut conditions = never_busy(Conditions::adapter(1));
-    conditions.capabilities.orders_writes = true;
-    conditions
+    never_busy(Conditions::adapter(1)).offloaded(Order::Connected, Completion::Visible)
 }
 
 /// Runs `call` on an idle link to rank 1.
@@ -83,8 +82,7 @@ fn news_shares_the_frame_of_its_data_on_a_software_provider() {
 
 #[test]
 fn news_waits_for_its_data_where_nothing_keeps_an_order() {
-    let mut conditions = ordering_adapter();
-    conditions.capabilities.orders_writes = false;
+    let conditions = ordering_adapter().offloaded(Order::None, Completion::Visible);
     let mut expected = [(); 7].map(|()| Cost::RoundTrip);
     // Reals go to the agent, in one frame with their notification.
     expected[3] = Cost::Sent(1);

@@ -33,8 +33,8 @@ use std::net::IpAddr;
 use std::sync::Arc;
 
 use crate::{
-    Access, Atomic, Capabilities, Config, Error, Events, Local, Post, Region, Remote, Result,
-    Sleep, Transport, Wake,
+    Access, Atomic, Atomics, Capabilities, Config, Error, Events, Local, Offload, Post, Region,
+    Registration, Remote, Result, Rma, Sleep, Transport, Wake,
 };
 use inbox::Inbox;
 use listener::Listener;
@@ -45,10 +45,6 @@ use staging::{INLINE_BYTES_MAX, OPERATIONS, RECEIVES, SENDS, Staging, TAIL_BYTES
 
 /// Providers claim any size, but pass lengths to system calls that stop short of 2 GiB.
 const TRANSFER_BYTES_MAX: usize = 1 << 30;
-
-/// A socket is locked while it takes a whole answer, and meanwhile frees no buffer. Beyond this
-/// size, new buffers are out of the cache.
-const SOCKET_READ_BYTES_MAX: usize = 512 << 10;
 
 /// An endpoint of one of libfabric's providers.
 ///
@@ -85,28 +81,32 @@ impl Fabric {
         // SAFETY: nothing fails before both are fields, whose order drops the endpoint first.
         let staging = unsafe { Staging::new(&mut endpoint) }?;
         let (terms, offload) = (endpoint.terms, endpoint.offload);
-        let capabilities = Capabilities {
-            device: endpoint.device.clone(),
+        let rma = Rma {
             inline_bytes_max: INLINE_BYTES_MAX,
             transfer_bytes_max: terms.message_bytes_max.min(TRANSFER_BYTES_MAX),
-            read_bytes_max: if terms.is_bare_tcp { SOCKET_READ_BYTES_MAX } else { usize::MAX },
-            frame_bytes_max: terms.message_bytes_max.min(staging.frame_bytes),
-            atomics: endpoint.has_atomics(),
-            orders_atomics: terms.orders_atomics,
-            orders_writes: false,
-            // We asked for manual progress, and some providers that claim otherwise need it too.
-            needs_target_progress: true,
-            has_cheap_frames: terms.is_bare_tcp,
-            tail_bytes_max: if terms.is_bare_tcp { TAIL_BYTES_MAX } else { 0 },
-            offloads_transfers: offload.reads && offload.writes,
-            // EFA promises to write only once under an option that few devices have.
-            repeats_writes: offload.writes,
-            needs_local_registration: terms.local_registration,
-            pins_memory: terms.pins_memory,
+            offload: match () {
+                _ if terms.is_bare_tcp => Offload::Stream { zero_copy_bytes_max: TAIL_BYTES_MAX },
+                // EFA promises to write only once under an option that few devices have.
+                _ if offload.writes => Offload::Transfers,
+                // We asked for manual progress, and some that claim otherwise need it too.
+                _ => Offload::None,
+            },
+            atomics: match (endpoint.has_atomics(), terms.orders_atomics) {
+                (false, _) => Atomics::None,
+                (true, false) => Atomics::Unordered,
+                (true, true) => Atomics::Ordered,
+            },
             // A context has its own domain, as threads in one domain would need a lock.
-            shares_regions: false,
-            // Delivery-complete promises visibility.
-            completes_before_visible: false,
+            registration: match (terms.local_registration, terms.pins_memory) {
+                (true, _) => Registration::LocalPerEndpoint,
+                (false, true) => Registration::Pinned,
+                (false, false) => Registration::Unpinned,
+            },
+        };
+        let capabilities = Capabilities {
+            device: endpoint.device.clone(),
+            frame_bytes_max: terms.message_bytes_max.min(staging.frame_bytes),
+            rma: Some(rma),
         };
         // Our slots must run out before the provider's, which are not shared fairly.
         let operations = (terms.posts_max / 2).clamp(1, OPERATIONS.into()) as u16;
@@ -133,7 +133,8 @@ impl Fabric {
     }
 }
 
-impl Transport for Fabric {
+// SAFETY: operations are reported on libfabric's completions, and aborting closes the endpoint.
+unsafe impl Transport for Fabric {
     #[inline]
     fn capabilities(&self) -> &Capabilities {
         &self.capabilities
@@ -240,7 +241,7 @@ impl Transport for Fabric {
         unsafe { self.post_frame(peer, frame, None) }
     }
 
-    unsafe fn send_with_tail(&mut self, peer: usize, head: &[u8], tail: Local) -> Result<bool> {
+    unsafe fn send_zero_copy(&mut self, peer: usize, head: &[u8], tail: Local) -> Result<bool> {
         // SAFETY: the caller's promises are the same.
         unsafe { self.post_frame(peer, head, Some(tail)) }
     }

@@ -44,7 +44,7 @@ impl Fabric {
     }
 
     /// # Safety
-    /// As for [`send_with_tail`](crate::Transport::send_with_tail), if there is one.
+    /// As for [`send_zero_copy`](crate::Transport::send_zero_copy), if there is one.
     pub(super) unsafe fn post_frame(
         &mut self,
         peer: usize,

@@ -117,7 +117,7 @@ impl Fabric {
             if sheaf.is_full() {
                 self.post_gathered()?;
             }
-            return Ok(Post::InFlight(ticket));
+            return Ok(Post::Queued(ticket));
         }
         let sheaf = Sheaf { direction, parts: [part; PARTS_MAX], count: 1 };
         if sheaf.is_full() || self.operations.held_by(peer) == 0 {
@@ -127,7 +127,7 @@ impl Fabric {
         let Some(slot) = self.next_slot(peer)? else { return Ok(Post::Busy) };
         let ticket = self.operations.occupy(peer);
         self.gathering = Some(Gathering { sheaf, peer, slot, ticket });
-        Ok(Post::InFlight(ticket))
+        Ok(Post::Queued(ticket))
     }
 
     /// Hands libfabric what has gathered. False means busy.

@@ -15,8 +15,8 @@ use super::mailbox::FRAME_BYTES_MAX;
 use super::mapping::{Descriptor, anonymous_file, grow};
 use super::peer::{Door, Doorbell, Peer};
 use crate::{
-    Access, Atomic, Capabilities, Error, Events, Fault, Local, Post, Region, Remote, Result, Sleep,
-    Ticket, Transport, Wake,
+    Atomics, Capabilities, Completion, Error, Events, Fault, Local, Offload, Order, Post,
+    Registration, Remote, Result, Rma, Sleep, Ticket, Transport, Wake,
 };
 
 const FRAMES_PER_POLL: usize = 8;
@@ -67,25 +67,15 @@ impl Shm {
         // Yama it fails and is not needed.
         // SAFETY: neither call takes a pointer.
         unsafe { libc::prctl(libc::PR_SET_PTRACER, libc::getppid() as libc::c_ulong) };
-        let capabilities = Capabilities {
-            device: "memory".into(),
+        let rma = Some(Rma {
             inline_bytes_max: loan::WRITE_BYTES_MIN - 1,
             transfer_bytes_max: TRANSFER_BYTES_MAX,
-            frame_bytes_max: FRAME_BYTES_MAX,
-            atomics: false,
-            orders_atomics: false,
-            orders_writes: false,
-            needs_target_progress: false,
-            has_cheap_frames: false,
-            read_bytes_max: usize::MAX,
-            tail_bytes_max: 0,
-            offloads_transfers: false,
-            repeats_writes: false,
-            needs_local_registration: false,
-            pins_memory: false,
-            shares_regions: true,
-            completes_before_visible: false,
-        };
+            offload: Offload::Full { order: Order::None, completion: Completion::Visible },
+            atomics: Atomics::None,
+            registration: Registration::Unpinned,
+        });
+        let capabilities =
+            Capabilities { device: "memory".into(), frame_bytes_max: FRAME_BYTES_MAX, rma };
         Self::with_mailbox(capabilities, Arc::default())
     }
 
@@ -153,7 +143,7 @@ impl Shm {
             return Ok(Post::Busy);
         }
         self.ticket += 1;
-        Ok(Post::InFlight(self.ticket))
+        Ok(Post::Queued(self.ticket))
     }
 
     #[inline(never)]
@@ -169,7 +159,8 @@ impl Shm {
     }
 }
 
-impl Transport for Shm {
+// SAFETY: a copy is reported only once it has been made, and aborting drops those that wait.
+unsafe impl Transport for Shm {
     fn capabilities(&self) -> &Capabilities {
         &self.capabilities
     }
@@ -201,7 +192,7 @@ impl Transport for Shm {
                     rank,
                     "the kernel forbids process_vm_*: frames will carry the data"
                 );
-                self.capabilities.transfer_bytes_max = 0;
+                self.capabilities.rma = None;
             }
         }
         Ok(())
@@ -223,12 +214,6 @@ impl Transport for Shm {
         self.admitted.push(Peer::new(mailbox.pid, &file, Doorbell::Closed(doorbell), probe)?);
         Ok(self.peers.len() + self.admitted.len() - 1)
     }
-
-    unsafe fn register(&mut self, start: *mut u8, _: usize, _: Access) -> Result<Region> {
-        Ok(Region { remote: Remote { address: start as u64, key: 0 }, descriptor: 0, handle: 0 })
-    }
-
-    fn deregister(&mut self, _: Region) {}
 
     #[inline]
     unsafe fn write_inline(
@@ -263,25 +248,13 @@ impl Transport for Shm {
             return Ok(Post::Done);
         }
         self.ticket += 1;
-        Ok(Post::InFlight(self.ticket))
+        Ok(Post::Queued(self.ticket))
     }
 
     #[inline]
     unsafe fn read(&mut self, peer: usize, sink: Local, target: Remote) -> Result<Post> {
         // SAFETY: the caller vouches for `sink`.
         unsafe { self.copy(Direction::Read, peer, Span::of(sink.start, sink.bytes), target) }
-    }
-
-    unsafe fn atomic(&mut self, _: usize, _: Atomic, _: Local, _: Remote) -> Result<Post> {
-        Err(Error::new(Fault::System, "the kernel offers no atomics on another process's memory"))
-    }
-
-    fn fence(&mut self, _: usize) -> Result<Post> {
-        Ok(Post::Done)
-    }
-
-    fn request_completion(&mut self, _: usize) -> Result<bool> {
-        Ok(true)
     }
 
     fn send(&mut self, peer: usize, frame: &[u8], _: Wake) -> Result<bool> {
@@ -309,7 +282,7 @@ impl Transport for Shm {
     }
 
     #[inline]
-    fn lend_a_hand(&mut self) -> bool {
+    fn assist_peers(&mut self) -> bool {
         self.attendant.visit(self.own.hatch())
     }
 

@@ -21,12 +21,8 @@ impl State {
         let mut data = vec![0; write.action.bytes()];
         // SAFETY: there is room, and the caller vouches for the buffer.
         unsafe { write.action.apply(data.as_mut_ptr()) };
-        let mut drains_at = self.tick + self.random.u64(1..=self.conditions.delay_ticks_worst());
+        let drains_at = self.tick + self.random.u64(1..=self.conditions.delay_ticks_worst());
         let hidden = &mut self.ports[port].hidden;
-        if self.conditions.capabilities.orders_writes {
-            let ahead = hidden.iter().filter(|earlier| earlier.write.origin == write.origin);
-            drains_at = ahead.map(|earlier| earlier.drains_at).fold(drains_at, u64::max);
-        }
         let write = Operation { action: Action::WriteInline(data), ..*write };
         hidden.push(Hidden { write, drains_at });
     }

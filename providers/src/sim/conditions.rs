@@ -2,7 +2,7 @@
 
 use fastrand::Rng;
 
-use crate::Capabilities;
+use crate::{Atomics, Capabilities, Completion, Offload, Order, Registration, Rma};
 
 /// How many times longer than others a straggler may take.
 const STRAGGLING: u64 = 8;
@@ -23,64 +23,57 @@ pub struct Conditions {
 }
 
 impl Conditions {
-    /// An RDMA device, whose operations need nothing of their target. Under an even seed it orders
-    /// writes.
+    /// An RDMA device, whose operations need nothing of their target. Under an even seed it keeps
+    /// the order of a connection.
     pub fn adapter(seed: u64) -> Self {
-        let capabilities = Capabilities {
-            device: "simulation".into(),
+        let order = if seed.is_multiple_of(2) { Order::Connected } else { Order::None };
+        let rma = Some(Rma {
             inline_bytes_max: 64,
             transfer_bytes_max: 1 << 30,
-            frame_bytes_max: 8 << 10,
-            atomics: true,
-            orders_atomics: true,
-            orders_writes: seed.is_multiple_of(2),
-            needs_target_progress: false,
-            has_cheap_frames: false,
-            read_bytes_max: usize::MAX,
-            tail_bytes_max: 0,
-            offloads_transfers: false,
-            repeats_writes: false,
-            needs_local_registration: true,
-            pins_memory: true,
-            shares_regions: true,
-            completes_before_visible: false,
-        };
+            offload: Offload::Full { order, completion: Completion::Visible },
+            atomics: Atomics::Ordered,
+            registration: Registration::Local,
+        });
+        let capabilities =
+            Capabilities { device: "simulation".into(), frame_bytes_max: 8 << 10, rma };
         Self { capabilities, seed, delay_ticks_max: 4, straggler_percent: 0, busy_percent: 10 }
     }
 
     /// A software provider, whose operations wait for their target to poll, and keep no order.
     pub fn software(seed: u64) -> Self {
-        let mut conditions = Self::adapter(seed);
-        conditions.capabilities.needs_target_progress = true;
-        conditions.capabilities.orders_atomics = false;
-        conditions.capabilities.orders_writes = false;
-        conditions.capabilities.shares_regions = false;
-        conditions
+        Self::adapter(seed).with(|rma| {
+            (rma.offload, rma.atomics) = (Offload::None, Atomics::Unordered);
+            rma.registration = Registration::LocalPerEndpoint;
+        })
     }
 
-    /// Either kind, with capabilities and delays that the seed chooses.
+    /// Any kind, with capabilities and delays that the seed chooses.
     pub fn drawn(seed: u64) -> Self {
         // Another stream than the network's own.
         let random = &mut Rng::with_seed(seed).fork();
-        let is_adapter = random.u8(..3) > 0;
-        let usual = if is_adapter { Self::adapter(seed) } else { Self::software(seed) };
-        let orders_writes = is_adapter && random.u8(..3) > 0;
-        let is_socket = !is_adapter && seed.is_multiple_of(3);
-        let capabilities = Capabilities {
+        let offload = match random.u8(..9) {
+            0 => Offload::None,
+            1 => Offload::Transfers,
+            2 => Offload::Stream { zero_copy_bytes_max: 10 << 10 },
+            _ => Offload::Full {
+                order: [Order::None, Order::Connected, Order::Connected][random.usize(..3)],
+                completion: [Completion::Visible, Completion::Received][random.usize(..2)],
+            },
+        };
+        let atomics = [Atomics::Unordered, Atomics::Ordered][random.usize(..2)];
+        let registrations =
+            [Registration::Pinned, Registration::Local, Registration::LocalPerEndpoint];
+        let rma = Rma {
             inline_bytes_max: [8, 64, 220][random.usize(..3)],
             transfer_bytes_max: [4 << 10, 1 << 30][random.usize(..2)],
+            offload,
+            atomics: if random.u8(..8) == 0 { Atomics::None } else { atomics },
+            registration: registrations[random.usize(..3)],
+        };
+        let capabilities = Capabilities {
+            device: "simulation".into(),
             frame_bytes_max: [4 << 10, 8 << 10][random.usize(..2)],
-            atomics: random.u8(..8) > 0,
-            orders_atomics: random.bool(),
-            orders_writes,
-            offloads_transfers: !is_adapter && random.u8(..3) == 0,
-            repeats_writes: !orders_writes && random.bool(),
-            needs_local_registration: random.bool(),
-            completes_before_visible: is_adapter && random.bool(),
-            has_cheap_frames: is_socket,
-            tail_bytes_max: if is_socket { 10 << 10 } else { 0 },
-            read_bytes_max: if is_socket { 3 << 10 } else { usize::MAX },
-            ..usual.capabilities
+            rma: (random.u8(..16) > 0).then_some(rma),
         };
         Self {
             capabilities,
@@ -89,6 +82,27 @@ impl Conditions {
             straggler_percent: [0, 3, 15][random.usize(..3)],
             busy_percent: [0, 10, 30][random.usize(..3)],
         }
+    }
+
+    /// The same conditions, with a change to their writes, reads and atomics.
+    #[must_use]
+    pub fn with(mut self, change: impl FnOnce(&mut Rma)) -> Self {
+        self.capabilities.rma.as_mut().map(change);
+        self
+    }
+
+    /// The same conditions, on an adapter of that kind.
+    #[must_use]
+    pub fn offloaded(self, order: Order, completion: Completion) -> Self {
+        self.with(|rma| rma.offload = Offload::Full { order, completion })
+    }
+
+    pub(super) fn is_connected(&self) -> bool {
+        self.capabilities.order() == Order::Connected
+    }
+
+    pub(super) fn hides_writes(&self) -> bool {
+        self.capabilities.completion() == Completion::Received
     }
 
     /// The longest that a straggler takes, a repeated write trails its first landing, or a write

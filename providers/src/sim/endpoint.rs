@@ -5,8 +5,8 @@ use super::network::Message;
 use super::operation::{Action, Operation};
 use super::scheduler::as_simulator;
 use crate::{
-    Access, Atomic, Capabilities, Error, Events, Fault, Local, Post, Region, Remote, Result, Sleep,
-    Transport, Wake,
+    Access, Atomic, Atomics, Capabilities, Error, Events, Fault, Local, Offload, Order, Post,
+    Region, Remote, Result, Rma, Transport, Wake,
 };
 
 const ARRIVALS_PER_POLL: usize = 16;
@@ -44,12 +44,17 @@ impl Sim {
         Ok(self.network.with(|state| state.post(peer, operation)))
     }
 
+    fn rma(&self) -> Rma {
+        self.capabilities.rma.expect("this endpoint has only frames")
+    }
+
     fn port_of(&self, peer: usize) -> usize {
         peer.checked_sub(self.ranks).map_or(peer, |place| self.admitted[place])
     }
 }
 
-impl Transport for Sim {
+// SAFETY: the network touches a buffer only until it reports the operation, or the port is aborted.
+unsafe impl Transport for Sim {
     fn capabilities(&self) -> &Capabilities {
         &self.capabilities
     }
@@ -103,15 +108,15 @@ impl Transport for Sim {
     ) -> Result<Post> {
         // SAFETY: the caller vouches for the source.
         let data = as_simulator(|| unsafe { std::slice::from_raw_parts(source, bytes) }.to_vec());
-        self.post(peer, target, Action::WriteInline(data), self.capabilities.inline_bytes_max)
+        self.post(peer, target, Action::WriteInline(data), self.rma().inline_bytes_max)
     }
 
     unsafe fn write(&mut self, peer: usize, source: Local, target: Remote) -> Result<Post> {
-        self.post(peer, target, Action::Write(source), self.capabilities.transfer_bytes_max)
+        self.post(peer, target, Action::Write(source), self.rma().transfer_bytes_max)
     }
 
     unsafe fn read(&mut self, peer: usize, sink: Local, target: Remote) -> Result<Post> {
-        self.post(peer, target, Action::Read(sink), self.capabilities.transfer_bytes_max)
+        self.post(peer, target, Action::Read(sink), self.rma().transfer_bytes_max)
     }
 
     unsafe fn atomic(
@@ -121,17 +126,13 @@ impl Transport for Sim {
         sink: Local,
         target: Remote,
     ) -> Result<Post> {
-        assert!(self.capabilities.atomics, "this endpoint has no atomics");
+        assert!(self.rma().atomics != Atomics::None, "this endpoint has no atomics");
         self.post(peer, target, Action::Atomic(atomic, Local { bytes: 8, ..sink }), 8)
     }
 
     fn fence(&mut self, peer: usize) -> Result<Post> {
-        assert!(self.capabilities.orders_writes, "this endpoint has no fence");
+        assert!(self.capabilities.order() == Order::Connected, "this endpoint has no fence");
         self.post_unchecked(peer, Remote::default(), Action::Fence)
-    }
-
-    fn request_completion(&mut self, _: usize) -> Result<bool> {
-        Ok(true)
     }
 
     fn send(&mut self, peer: usize, frame: &[u8], _: Wake) -> Result<bool> {
@@ -139,8 +140,11 @@ impl Transport for Sim {
         Ok(self.network.with(|state| state.send(self.port, peer, frame, None)))
     }
 
-    unsafe fn send_with_tail(&mut self, peer: usize, head: &[u8], tail: Local) -> Result<bool> {
-        assert!(tail.bytes <= self.capabilities.tail_bytes_max, "a tail is too long");
+    unsafe fn send_zero_copy(&mut self, peer: usize, head: &[u8], tail: Local) -> Result<bool> {
+        let Offload::Stream { zero_copy_bytes_max } = self.rma().offload else {
+            panic!("it is no stream")
+        };
+        assert!(tail.bytes <= zero_copy_bytes_max, "a payload is too long");
         let peer = self.port_of(peer);
         Ok(self.network.with(|state| state.send(self.port, peer, head, Some(tail))))
     }
@@ -168,10 +172,6 @@ impl Transport for Sim {
             as_simulator(|| drop(message));
         }
         Ok(true)
-    }
-
-    fn prepare_sleep(&mut self) -> Result<Sleep> {
-        Ok(Sleep::Briefly)
     }
 
     fn abort(&mut self) {

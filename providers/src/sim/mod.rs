@@ -9,7 +9,6 @@
 mod adapter;
 mod conditions;
 mod death;
-mod either;
 mod endpoint;
 mod network;
 mod operation;
@@ -18,7 +17,6 @@ mod scheduler;
 
 pub use conditions::Conditions;
 pub use death::DEATH_NEWS_TICKS_MAX;
-pub use either::Endpoint;
 pub use endpoint::Sim;
 pub use network::{Network, Traffic};
 pub use scheduler::{now, pass_turn, running_rank, ticks};

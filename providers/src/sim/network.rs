@@ -10,7 +10,7 @@ use super::death::Death;
 use super::operation::{Action, Operation};
 use super::order::{Kind, Order};
 use super::scheduler::as_simulator;
-use crate::{Access, Capabilities, Local, Post, Ticket};
+use crate::{Access, Local, Offload, Post, Registration, Ticket};
 
 /// The chance that a write's end lands before its start.
 const TORN_PERCENT: u8 = 12;
@@ -126,23 +126,27 @@ impl State {
     pub(super) fn tick(&mut self) {
         self.tick += 1;
         self.strike_if_due();
-        let Capabilities { needs_target_progress, orders_writes, completes_before_visible, .. } =
-            self.conditions.capabilities;
+        let offload = self.conditions.capabilities.rma.map(|rma| rma.offload);
+        let waits_for_poll = |operation: &Operation| match offload {
+            Some(Offload::Full { .. }) => false,
+            Some(Offload::Transfers) => Kind::of(&operation.action) == Kind::Atomic,
+            _ => true,
+        };
         self.resume_atomics();
-        if completes_before_visible {
+        if self.conditions.hides_writes() {
             self.drain();
         }
         for (port, message) in self.under_way.remove(&self.tick).unwrap_or_default() {
             match message {
                 Message::Operation(operation)
-                    if !needs_target_progress || self.ports[port].is_aborted =>
+                    if !waits_for_poll(&operation) || self.ports[port].is_aborted =>
                 {
                     self.carry_out(port, &operation);
                 }
                 // Like the writes ahead of it.
                 Message::Frame(origin, ..) if self.ports[origin].is_aborted => {}
                 Message::Frame(origin, mut frame, tail) => {
-                    if orders_writes {
+                    if self.conditions.is_connected() {
                         self.push_through(port, origin);
                     }
                     if let Some(Tail(Local { start, bytes, .. })) = tail {
@@ -154,7 +158,7 @@ impl State {
                 _ => self.ports[port].arrivals.push_back(message),
             }
         }
-        if !needs_target_progress {
+        if !self.conditions.capabilities.needs_target_progress() {
             self.begin_atomics();
         }
     }
@@ -173,17 +177,15 @@ impl State {
             return;
         }
         self.check_local(origin, action);
-        let Capabilities { orders_writes, completes_before_visible, .. } =
-            self.conditions.capabilities;
         let kind = Kind::of(action);
-        if kind == Kind::Read || (kind == Kind::Atomic && orders_writes) {
+        if matches!(kind, Kind::Read | Kind::Atomic) {
             self.push_through(rank, origin);
         }
         // SAFETY: the bytes are registered, and the origin has neither aborted nor seen completion.
         unsafe {
             match kind {
                 Kind::Fence => {}
-                Kind::Write if completes_before_visible => self.hide(rank, operation),
+                Kind::Write if self.conditions.hides_writes() => self.hide(rank, operation),
                 _ => action.apply(self.locate(rank, operation)),
             }
         }
@@ -214,14 +216,15 @@ impl State {
     }
 
     fn check_local(&self, origin: usize, action: &Action) {
-        let needs_region = self.conditions.capabilities.needs_local_registration;
-        let Some(local) = action.local().filter(|_| needs_region) else { return };
+        let registration = self.conditions.capabilities.registration();
+        let Some(local) = action.local().filter(|_| registration.covers_local_buffers()) else {
+            return;
+        };
         let rank = self.ports[origin].rank;
         let at = |port: usize| {
             self.ports[port].access(local.descriptor, local.start.addr(), local.bytes)
         };
-        let access =
-            at(origin).or(at(rank).filter(|_| self.conditions.capabilities.shares_regions));
+        let access = at(origin).or(at(rank).filter(|_| registration == Registration::Local));
         let is_source = matches!(action, Action::Write(_));
         let is_fit = access.is_some_and(|access| is_source || access != Access::Source);
         assert!(is_fit, "rank {rank} used a buffer that is not registered for it");
@@ -234,21 +237,23 @@ impl State {
         let Some((connection, mut tick)) = accepted else { return Post::Busy };
         let ticket = connection.last_ticket + 1;
         (connection.last_ticket, operation.ticket) = (ticket, ticket);
-        let is_alone = connection.unacknowledged.is_empty();
         connection.unacknowledged.push_back(ticket);
-        let may_repeat = kind == Kind::Write && self.conditions.capabilities.repeats_writes;
+        let unfenced = connection.order.last_fence();
+        let may_repeat = kind == Kind::Write
+            && self
+                .conditions
+                .capabilities
+                .rma
+                .is_some_and(|rma| rma.offload == Offload::Transfers);
         if may_repeat && self.random.u8(..100) < REPEATED_PERCENT {
             self.dispatch(tick, peer, Message::Operation(operation.unacknowledged_copy()));
             tick += self.random.u64(1..=self.conditions.delay_ticks_worst());
             let connection = self.ports[origin].connections.entry(peer).or_default();
             tick = connection.order.place(kind, tick, &self.conditions.capabilities);
         }
-        // Where writes are ordered, the early part must not pass the one before.
-        let is_ordered = self.conditions.capabilities.orders_writes;
-        let may_tear = kind == Kind::Write && (!is_ordered || is_alone);
-        if may_tear && bytes > 1 && self.random.u8(..100) < TORN_PERCENT {
+        if kind == Kind::Write && bytes > 1 && self.random.u8(..100) < TORN_PERCENT {
             let part = operation.split_off(self.random.usize(1..bytes));
-            let earlier = self.random.u64(self.tick + 1..=tick);
+            let earlier = self.random.u64(unfenced.max(self.tick + 1)..=tick);
             self.dispatch(earlier, peer, Message::Operation(part));
         }
         self.dispatch(tick, peer, Message::Operation(operation));
@@ -321,8 +326,6 @@ pub struct Network(Arc<Mutex<State>>);
 impl Network {
     /// A network of so many ranks, none of them connected.
     pub fn new(ranks: usize, conditions: Conditions) -> Self {
-        let Capabilities { orders_writes, repeats_writes, .. } = conditions.capabilities;
-        assert!(!(orders_writes && repeats_writes), "a write that lands again is out of order");
         Self(Arc::new(Mutex::new(State {
             random: fastrand::Rng::with_seed(conditions.seed),
             conditions,

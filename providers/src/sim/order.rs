@@ -28,14 +28,17 @@ impl Kind {
 pub(super) struct Order([u64; 5]);
 
 impl Order {
+    pub(super) fn last_fence(&self) -> u64 {
+        self.0[Kind::Fence as usize]
+    }
+
     /// Delays an arrival at `tick` until all that it must follow have arrived.
     pub(super) fn place(&mut self, kind: Kind, tick: u64, promises: &Capabilities) -> u64 {
         use Kind::*;
         let follows = |earlier: &Kind| match (*earlier, kind) {
             (Frame, Frame) | (Read | Atomic, Fence) | (Fence, _) => true,
-            (Write, Write | Atomic | Frame) => promises.orders_writes,
-            (Write, Read) => promises.completes_before_visible,
-            (Atomic, Atomic) => promises.orders_atomics,
+            (Write, Atomic | Frame) => promises.order() == crate::Order::Connected,
+            (Atomic, Atomic) => promises.atomics() == crate::Atomics::Ordered,
             _ => false,
         };
         let earlier = [Write, Read, Atomic, Frame, Fence].into_iter().filter(follows);

@@ -20,8 +20,8 @@ use super::sys::{self, IBV_SEND_INLINE, IBV_SEND_SIGNALED, IBV_SEND_SOLICITED};
 use super::tag::Tag;
 use super::watchdog::Watchdog;
 use crate::{
-    Access, Atomic, Capabilities, Config, Connector, Error, Events, Fault, Local, Post, Region,
-    Remote, Result, Sleep, Ticket, Transport, Wake,
+    Access, Atomic, Atomics, Capabilities, Completion, Config, Connector, Error, Events, Fault,
+    Local, Offload, Order, Post, Region, Remote, Result, Rma, Sleep, Ticket, Transport, Wake,
 };
 
 /// How long a dropped endpoint waits for its last frames to be acknowledged: enough for one
@@ -84,25 +84,19 @@ impl Verbs {
             adapter.port
         );
 
+        let completion =
+            if adapter.has_siblings { Completion::Received } else { Completion::Visible };
         let capabilities = Capabilities {
             device: format!("{}, {}", domain.adapter.name, domain.adapter.port),
-            inline_bytes_max: inline_bytes as usize,
-            transfer_bytes_max: end.transfer_bytes_max as usize,
             frame_bytes_max: FRAME_BYTES_MAX,
-            atomics,
-            // Verbs promises that only to a request that is fenced.
-            orders_atomics: false,
-            orders_writes: true,
-            needs_target_progress: false,
-            has_cheap_frames: false,
-            read_bytes_max: usize::MAX,
-            tail_bytes_max: 0,
-            offloads_transfers: false,
-            repeats_writes: false,
-            needs_local_registration: true,
-            pins_memory: true,
-            shares_regions: true,
-            completes_before_visible: adapter.has_siblings,
+            rma: Some(Rma {
+                inline_bytes_max: inline_bytes as usize,
+                transfer_bytes_max: end.transfer_bytes_max as usize,
+                offload: Offload::Full { order: Order::Connected, completion },
+                // Verbs promises an order only to a request that is fenced.
+                atomics: if atomics { Atomics::Unordered } else { Atomics::None },
+                registration: crate::Registration::Local,
+            }),
         };
         Ok(Self {
             queues: SendQueues::new(config.ranks, &adapter.operations()),
@@ -125,8 +119,9 @@ impl Verbs {
         let far: End = postcard::from_bytes(address)
             .map_err(|_| Error::new(Fault::System, "its address is not one of this job's"))?;
         self.end.check_same_network(&far)?;
-        let transfer_bytes_max = &mut self.capabilities.transfer_bytes_max;
-        *transfer_bytes_max = (far.transfer_bytes_max as usize).min(*transfer_bytes_max);
+        if let Some(Rma { transfer_bytes_max, .. }) = &mut self.capabilities.rma {
+            *transfer_bytes_max = (far.transfer_bytes_max as usize).min(*transfer_bytes_max);
+        }
         Ok(far)
     }
 
@@ -251,7 +246,8 @@ fn entries(peers: usize, depth: u32) -> usize {
     peers * depth as usize + usize::from(frames::BUFFERS)
 }
 
-impl Transport for Verbs {
+// SAFETY: operations are reported on the adapter's completions, and aborting destroys the queue pairs.
+unsafe impl Transport for Verbs {
     #[inline]
     fn capabilities(&self) -> &Capabilities {
         &self.capabilities
@@ -286,7 +282,7 @@ impl Transport for Verbs {
     fn open_context(&self) -> Result<Self> {
         let (completions, frames, mut blueprint) =
             own_queues(&self.domain, self.ranks, self.depth)?;
-        blueprint.inline_bytes = self.capabilities.inline_bytes_max as u32;
+        blueprint.inline_bytes = self.capabilities.rma.map_or(0, |rma| rma.inline_bytes_max) as u32;
         Ok(Self {
             extension: self.switchboard.enrol(blueprint)?,
             queues: SendQueues::new(self.ranks, &self.domain.adapter.operations()),
@@ -393,7 +389,7 @@ impl Transport for Verbs {
             Wake::Always => IBV_SEND_SIGNALED | IBV_SEND_SOLICITED,
             Wake::IfFree => IBV_SEND_SIGNALED,
         };
-        let is_inline = frame.len() <= self.capabilities.inline_bytes_max;
+        let is_inline = frame.len() <= self.capabilities.rma.map_or(0, |rma| rma.inline_bytes_max);
         if is_inline {
             flags |= IBV_SEND_INLINE;
         }

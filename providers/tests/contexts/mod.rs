@@ -58,7 +58,9 @@ impl<T: Transport> Side<T> {
         repeat_until(|| {
             match state {
                 Post::Busy => state = post(&mut self.endpoint).unwrap(),
-                Post::InFlight(ticket) if self.news.through.get(&peer) < Some(&ticket) => {
+                Post::InFlight(ticket) | Post::Queued(ticket)
+                    if self.news.through.get(&peer) < Some(&ticket) =>
+                {
                     self.endpoint.request_completion(peer).unwrap();
                 }
                 _ => return true,
@@ -97,7 +99,7 @@ impl<T: Transport> Job<T> {
     pub fn open_context(&self, rank: usize) -> Side<T> {
         let Side { endpoint: ref first, words, mut descriptor, .. } = self.firsts[rank];
         let mut endpoint = first.open_context().unwrap();
-        if !endpoint.capabilities().shares_regions {
+        if endpoint.capabilities().registration() != farside_providers::Registration::Local {
             // SAFETY: the words are leaked.
             let region =
                 unsafe { endpoint.register(words.as_ptr() as _, 8 * WORDS, Access::Local) };
@@ -110,7 +112,7 @@ impl<T: Transport> Job<T> {
     fn serve(&mut self) {
         for first in &mut self.firsts {
             first.endpoint.connector().inspect(|connector| connector.serve().unwrap());
-            if first.endpoint.capabilities().needs_target_progress {
+            if first.endpoint.capabilities().needs_target_progress() {
                 first.poll().unwrap();
             }
         }
@@ -192,7 +194,7 @@ pub fn every_operation_reaches_every_rank_unannounced(mut job: Job<impl Transpor
             context.complete(peer, |it| it.read(peer, read, target), || job.serve());
         }
         assert_eq!(context.words[2].load(SeqCst), value);
-        if !context.endpoint.capabilities().atomics {
+        if context.endpoint.capabilities().atomics() == farside_providers::Atomics::None {
             continue;
         }
         let swap = Atomic::CompareSwap { expected: value + 2, new: 7 };

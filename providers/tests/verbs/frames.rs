@@ -12,7 +12,12 @@ use crate::rank::job;
 fn frames_wait_in_order_for_a_receiver_that_is_out_of_buffers() {
     let [mut sender, mut receiver] = job();
     let limits = sender.verbs.capabilities();
-    let lengths = [1, limits.inline_bytes_max, limits.inline_bytes_max + 1, limits.frame_bytes_max];
+    let lengths = [
+        1,
+        limits.rma.unwrap().inline_bytes_max,
+        limits.rma.unwrap().inline_bytes_max + 1,
+        limits.frame_bytes_max,
+    ];
     let frames = Vec::from_iter((0..400).map(|index| vec![index as u8; lengths[index % 4]]));
     let mut refusals = 0;
     for frame in &frames {

@@ -114,7 +114,7 @@ fn a_fence_holds_a_write_back_until_a_fetch_has_filled_its_source() {
 #[test]
 fn a_write_lands_before_a_later_write_atomic_or_frame() {
     let [mut origin, mut target] = job();
-    assert!(origin.verbs.capabilities().orders_writes);
+    assert_eq!(origin.verbs.capabilities().order(), farside_providers::Order::Connected);
     let mut flag = 0_u64;
     let flag_start = (&raw mut flag).cast::<u8>();
     // SAFETY: it is deregistered below.

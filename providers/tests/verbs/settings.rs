@@ -20,7 +20,10 @@ fn settings_choose_the_device_port_and_gid_or_say_what_would_do() {
     let _turn = DEVICES.lock();
     let has_siblings = fs::read_dir("/sys/class/infiniband").unwrap().count() > 1;
     let alone = Verbs::open(&on("rxe0")).unwrap();
-    assert_eq!(alone.capabilities().completes_before_visible, has_siblings);
+    assert_eq!(
+        alone.capabilities().completion() == farside_providers::Completion::Received,
+        has_siblings
+    );
 
     shell("ip link add idle type dummy; rdma link add idle0 type rxe netdev idle");
     refused(on("idle0"), &["idle0", "port 1 is down", "check its cable"]);
@@ -28,7 +31,7 @@ fn settings_choose_the_device_port_and_gid_or_say_what_would_do() {
     assert_eq!(best.name, "rxe0");
     assert_eq!(best.details, "port 1, GID 1 (RoCE v2 192.0.2.1), MTU 4096, atomics");
     let chosen = Verbs::open(&Config { ranks: 1, ..Config::default() }).unwrap();
-    assert!(chosen.capabilities().completes_before_visible);
+    assert!(chosen.capabilities().completion() == farside_providers::Completion::Received);
 }
 
 #[test]
