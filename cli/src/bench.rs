@@ -2,6 +2,7 @@
 
 use std::process::ExitCode;
 
+use crate::launch::Binding;
 use crate::pair::Pair;
 
 #[derive(clap::Args)]
@@ -18,5 +19,7 @@ pub fn main(Arguments { options, pair }: Arguments) -> anyhow::Result<ExitCode> 
     if options.no_run {
         return farside_bench::draw_stored_runs(&options).map(|()| ExitCode::SUCCESS);
     }
-    pair.on_each_rank(|world| farside_bench::run(world, &options).map(|()| ExitCode::SUCCESS))
+    pair.on_each_rank(Binding::Single, |world| {
+        farside_bench::run(world, &options).map(|()| ExitCode::SUCCESS)
+    })
 }

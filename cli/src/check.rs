@@ -2,6 +2,7 @@
 
 use std::process::ExitCode;
 
+use crate::launch::Binding;
 use crate::pair::Pair;
 
 #[derive(clap::Args)]
@@ -19,7 +20,7 @@ pub struct Arguments {
 }
 
 pub fn main(Arguments { cases, skip, pair }: Arguments) -> anyhow::Result<ExitCode> {
-    pair.on_each_rank(|world| {
+    pair.on_each_rank(Binding::Share, |world| {
         let all_passed = farside_conformance::run(world, &cases, &skip)?;
         Ok(if all_passed { ExitCode::SUCCESS } else { ExitCode::FAILURE })
     })

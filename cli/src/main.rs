@@ -10,6 +10,7 @@ mod pair;
 mod run;
 mod settings;
 
+use std::ffi::OsString;
 use std::fmt::Display;
 use std::io::{self, Write};
 use std::process::ExitCode;
@@ -35,7 +36,7 @@ enum Command {
 }
 
 fn main() -> ExitCode {
-    let outcome = match Command::parse() {
+    let outcome = match parse() {
         Command::Run(arguments) => run::main(arguments),
         Command::Mpi(arguments) => mpi::main(arguments),
         Command::Info => info::main(),
@@ -46,6 +47,19 @@ fn main() -> ExitCode {
     outcome.unwrap_or_else(|error| {
         tell(format_args!("{error:#}"));
         ExitCode::FAILURE
+    })
+}
+
+/// Takes mpiexec's `-np` too, which clap would read as `-n p`.
+fn parse() -> Command {
+    let mut words: Vec<_> = std::env::args_os().collect();
+    // A line that parses has any `-np` among the program's arguments.
+    Command::try_parse_from(&words).unwrap_or_else(|_| {
+        let count = |word: &OsString| Some(word.to_str()?.strip_prefix("-np")?.to_owned());
+        if let Some((count, word)) = words.iter_mut().find_map(|word| Some((count(word)?, word))) {
+            *word = format!("-n{count}").into();
+        }
+        Command::parse_from(words)
     })
 }
 

@@ -7,7 +7,7 @@ use std::process::ExitCode;
 use anyhow::{Context, Result};
 use farside::{Provider, World};
 
-use crate::launch::Job;
+use crate::launch::{Binding, Job};
 use crate::settings::{self, PROVIDER};
 
 const TWO: NonZeroUsize = NonZeroUsize::new(2).unwrap();
@@ -21,9 +21,13 @@ pub struct Pair {
 
 impl Pair {
     /// Runs `work` if this process is a rank. Otherwise repeats the command line on two ranks.
-    pub fn on_each_rank(self, work: impl FnOnce(&World) -> Result<ExitCode>) -> Result<ExitCode> {
+    pub fn on_each_rank(
+        self,
+        binding: Binding,
+        work: impl FnOnce(&World) -> Result<ExitCode>,
+    ) -> Result<ExitCode> {
         if !World::has_launcher() {
-            return self.start_pair();
+            return self.start_pair(binding);
         }
         if let Some(provider) = self.provider {
             // SAFETY: the process has no other thread yet.
@@ -33,7 +37,7 @@ impl Pair {
         work(&world).with_context(|| format!("rank {}", world.rank()))
     }
 
-    fn start_pair(self) -> Result<ExitCode> {
+    fn start_pair(self, binding: Binding) -> Result<ExitCode> {
         let provider = settings::provider(self.provider)?;
         // On one node the ranks would use shared memory, and leave the network untouched.
         let apart = provider.as_ref().is_some_and(|provider| *provider != Provider::Shm);
@@ -43,7 +47,7 @@ impl Pair {
             ranks: TWO,
             provider,
             ranks_per_node: settings::ranks_per_node(None)?.or(apart.then_some(NonZeroUsize::MIN)),
-            bind: true,
+            binding,
         };
         job.run()
     }

@@ -6,13 +6,13 @@ use std::process::ExitCode;
 
 use farside::Provider;
 
-use crate::launch::Job;
+use crate::launch::{Binding, Job};
 use crate::settings::{self, parse_rank_count};
 
 #[derive(clap::Args)]
 pub struct Arguments {
-    /// How many ranks to start
-    #[arg(short = 'n', value_name = "N")]
+    /// How many ranks to start; -np works too
+    #[arg(short = 'n', aliases = ["np", "n"], value_name = "N")]
     #[arg(value_parser = parse_rank_count, allow_negative_numbers = true)]
     ranks: NonZeroUsize,
 
@@ -25,7 +25,7 @@ pub struct Arguments {
     #[arg(value_parser = parse_rank_count, allow_negative_numbers = true)]
     ranks_per_node: Option<NonZeroUsize>,
 
-    /// Do not bind each rank to a core; for programs with threads of their own
+    /// Do not bind each rank to its share of the cores
     #[arg(long)]
     no_bind: bool,
 
@@ -45,5 +45,6 @@ pub fn main(arguments: Arguments) -> anyhow::Result<ExitCode> {
         ));
     }
     let program = command.remove(0);
-    Job { program, arguments: command, ranks, provider, ranks_per_node, bind: !no_bind }.run()
+    let binding = if no_bind { Binding::Anywhere } else { Binding::Share };
+    Job { program, arguments: command, ranks, provider, ranks_per_node, binding }.run()
 }

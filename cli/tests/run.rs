@@ -258,6 +258,21 @@ fn each_rank_gets_a_core_when_there_are_enough() {
 }
 
 #[test]
+fn a_single_rank_gets_every_core() {
+    let ours = command("bash").args(["-c", PRINT_AFFINITY]).run().succeeds().stdout;
+    assert_eq!(job("-n 1", PRINT_AFFINITY).run().succeeds().stdout, ours);
+}
+
+#[test]
+fn the_count_may_be_given_as_to_mpiexec() {
+    for flags in ["-np 2", "--np 2", "-np=2", "--no-bind -np 2", "-n 2"] {
+        let mut job = farside(["run"]);
+        let outcome = job.args(flags.split(' ')).args(["echo", "x", "-np"]).run().succeeds();
+        assert_eq!(outcome.stdout, "x -np\nx -np\n", "{flags}");
+    }
+}
+
+#[test]
 fn binding_stays_inside_the_launchers_mask() {
     let cpu = allowed_cpus().pop().unwrap().to_string();
     let launch = ["-c", &cpu, FARSIDE, "run", "-n", "1", "bash", "-c", PRINT_AFFINITY];
@@ -285,6 +300,7 @@ fn bad_flags_are_refused() {
     for (arguments, complaint) in [
         ("run -n 0 true", "at least 1"),
         ("run -n -1 true", "at least 1"),
+        ("run -np 0 true", "at least 1"),
         ("run -n two true", "whole number"),
         ("run -n 2 --ranks-per-node 0 true", "at least 1"),
         ("run -n 2 --provider pigeon true", "unknown provider"),

@@ -1,54 +1,79 @@
-//! Chooses a core for each rank.
+//! Divides the processors among the ranks.
 
-use std::collections::HashMap;
+use std::collections::BTreeMap;
 use std::fs;
 
 use nix::sched::{CpuSet, sched_getaffinity};
 use nix::unistd::Pid;
 
-/// A CPU of our own affinity mask for each rank, or `None` if there are too few to go round.
-pub fn assign(ranks: usize) -> Option<Vec<CpuSet>> {
+/// Where the ranks may run, if there are enough processors to go round.
+#[derive(Clone, Copy)]
+pub enum Binding {
+    Anywhere,
+    /// Each on its share of the cores, which its threads can use.
+    Share,
+    /// Each on one processor, of neighbouring cores, so that timings repeat.
+    Single,
+}
+
+/// A part of our own affinity mask for each rank, or `None` if they stay unbound.
+pub fn assign(binding: Binding, ranks: usize) -> Option<Vec<CpuSet>> {
     let mask = sched_getaffinity(Pid::this()).ok()?;
-    let allowed = (0..CpuSet::count()).filter(|&cpu| mask.is_set(cpu) == Ok(true));
-    let cpus = distinct_cores_first(allowed, physical_core);
-    cpus.get(..ranks)?.iter().map(|&cpu| only(cpu)).collect()
-}
-
-fn only(cpu: usize) -> Option<CpuSet> {
-    let mut set = CpuSet::new();
-    set.set(cpu).ok().map(|()| set)
-}
-
-/// A name that the hardware threads of one core share.
-fn physical_core(cpu: usize) -> String {
-    fs::read_to_string(format!("/sys/devices/system/cpu/cpu{cpu}/topology/thread_siblings_list"))
-        .unwrap_or_else(|_| cpu.to_string())
-}
-
-/// Orders CPUs so that every core's first hardware thread precedes any core's second.
-fn distinct_cores_first(
-    cpus: impl Iterator<Item = usize>,
-    core_of: impl Fn(usize) -> String,
-) -> Vec<usize> {
-    let mut threads_seen = HashMap::new();
-    let mut by_thread = Vec::new();
-    for cpu in cpus {
-        let thread = threads_seen.entry(core_of(cpu)).or_insert(0);
-        by_thread.push((*thread, cpu));
-        *thread += 1;
+    let mut cores = BTreeMap::<_, Vec<_>>::new();
+    for cpu in (0..CpuSet::count()).filter(|&cpu| mask.is_set(cpu) == Ok(true)) {
+        cores.entry(core_of(cpu)).or_default().push(cpu);
     }
-    by_thread.sort_unstable();
-    by_thread.into_iter().map(|(_, cpu)| cpu).collect()
+    let set_of = |cpus: Vec<usize>| {
+        let mut set = CpuSet::new();
+        cpus.into_iter().try_for_each(|cpu| set.set(cpu)).ok().map(|()| set)
+    };
+    divide(cores.into_values().collect(), binding, ranks)?.into_iter().map(set_of).collect()
+}
+
+/// The package, and the first hardware thread of the core.
+fn core_of(cpu: usize) -> (usize, usize) {
+    let first_number = |file| {
+        let path = format!("/sys/devices/system/cpu/cpu{cpu}/topology/{file}");
+        fs::read_to_string(path).ok()?.split([',', '-', '\n']).next()?.parse().ok()
+    };
+    let package = first_number("physical_package_id").unwrap_or(0);
+    (package, first_number("thread_siblings_list").unwrap_or(cpu))
+}
+
+/// Ranks share a core's hardware threads only if there are more ranks than `cores`.
+fn divide(mut cores: Vec<Vec<usize>>, binding: Binding, ranks: usize) -> Option<Vec<Vec<usize>>> {
+    if cores.len() < ranks {
+        cores = cores.into_iter().flatten().map(|cpu| vec![cpu]).collect();
+    }
+    let start = |rank| rank * cores.len() / ranks;
+    let part = |rank: usize| match binding {
+        _ if cores.len() < ranks => None,
+        Binding::Anywhere => None,
+        Binding::Share => Some(cores[start(rank)..start(rank + 1)].concat()),
+        Binding::Single => Some(vec![cores[rank][0]]),
+    };
+    (0..ranks).map(part).collect()
 }
 
 #[cfg(test)]
 mod tests {
     use super::*;
 
+    fn on_three_cores(binding: Binding, ranks: usize) -> Option<Vec<Vec<usize>>> {
+        divide(vec![vec![0, 3], vec![1, 4], vec![2, 5]], binding, ranks)
+    }
+
     #[test]
-    fn siblings_come_last() {
-        let core_of = |cpu: usize| (cpu / 2).to_string();
-        assert_eq!(distinct_cores_first(0..6, core_of), [0, 2, 4, 1, 3, 5]);
-        assert_eq!(distinct_cores_first([1, 2, 3, 5].into_iter(), core_of), [1, 2, 5, 3]);
+    fn shares_are_whole_cores_while_those_last() {
+        let shares = |ranks| on_three_cores(Binding::Share, ranks);
+        assert_eq!(shares(1).unwrap(), [[0, 3, 1, 4, 2, 5]]);
+        assert_eq!(shares(2).unwrap(), [&[0, 3][..], &[1, 4, 2, 5]]);
+        assert_eq!(shares(6).unwrap(), [[0], [3], [1], [4], [2], [5]]);
+        assert_eq!(shares(7), None);
+    }
+
+    #[test]
+    fn a_benchmarks_ranks_get_one_thread_of_a_core_each() {
+        assert_eq!(on_three_cores(Binding::Single, 2).unwrap(), [[0], [1]]);
     }
 }

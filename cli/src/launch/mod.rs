@@ -15,6 +15,7 @@ use std::process::{Command, ExitCode, Stdio};
 use anyhow::Context;
 use farside::Provider;
 
+pub use self::cores::Binding;
 use self::guard::{Guard, Role};
 use self::orphans::Orphans;
 use self::rank::Rank;
@@ -29,8 +30,7 @@ pub struct Job {
     pub ranks: NonZeroUsize,
     pub provider: Option<Provider>,
     pub ranks_per_node: Option<NonZeroUsize>,
-    /// Whether each rank gets a core to itself when there are enough.
-    pub bind: bool,
+    pub binding: Binding,
 }
 
 impl Job {
@@ -43,12 +43,12 @@ impl Job {
             Role::Done(status) => return Ok(status.into()),
         };
         let orphans = Orphans::adopt();
-        let cores = if self.bind { cores::assign(self.ranks.get()) } else { None };
+        let cores = cores::assign(self.binding, self.ranks.get());
 
         let mut ranks = Vec::new();
         for number in 0..self.ranks.get() {
-            let core = cores.as_ref().map(|cores| cores[number]);
-            match Rank::start(self.command(number), core) {
+            let share = cores.as_ref().map(|cores| cores[number]);
+            match Rank::start(self.command(number), share) {
                 Ok(rank) => ranks.push(rank),
                 Err(error) => {
                     let (status, cause) = rank::explain_start_failure(&error);

@@ -23,7 +23,7 @@ pub struct Rank {
 }
 
 impl Rank {
-    pub fn start(mut command: Command, core: Option<CpuSet>) -> io::Result<Self> {
+    pub fn start(mut command: Command, cores: Option<CpuSet>) -> io::Result<Self> {
         let (socket, ranks_end) = UnixStream::pair()?;
         // A rank that reads no replies must not stall the launcher.
         socket.set_nonblocking(true)?;
@@ -37,8 +37,8 @@ impl Rank {
                 return Err(Errno::ESRCH.into());
             }
             fcntl(&ranks_end, FcntlArg::F_SETFD(FdFlag::empty()))?;
-            if let Some(core) = &core {
-                sched_setaffinity(Pid::this(), core)?;
+            if let Some(cores) = &cores {
+                sched_setaffinity(Pid::this(), cores)?;
             }
             Ok(SigSet::empty().thread_set_mask()?)
         };
