@@ -19,11 +19,11 @@ fn init_fails(kind: ErrorKind, words: &[&str]) {
 }
 
 const TWO_NODES: &str = "-n 2 --ranks-per-node 1";
+const ONLY_RANK_1: &str = r#"[ "$PMI_RANK" = 0 ] || export "$0"; exec "$@""#;
 
 /// Runs the calling test on two nodes, with a setting on rank 1 alone.
 fn with_only_rank_1_given(setting: &str) -> Command {
-    let wrapper = r#"[ "$PMI_RANK" = 0 ] || export "$0"; exec "$@""#;
-    this_test_on_ranks(TWO_NODES, &["sh", "-c", wrapper, setting])
+    this_test_on_ranks(TWO_NODES, &["sh", "-c", ONLY_RANK_1, setting])
 }
 
 #[test]
@@ -115,6 +115,35 @@ fn a_setting_that_one_rank_cannot_parse() {
         return init_fails(ErrorKind::Setting, &["rank 1: FARSIDE_PORT=first"]);
     }
     with_only_rank_1_given("FARSIDE_PORT=first").run().succeeds();
+}
+
+#[test]
+fn a_misspelt_setting_is_named_once_for_the_job() {
+    if is_rank() {
+        return drop(World::init().unwrap());
+    }
+    let mut job = this_test_on_ranks("-n 2", &["sh", "-c", ONLY_RANK_1, "farside_stats=1"]);
+    job.envs([("FARSIDE_PROVDER", "tcp"), ("FARSIDE_HOME", "/opt/farside")]);
+    let outcome = job.run().succeeds().says("FARSIDE_PROVDER is not").says("is FARSIDE_PROVIDER");
+    assert_eq!(outcome.says("farside_stats is not").stderr.lines().count(), 2);
+}
+
+#[test]
+fn a_log_that_is_switched_on_shows_the_start() {
+    if is_rank() {
+        return drop(World::init().unwrap());
+    }
+    this_test_on_ranks("-n 1", &[]).env("FARSIDE_LOG", "on").run().succeeds().says("connected");
+}
+
+#[test]
+fn a_task_of_an_unknown_launcher_is_refused_but_may_launch_a_job() {
+    if is_rank() {
+        return assert_eq!(World::init().unwrap().size(), 2);
+    }
+    let flux = [("FLUX_TASK_RANK", "0"), ("FLUX_JOB_SIZE", "4")];
+    farside(["check"]).envs(flux).run().exits_with(1).says("Flux started 4").says("farside run");
+    this_test_on_ranks("-n 2", &[]).envs(flux).run().succeeds();
 }
 
 #[test]

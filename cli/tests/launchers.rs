@@ -331,6 +331,34 @@ fn check_across_two_network_namespaces() {
     outcome.says(" right, 0 wrong");
 }
 
+/// The devices are only entries of a made-up sysfs, so no library can use them.
+#[test]
+fn falling_back_to_tcp_beside_an_rdma_device_is_said_once() {
+    if World::has_launcher() {
+        return drop(World::init().unwrap());
+    }
+    let stderr = |hardware: &str, provider: &str, ranks_per_node: &str| {
+        let script = format!(r#"mount -t tmpfs tmpfs /sys; cd /sys; {hardware}; exec "$@""#);
+        let mut job = isolated();
+        job.args(["unshare", "--mount", "sh", "-ec", &script, "sh", FARSIDE, "run", "-n", "2"]);
+        job.envs([("FARSIDE_PROVIDER", provider), ("FARSIDE_RANKS_PER_NODE", ranks_per_node)]);
+        job.args(this_test()).run().succeeds().stderr
+    };
+    let mellanox = "mkdir -p class/infiniband/mlx5_0";
+    for (hardware, words) in [
+        (mellanox, "mlx5_0: verbs cannot use it: "),
+        ("mkdir -p class/infiniband/efa_0", "efa_0: efa cannot use it: "),
+        ("mkdir -p class/cxi/cxi0", "FARSIDE_PROVIDER=fabric:cxi"),
+        ("mkdir -p bus/pci/devices/7; echo 0x020700 >bus/pci/devices/7/class", "load its driver"),
+    ] {
+        let said = stderr(hardware, "", "1");
+        assert!(said.starts_with("farside: the job uses tcp") && said.contains(words), "{said}");
+        assert_eq!(said.lines().count(), 1, "{said}");
+    }
+    let quiet = [stderr("true", "", "1"), stderr(mellanox, "tcp", "1"), stderr(mellanox, "", "2")];
+    assert_eq!(quiet, [""; 3]);
+}
+
 #[test]
 fn the_pmix_declarations_match_the_header() {
     let found = command("pkg-config").args(["--variable=includedir", "pmix"]).run().succeeds();

@@ -1,5 +1,7 @@
 //! The providers by name: which exist, which is best here, and how each is opened.
 
+mod unused;
+
 use std::fmt;
 use std::str::FromStr;
 
@@ -7,6 +9,7 @@ use farside_providers::fabric::{self, Fabric};
 use farside_providers::verbs::{self, Verbs};
 use farside_providers::{Config, Endpoint};
 
+pub(crate) use self::unused::UnusedDevice;
 use crate::error::error;
 use crate::{Error, Result};
 

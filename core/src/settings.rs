@@ -1,5 +1,12 @@
 //! The `FARSIDE_` variables.
 
+mod log;
+#[cfg(test)]
+mod tests;
+mod unknown;
+
+use std::cell::RefCell;
+use std::ffi::OsString;
 use std::fmt::Display;
 use std::num::NonZeroUsize;
 use std::str::FromStr;
@@ -7,11 +14,14 @@ use std::time::Duration;
 
 use tracing_subscriber::EnvFilter;
 
+use self::log::Log;
 use crate::error::error;
 use crate::{Provider, Result};
 
 /// Ranks do wait minutes for one that reads the input.
 const STUCK_AFTER: Duration = Duration::from_secs(300);
+/// The settings that other crates read.
+const READ_ELSEWHERE: [&str; 1] = ["FARSIDE_CHECK_SEED"];
 
 /// What the environment asks for. A variable that is empty counts as unset.
 #[derive(Debug, Default)]
@@ -27,15 +37,22 @@ pub(crate) struct Settings {
     pub(crate) stats: bool,
     pub(crate) stuck_after: Option<Duration>,
     pub(crate) log: Option<EnvFilter>,
+    /// About what is set, but is unlikely to do what was meant.
+    pub(crate) warnings: Vec<String>,
 }
 
 impl Settings {
     pub(crate) fn from_environment() -> Result<Self> {
-        Self::read(|name| Some(std::env::var_os(name)?.to_string_lossy().into_owned()))
+        let text = |text: OsString| text.to_string_lossy().into_owned();
+        Self::read(std::env::vars_os().map(|(name, value)| (text(name), text(value))).collect())
     }
 
-    fn read(variable: impl Fn(&str) -> Option<String>) -> Result<Self> {
-        let variables = Variables(&variable);
+    /// A setting is known by being read here.
+    fn read(environment: Vec<(String, String)>) -> Result<Self> {
+        let variables = Variables { environment, known: RefCell::new(READ_ELSEWHERE.into()) };
+        let log = variables.get("FARSIDE_LOG", "; use a tracing filter, such as debug")?;
+        let (log, log_warning) =
+            log.map_or((None, None), |Log { filter, warning }| (filter, warning));
         let switch = |name| Ok::<_, crate::Error>(variables.get(name, "")?.map(|Switch(on)| on));
         Ok(Self {
             provider: variables.get("FARSIDE_PROVIDER", "")?,
@@ -51,17 +68,29 @@ impl Settings {
             stuck_after: variables
                 .get("FARSIDE_STUCK_AFTER", "; use a time such as 30s or 5min, or 0 for never")?
                 .map_or(Some(STUCK_AFTER), |Span(time)| (!time.is_zero()).then_some(time)),
-            log: variables.get("FARSIDE_LOG", "; use a tracing filter, such as debug")?,
+            log,
+            // Last, when every setting has been asked for.
+            warnings: variables.unknown().into_iter().chain(log_warning).collect(),
         })
     }
 }
 
-struct Variables<'a>(&'a dyn Fn(&str) -> Option<String>);
+struct Variables {
+    environment: Vec<(String, String)>,
+    known: RefCell<Vec<&'static str>>,
+}
 
-impl Variables<'_> {
+impl Variables {
+    fn unknown(&self) -> Vec<String> {
+        let known = self.known.borrow();
+        let warning = |(name, value): &(String, String)| unknown::warning(name, value, &known);
+        self.environment.iter().filter_map(warning).collect()
+    }
+
     /// `cure` follows the parser's own complaint.
-    fn get<T: FromStr<Err: Display>>(&self, name: &str, cure: &str) -> Result<Option<T>> {
-        let value = (self.0)(name).unwrap_or_default();
+    fn get<T: FromStr<Err: Display>>(&self, name: &'static str, cure: &str) -> Result<Option<T>> {
+        self.known.borrow_mut().push(name);
+        let value = self.environment.iter().find(|it| it.0 == name).map_or("", |it| &it.1);
         let parse = |value: &str| {
             value.parse().map_err(|cause| error!(Setting, "{name}={value}: {cause}{cure}"))
         };
@@ -107,61 +136,6 @@ impl FromStr for Timeout {
             Ok(Span(time)) if !time.is_zero() && time <= MAX => Ok(Self(time)),
             Ok(_) => Err("it must be above zero, and at most 24 days".into()),
             Err(cause) => Err(format!("{cause}")),
-        }
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-    use crate::ErrorKind;
-
-    fn with(name: &str, value: &str) -> Result<Settings> {
-        Settings::read(|asked| (asked == name).then(|| value.to_owned()))
-    }
-
-    #[test]
-    fn values_work_as_people_type_them() -> Result<()> {
-        assert_eq!(with("FARSIDE_PROVIDER", " TCP\r")?.provider, Some(Provider::Tcp));
-        assert_eq!(with("FARSIDE_PROVIDER", " ")?.provider, None);
-        let named = Provider::Fabric("verbs;ofi_rxm".into());
-        assert_eq!(with("FARSIDE_PROVIDER", "Fabric: Verbs;ofi_rxm")?.provider, Some(named));
-        assert_eq!(with("FARSIDE_RANKS_PER_NODE", " 2 ")?.ranks_per_node, NonZeroUsize::new(2));
-        assert_eq!(with("FARSIDE_DEVICE", "mlx5_0 ")?.device.as_deref(), Some("mlx5_0"));
-        assert!(with("FARSIDE_STATS", "Yes")?.stats);
-        assert!(!with("FARSIDE_STATS", "OFF")?.stats);
-        for (typed, millis) in [("2", 2000), ("0.5", 500), ("500 ms", 500), ("1 Min", 60_000)] {
-            let time = with("FARSIDE_STUCK_AFTER", typed)?.stuck_after;
-            assert_eq!(time, Some(Duration::from_millis(millis)));
-        }
-        assert_eq!(with("FARSIDE_STUCK_AFTER", "0")?.stuck_after, None);
-        for (time, milliseconds) in [("10", 10_000), ("10s", 10_000), ("500 ms", 500)] {
-            let timeout = with("FARSIDE_LINK_TIMEOUT", time)?.link_timeout;
-            assert_eq!(timeout, Some(Duration::from_millis(milliseconds)), "{time}");
-        }
-        Ok(())
-    }
-
-    #[test]
-    fn a_bad_value_is_named_with_its_cure() {
-        for (name, value, cure) in [
-            ("FARSIDE_PROVIDER", "ucx", "verbs"),
-            ("FARSIDE_PROVIDER", "fabric:", "fabric:NAME"),
-            ("FARSIDE_RANKS_PER_NODE", "0", "from 1 up"),
-            ("FARSIDE_GID_INDEX", "256", "0 to 255"),
-            ("FARSIDE_LINK_TIMEOUT", "soon", "such as 10s"),
-            ("FARSIDE_LINK_TIMEOUT", "-1", "such as 10s"),
-            ("FARSIDE_LINK_TIMEOUT", "0", "above zero"),
-            ("FARSIDE_LINK_TIMEOUT", "1 year", "24 days"),
-            ("FARSIDE_STATS", "maybe", "1 or 0"),
-            ("FARSIDE_STUCK_AFTER", "soon", "30s"),
-            ("FARSIDE_LOG", "farside=loud", "debug"),
-        ] {
-            let error = with(name, value).unwrap_err();
-            let message = error.to_string();
-            assert_eq!(error.kind(), ErrorKind::Setting);
-            assert!(message.starts_with(&format!("{name}={value}: ")), "{message}");
-            assert!(message.contains(cure), "{message}");
         }
     }
 }

@@ -6,10 +6,12 @@ use std::time::Duration;
 use std::{env, fs};
 
 use super::Bootstrap;
+use super::foreign::{self, Task};
 use super::pmi::Pmi;
 use super::pmix::Pmix;
 use crate::Result;
 use crate::error::error;
+use crate::stderr::tell;
 
 /// A bootstrap that can also end the job.
 pub(crate) trait Launcher: Bootstrap {
@@ -33,10 +35,8 @@ pub(crate) trait Launcher: Bootstrap {
 enum Sign {
     Pmi,
     Pmix,
-    /// This variable of a PMI that uses no descriptor.
-    OtherPmi(&'static str),
-    /// So many tasks of a Slurm step, with no way to reach each other.
-    BareSrun(usize),
+    /// One that we cannot talk to.
+    Foreign(Task),
 }
 
 impl Sign {
@@ -51,8 +51,7 @@ impl Sign {
         variable: impl Fn(&str) -> Option<String>,
         is_socket: impl Fn(&str) -> bool,
     ) -> Option<Self> {
-        let is_set = |name: &&str| variable(name).is_some();
-        let speaks_pmix = is_set(&"PMIX_RANK");
+        let speaks_pmix = variable("PMIX_RANK").is_some();
         // One launcher may run under another, whose variables it passes on but not its descriptor.
         if variable("PMI_FD").is_some_and(|fd| !speaks_pmix || is_socket(&fd)) {
             return Some(Self::Pmi);
@@ -60,10 +59,7 @@ impl Sign {
         if speaks_pmix {
             return Some(Self::Pmix);
         }
-        // Unlike SLURM_NTASKS, this is not set in a batch script, which is one process.
-        let tasks = variable("SLURM_STEP_NUM_TASKS").and_then(|tasks| tasks.parse().ok());
-        let other = ["PMI_RANK", "PMI_ID"].into_iter().find(is_set).map(Self::OtherPmi);
-        other.or(tasks.filter(|&tasks| tasks > 1).map(Self::BareSrun))
+        foreign::task(variable).map(Self::Foreign)
     }
 }
 
@@ -78,16 +74,11 @@ pub(crate) fn connect() -> Result<Arc<dyn Launcher>> {
     match Sign::here() {
         Some(Sign::Pmi) => Ok(Arc::new(Pmi::from_environment()?)),
         Some(Sign::Pmix) => Ok(Arc::new(Pmix::from_environment()?)),
-        Some(Sign::OtherPmi(name)) => Err(error!(
-            Launcher,
-            "{name} is set but PMI_FD is not; start the program with `farside run`, or another \
-             launcher that speaks PMIx, or PMI-1 on a descriptor"
-        )),
-        Some(Sign::BareSrun(tasks)) => Err(error!(
-            Launcher,
-            "srun started {tasks} tasks with no way to find each other; add --mpi=pmix or \
-             --mpi=pmi2, or put `farside run -n 1` before the program to make each a job of its own"
-        )),
+        Some(Sign::Foreign(Task::OneOfSeveral(refusal))) => Err(error!(Launcher, "{refusal}")),
+        Some(Sign::Foreign(Task::First(warning))) => {
+            tell(&format!("farside: {warning}\n"));
+            Ok(Arc::new(Alone))
+        }
         None => Ok(Arc::new(Alone)),
     }
 }
@@ -125,15 +116,12 @@ mod tests {
     fn the_innermost_launcher_is_chosen() {
         for (environment, expected) in [
             ("", None),
-            ("SLURM_NTASKS=4 SLURM_PROCID=0", None),
-            ("SLURM_STEP_NUM_TASKS=1", None),
-            ("SLURM_STEP_NUM_TASKS=4", Some(Sign::BareSrun(4))),
             ("SLURM_STEP_NUM_TASKS=4 PMI_FD=open PMI_RANK=0", Some(Sign::Pmi)),
             ("SLURM_STEP_NUM_TASKS=4 PMIX_RANK=0", Some(Sign::Pmix)),
             ("PMIX_RANK=0 PMI_FD=open PMI_RANK=0", Some(Sign::Pmi)),
             ("PMIX_RANK=0 PMI_FD=closed PMI_RANK=0", Some(Sign::Pmix)),
             ("PMI_FD=closed PMI_RANK=0", Some(Sign::Pmi)),
-            ("PMI_ID=0", Some(Sign::OtherPmi("PMI_ID"))),
+            ("RANK=1 WORLD_SIZE=2 PMI_FD=open", Some(Sign::Pmi)),
         ] {
             let variable = |name: &str| {
                 let mut pairs = environment.split(' ').filter_map(|pair| pair.split_once('='));

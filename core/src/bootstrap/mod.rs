@@ -1,5 +1,6 @@
 //! How ranks find each other before they can talk.
 
+mod foreign;
 pub(crate) mod launcher;
 pub(crate) mod nodes;
 mod placement;

@@ -1,5 +1,6 @@
 //! Bringing the engine up on all ranks together. Each step succeeds everywhere or nowhere.
 
+use std::collections::BTreeSet;
 use std::net::SocketAddr;
 use std::sync::atomic::Ordering;
 use std::sync::{Arc, OnceLock};
@@ -17,7 +18,9 @@ use crate::agreement::{agree, exchange};
 use crate::bootstrap::{self, Bootstrap, Placement, nodes};
 use crate::error::error;
 use crate::link::Link;
+use crate::provider::UnusedDevice;
 use crate::settings::Settings;
+use crate::stderr::tell;
 use crate::{Error, Provider, Result};
 
 /// What a rank says first.
@@ -29,6 +32,7 @@ struct Greeting {
     segments: Vec<u8>,
     mailbox: Vec<u8>,
     arena: Extent,
+    warnings: Vec<String>,
 }
 
 /// What a rank says once it has opened the network.
@@ -40,6 +44,8 @@ struct NetworkCard {
     arena: Remote,
     completes_before_visible: bool,
     lifeline: Option<SocketAddr>,
+    /// Whether it has fallen back to TCP on a machine with RDMA hardware.
+    has_unused_device: bool,
 }
 
 /// What a rank can make before it has heard from the others.
@@ -66,6 +72,7 @@ impl Own {
             segments: own.segments.address(),
             mailbox: own.shm.address(),
             arena: own.arena.extent(),
+            warnings: settings.warnings.clone(),
         };
         Ok(((own, Alarm::new()?), greeting))
     }
@@ -141,6 +148,10 @@ impl Engine {
         let _span = tracing::info_span!("init", rank, size).entered();
         let greet = |bytes: &[u8]| bootstrap::first_all_gather(&*bootstrap, bytes);
         let ((own, alarm), greetings) = exchange(Own::new(rank, size, settings), greet)?;
+        if rank == 0 {
+            let warnings = BTreeSet::from_iter(greetings.iter().flat_map(|g| &g.warnings));
+            warnings.iter().for_each(|warning| tell(&format!("farside: {warning}\n")));
+        }
 
         let placements: Vec<_> = greetings.iter().map(|g| g.placement.clone()).collect();
         let nodes = find_nodes(rank, &greetings, all_gather)?;
@@ -166,6 +177,11 @@ impl Engine {
             let opened = open_network(settings, &config, &own.arena, &agent, &lifelines);
             let (link, cards) = exchange(opened, all_gather)?;
             check_alike(&cards, rank, all_gather)?;
+            if cards.iter().position(|card| card.has_unused_device) == Some(rank)
+                && let Some(device) = UnusedDevice::find()
+            {
+                tell(&format!("farside: {}\n", device.warning(rank)));
+            }
             network = Some((link, cards));
         }
 
@@ -250,6 +266,7 @@ fn open_network(
     lifelines: &Lifelines,
 ) -> Result<(Link, NetworkCard)> {
     let provider = settings.provider.clone().unwrap_or_else(Provider::best);
+    let has_fallen_back = settings.provider.is_none() && provider == Provider::Tcp;
     #[cfg(test)]
     let provider = crate::simulation::StandIn(provider);
     let _span = tracing::info_span!("open", %provider).entered();
@@ -265,6 +282,7 @@ fn open_network(
         arena: region.remote,
         completes_before_visible: link.capabilities().completion() == Completion::Received,
         lifeline,
+        has_unused_device: has_fallen_back && UnusedDevice::find().is_some(),
     };
     Ok((link, card))
 }
