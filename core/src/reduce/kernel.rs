@@ -12,10 +12,6 @@ pub(super) type Kernel = unsafe fn(*const u8, isize, *mut u8, isize, usize, usiz
 
 type Loop<T> = unsafe fn(*const T, *mut T, usize);
 
-/// A shorter block would spend most of its time in the widest loop's remainder.
-#[cfg(target_arch = "x86_64")]
-const WIDEST_BYTES_MIN: usize = 1 << 10;
-
 /// The kernel for rule `R` on values of `T`, for which every bit pattern must be valid.
 pub(super) unsafe fn fold<T, R: Rule<T>>(
     operand: *const u8,
@@ -52,37 +48,22 @@ unsafe fn fold_blocks<T, R: Rule<T>>(
         if elements == 1 {
             blocks.for_each(|(from, to)| fold_element::<T, R>(from.cast(), to.cast()));
         } else {
-            let fold_one = best_loop::<T, R>(bytes);
+            let fold_one = best_loop::<T, R>();
             blocks.for_each(|(from, to)| fold_one(from.cast(), to.cast(), elements));
         }
     }
 }
 
-/// The quickest build of [`fold_block`] that this CPU can run on a block of that size.
+/// The build of [`fold_block`] with the widest vectors that this CPU has.
 #[inline(always)]
-#[cfg_attr(not(target_arch = "x86_64"), expect(unused_variables))]
-fn best_loop<T, R: Rule<T>>(bytes: usize) -> Loop<T> {
-    // With AVX2 a selection becomes a masked store, which is slower than the baseline on AMD's
-    // CPUs. Values above 8 bytes gain too little to be worth compiling again.
+fn best_loop<T, R: Rule<T>>() -> Loop<T> {
+    // With AVX2 a selection becomes a masked store, which can be slower than the baseline. Values
+    // above 8 bytes gain too little to be worth compiling again.
     #[cfg(target_arch = "x86_64")]
-    if const { !R::SELECTS && size_of::<T>() <= 8 } {
-        // Intel's CPUs from before VBMI2 lower their clock for 512-bit vectors.
-        if bytes >= WIDEST_BYTES_MIN && is_x86_feature_detected!("avx512vbmi2") {
-            return fold_block_avx512::<T, R>;
-        } else if is_x86_feature_detected!("avx2") {
-            return fold_block_avx2::<T, R>;
-        }
+    if const { !R::SELECTS && size_of::<T>() <= 8 } && is_x86_feature_detected!("avx2") {
+        return fold_block_avx2::<T, R>;
     }
     fold_block::<T, R>
-}
-
-/// Older compilers lack the feature, and make this one more build for AVX2.
-#[cfg(target_arch = "x86_64")]
-#[rustversion::attr(since(1.89), target_feature(enable = "avx512vbmi2"))]
-#[target_feature(enable = "avx2")]
-unsafe fn fold_block_avx512<T, R: Rule<T>>(operand: *const T, target: *mut T, elements: usize) {
-    // SAFETY: the caller vouches for the block.
-    unsafe { fold_block::<T, R>(operand, target, elements) }
 }
 
 #[cfg(target_arch = "x86_64")]

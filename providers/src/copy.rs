@@ -1,14 +1,8 @@
 //! Copies to and from memory that others may be using at that moment.
 //!
 //! A program can race a put against a load. That may give a mixture of old and new bytes, but
-//! must not be undefined, so the compiler is never shown these accesses: they are assembly.
-
-#[cfg(target_arch = "x86_64")]
-mod processor;
-#[cfg(target_arch = "x86_64")]
-mod skylake;
-#[cfg(target_arch = "x86_64")]
-mod zen5;
+//! must not be undefined, so the compiler is never shown these accesses: they are assembly, or a
+//! call of libc's `memmove` that it cannot recognise.
 
 use std::arch::asm;
 use std::ffi::c_void;
@@ -16,66 +10,20 @@ use std::ffi::c_void;
 type Memmove = unsafe extern "C" fn(*mut c_void, *const c_void, usize) -> *mut c_void;
 static MEMMOVE: Memmove = libc::memmove;
 
-/// Up to this size glibc copies through vector registers, and beyond it by `rep movsb`.
-const VECTORED_BYTES_MAX: usize = 2 << 10;
-/// On AMD's processors it stops doing so at the size of the second-level cache.
-const REPEATED_BYTES_MAX: usize = 1 << 20;
-#[cfg(target_arch = "x86_64")]
-const LINE_BYTES: usize = 64;
-
 /// Copies `bytes` bytes. The ranges may overlap. An aligned 8-byte word is never torn.
 ///
 /// # Safety
 /// Both ranges must be mapped, and no reference may cover the one that is written.
 #[inline(always)]
 pub unsafe fn copy(from: *const u8, to: *mut u8, bytes: usize) {
-    // SAFETY: the caller vouches for the ranges.
+    // SAFETY: the caller vouches for the ranges. The volatile read hides which function is called.
     unsafe {
         if bytes == 8 {
             copy_fixed::<8>(from, to);
-        } else if bytes <= VECTORED_BYTES_MAX {
-            memmove(from, to, bytes);
         } else {
-            copy_long(from, to, bytes);
+            (&raw const MEMMOVE).read_volatile()(to.cast(), from.cast(), bytes);
         }
     }
-}
-
-#[inline(always)]
-unsafe fn memmove(from: *const u8, to: *mut u8, bytes: usize) {
-    // SAFETY: the caller vouches for the ranges. The volatile read hides which function this is.
-    unsafe { (&raw const MEMMOVE).read_volatile()(to.cast(), from.cast(), bytes) };
-}
-
-/// On AMD's Zen 3, `rep movsb` takes 17 times as long if the destination lies 1 to 31 bytes further
-/// into its page than the source. A window and a large block of `malloc`'s are 16 bytes apart.
-#[inline(never)]
-unsafe fn copy_long(from: *const u8, to: *mut u8, bytes: usize) {
-    #[cfg(target_arch = "x86_64")]
-    if let Some(processor) = *processor::PROCESSOR
-        && from.addr().abs_diff(to.addr()) >= bytes
-    {
-        // SAFETY: the caller vouches for the ranges, and they are apart.
-        return unsafe { processor.copy(from, to, bytes) };
-    }
-    let lead = to.addr().wrapping_sub(from.addr());
-    let would_stall = cfg!(target_arch = "x86_64") && (1..32).contains(&(lead % 4096));
-    // SAFETY: the caller vouches for the ranges, and no part overwrites the source of a later one.
-    unsafe {
-        if !would_stall || bytes > REPEATED_BYTES_MAX || lead < bytes {
-            return memmove(from, to, bytes);
-        }
-        for done in (0..bytes).step_by(VECTORED_BYTES_MAX) {
-            memmove(from.add(done), to.add(done), VECTORED_BYTES_MAX.min(bytes - done));
-        }
-    }
-}
-
-/// The offsets at which the whole cache lines of a sink start and end. It must span a line or more.
-#[cfg(target_arch = "x86_64")]
-fn whole_lines(to: *mut u8, bytes: usize) -> (usize, usize) {
-    let start = to.addr().wrapping_neg() % LINE_BYTES;
-    (start, bytes - (bytes - start) % LINE_BYTES)
 }
 
 /// Copies `count` blocks of `bytes` in order, stepping each side by its stride.
@@ -209,37 +157,6 @@ compile_error!("Farside runs on Linux, on x86-64 and AArch64");
 #[cfg(test)]
 mod tests {
     use super::*;
-
-    /// Has `copy` move `least` bytes and a few more, between ranges that are apart.
-    #[cfg(target_arch = "x86_64")]
-    pub(super) fn check_at_every_alignment(least: usize, copy: impl Fn(*const u8, *mut u8, usize)) {
-        let source = Vec::from_iter((0..2 * least).map(|at| (at % 251 + 1) as u8));
-        for (to, more) in (0..LINE_BYTES).flat_map(|to| [0, 1, 63].map(|more| (to, more))) {
-            let (from, bytes) = (5 * to, least + more);
-            let (mut found, mut expected) = (vec![0; source.len()], vec![0; source.len()]);
-            expected[to..][..bytes].copy_from_slice(&source[from..][..bytes]);
-            copy(source[from..].as_ptr(), found[to..].as_mut_ptr(), bytes);
-            assert!(found == expected, "{bytes} bytes to {to}");
-        }
-    }
-
-    #[test]
-    fn long_copies_are_right_at_any_distance_and_overlap() {
-        let before = Vec::from_iter((0..40_000_u32).map(|at| (at % 251) as u8));
-        let distances =
-            [-3, -1, 0, 1, 3].map(|pages| [0, 1, 16, 32].map(|lead| 4096 * pages + lead));
-        for distance in distances.into_iter().flatten() {
-            for bytes in [2049, 4096, 10_001] {
-                let (from, to) = (15_000, 15_000_usize.wrapping_add_signed(distance));
-                let (mut found, mut expected) = (before.clone(), before.clone());
-                expected.copy_within(from..from + bytes, to);
-                let start = found.as_mut_ptr();
-                // SAFETY: the ranges are those that `copy_within` has checked.
-                unsafe { copy(start.add(from), start.add(to), bytes) };
-                assert!(found == expected, "{bytes} bytes over {distance}");
-            }
-        }
-    }
 
     #[test]
     fn strided_copies_move_their_blocks_and_nothing_else() {
