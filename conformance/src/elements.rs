@@ -51,6 +51,9 @@ impl Trial {
             before.extend(old);
             operands.extend(operand);
         }
+        fill_holes(element, &mut before, 0x11);
+        fill_holes(element, &mut after, 0x11);
+        fill_holes(element, &mut operands, 0x22);
         Self { element, call, before, operands, after }
     }
 
@@ -86,6 +89,13 @@ impl Trial {
     }
 }
 
+/// The bytes between a pair's members belong to the program, on every side.
+fn fill_holes(element: Element, elements: &mut [u8], byte: u8) {
+    if element == Element::I16I32 {
+        elements.chunks_mut(element.bytes()).for_each(|pair| pair[2..4].fill(byte));
+    }
+}
+
 fn guarded(elements: &[u8]) -> Vec<u8> {
     let mut bytes = [&GUARD, elements].concat();
     bytes.resize(bytes.len().next_multiple_of(GUARD.len()) + GUARD.len(), GUARD[0]);
@@ -115,7 +125,9 @@ fn every_defined_operation(check: &Check) -> Result<()> {
         check.trying((trial.element, trial.call));
         check.same(&end[place.clone()], &guarded(&trial.after));
         if !matches!(trial.call, Call::Accumulate(_)) {
-            check.same(&results[place], &guarded(&trial.before));
+            let mut fetched = trial.before.clone();
+            fill_holes(trial.element, &mut fetched, GUARD[0]);
+            check.same(&results[place], &guarded(&fetched));
         }
     }
     window.free()

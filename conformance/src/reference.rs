@@ -12,8 +12,27 @@ enum Scalar {
     Signed(usize),
     Unsigned(usize),
     Bool,
-    Real(usize),
+    Real(Format),
 }
+
+/// A float has a sign, an exponent, perhaps the significand's leading one, and a fraction.
+#[derive(Clone, Copy)]
+struct Format {
+    bytes: usize,
+    exponent_bits: u32,
+    has_leading_one: bool,
+    fraction_bits: u32,
+}
+
+const F16: Format = Format::ieee(2, 5);
+const BF16: Format = Format::ieee(2, 8);
+const F32: Format = Format::ieee(4, 8);
+const F64: Format = Format::ieee(8, 11);
+const F128: Format = Format::ieee(16, 15);
+const LONG_DOUBLE: Format = match cfg!(target_arch = "x86_64") {
+    true => Format { has_leading_one: true, fraction_bits: 63, ..F128 },
+    false => F128,
+};
 
 #[derive(Clone, Copy, PartialEq, PartialOrd)]
 enum Number {
@@ -29,7 +48,7 @@ pub(crate) struct Reference(Form);
 #[derive(Clone, Copy)]
 enum Form {
     Single(Scalar),
-    Complex(Scalar),
+    Complex(Format),
     Pair { value: Scalar, index: Scalar },
 }
 
@@ -53,20 +72,25 @@ impl Reference {
             Element::U64 => Single(Unsigned(8)),
             Element::U128 => Single(Unsigned(16)),
             Element::Bool => Single(Bool),
-            Element::F32 => Single(Real(4)),
-            Element::F64 => Single(Real(8)),
-            Element::LongDouble => Single(Real(16)),
-            Element::ComplexF32 => Complex(Real(4)),
-            Element::ComplexF64 => Complex(Real(8)),
-            Element::ComplexLongDouble => Complex(Real(16)),
-            Element::F32I32 => indexed(Real(4)),
-            Element::F64I32 => indexed(Real(8)),
-            Element::LongDoubleI32 => indexed(Real(16)),
+            Element::F32 => Single(Real(F32)),
+            Element::F64 => Single(Real(F64)),
+            Element::LongDouble => Single(Real(LONG_DOUBLE)),
+            Element::ComplexF32 => Complex(F32),
+            Element::ComplexF64 => Complex(F64),
+            Element::ComplexLongDouble => Complex(LONG_DOUBLE),
+            Element::F32I32 => indexed(Real(F32)),
+            Element::F64I32 => indexed(Real(F64)),
+            Element::LongDoubleI32 => indexed(Real(LONG_DOUBLE)),
             Element::I16I32 => indexed(Signed(2)),
             Element::I32I32 => indexed(Signed(4)),
             Element::I64I32 => indexed(Signed(8)),
-            Element::F32F32 => Form::Pair { value: Real(4), index: Real(4) },
-            Element::F64F64 => Form::Pair { value: Real(8), index: Real(8) },
+            Element::F32F32 => Form::Pair { value: Real(F32), index: Real(F32) },
+            Element::F64F64 => Form::Pair { value: Real(F64), index: Real(F64) },
+            Element::F16 => Single(Real(F16)),
+            Element::BF16 => Single(Real(BF16)),
+            Element::F128 => Single(Real(F128)),
+            Element::ComplexF16 => Complex(F16),
+            Element::ComplexF128 => Complex(F128),
             _ => unreachable!("{element:?} is new, and needs a reference"),
         })
     }
@@ -101,7 +125,7 @@ impl Reference {
         match self.0 {
             Form::Single(scalar) => scalar.sample(which),
             Form::Complex(part) => {
-                [part.sample(which), part.sample((which + 2) % SAMPLES)].concat()
+                [which, (which + 2) % SAMPLES].map(|which| part.sample(which)).concat()
             }
             Form::Pair { value, index } => {
                 let mut pair = value.sample(1 + which % 3);
@@ -118,10 +142,10 @@ impl Reference {
             (Op::Replace, _) => operand.to_vec(),
             (_, Form::Single(scalar)) => scalar.combine(op, old, operand),
             (_, Form::Complex(part)) => {
-                let parts = |z: &[u8]| [0, part.bytes()].map(|at| real(&z[at..][..part.bytes()]));
+                let parts = |z: &[u8]| [0, part.bytes].map(|at| part.read(&z[at..]));
                 let ([a, b], [c, d]) = (parts(old), parts(operand));
                 let z = if op == Op::Sum { [a + c, b + d] } else { [a * c - b * d, a * d + b * c] };
-                z.map(|x| real_bytes(x, part.bytes())).concat()
+                z.map(|x| part.write(x)).concat()
             }
             (_, Form::Pair { value, index }) => {
                 let parts = |p: &[u8]| (value.read(p), index.read(&p[p.len() - index.bytes()..]));
@@ -136,7 +160,8 @@ impl Reference {
 impl Scalar {
     fn bytes(self) -> usize {
         match self {
-            Self::Signed(bytes) | Self::Unsigned(bytes) | Self::Real(bytes) => bytes,
+            Self::Signed(bytes) | Self::Unsigned(bytes) => bytes,
+            Self::Real(format) => format.bytes,
             Self::Bool => 1,
         }
     }
@@ -144,8 +169,7 @@ impl Scalar {
     fn sample(self, which: usize) -> Vec<u8> {
         match self {
             Self::Bool => vec![which as u8 % 2],
-            // No zero, whose two signs would leave minimum and maximum a choice.
-            Self::Real(bytes) => real_bytes([0.5, 1.0, -1.5, -2.0, 3.0, -0.5][which], bytes),
+            Self::Real(format) => format.sample(which),
             Self::Signed(bytes) | Self::Unsigned(bytes) => {
                 let (top, mixed) =
                     (1 << (8 * bytes - 1), 0x9e37_79b9_7f4a_7c15_f39c_c060_5ced_c834);
@@ -159,15 +183,15 @@ impl Scalar {
         match self {
             Self::Signed(_) => Number::Signed((bits(bytes) as i128) << spare_bits >> spare_bits),
             Self::Unsigned(_) | Self::Bool => Number::Unsigned(bits(bytes)),
-            Self::Real(_) => Number::Real(real(bytes)),
+            Self::Real(format) => Number::Real(format.read(bytes)),
         }
     }
 
     fn combine(self, op: Op, old: &[u8], operand: &[u8]) -> Vec<u8> {
         let (a, b) = (bits(old), bits(operand));
         let result = match (op, self) {
-            (Op::Sum, Self::Real(bytes)) => bits(&real_bytes(real(old) + real(operand), bytes)),
-            (Op::Product, Self::Real(bytes)) => bits(&real_bytes(real(old) * real(operand), bytes)),
+            (Op::Sum, Self::Real(f)) => bits(&f.write(f.read(old) + f.read(operand))),
+            (Op::Product, Self::Real(f)) => bits(&f.write(f.read(old) * f.read(operand))),
             (Op::Sum, _) => a.wrapping_add(b),
             (Op::Product, _) => a.wrapping_mul(b),
             (Op::Min, _) if self.read(operand) < self.read(old) => b,
@@ -189,38 +213,44 @@ fn bits(bytes: &[u8]) -> u128 {
     bytes.iter().rev().fold(0, |bits, &byte| bits << 8 | u128::from(byte))
 }
 
-/// A long double has a sign, 15 bits of exponent, and below them a significand: on x86 of 64 bits
-/// with its leading one, elsewhere of 112 bits without.
-const IS_X87: bool = cfg!(target_arch = "x86_64");
-const EXPONENT_AT: u32 = if IS_X87 { 64 } else { 112 };
-/// Where the 52 bits of an `f64`'s fraction go.
-const FRACTION_AT: u32 = EXPONENT_AT - IS_X87 as u32 - 52;
-const FRACTION: u128 = (1 << 52) - 1;
-const EXTRA_BIAS: u128 = 16383 - 1023;
-
-fn real(bytes: &[u8]) -> f64 {
-    let bits = bits(bytes);
-    match bytes.len() {
-        4 => f32::from_bits(bits as u32).into(),
-        8 => f64::from_bits(bits as u64),
-        _ => {
-            let (sign, exponent) = (bits >> (EXPONENT_AT + 15), bits >> EXPONENT_AT & 0x7fff);
-            let exponent = exponent.saturating_sub(EXTRA_BIAS);
-            f64::from_bits((sign << 63 | exponent << 52 | bits >> FRACTION_AT & FRACTION) as u64)
-        }
+impl Format {
+    const fn ieee(bytes: usize, exponent_bits: u32) -> Self {
+        let fraction_bits = 8 * bytes as u32 - 1 - exponent_bits;
+        Self { bytes, exponent_bits, has_leading_one: false, fraction_bits }
     }
-}
 
-fn real_bytes(value: f64, bytes: usize) -> Vec<u8> {
-    match bytes {
-        4 => (value as f32).to_le_bytes().to_vec(),
-        8 => value.to_le_bytes().to_vec(),
-        _ => {
-            let (bits, leading_one) = (u128::from(value.abs().to_bits()), u128::from(IS_X87) << 63);
-            let (exponent, fraction) = ((bits >> 52) + EXTRA_BIAS, bits & FRACTION);
-            let magnitude = exponent << EXPONENT_AT | leading_one | fraction << FRACTION_AT;
-            let sign = u128::from(value.is_sign_negative()) << (EXPONENT_AT + 15);
-            (if value == 0.0 { sign } else { sign | magnitude }).to_le_bytes().to_vec()
+    /// No zero, whose two signs would leave minimum and maximum a choice. A short format gets
+    /// powers of two, to keep its products exact.
+    fn sample(self, which: usize) -> Vec<u8> {
+        self.write(match self.bytes {
+            2 => [0.5, 1.0, -1.0, -0.5, 2.0, -2.0][which],
+            _ => [0.5, 1.0, -1.5, -2.0, 3.0, -0.5][which],
+        })
+    }
+
+    /// The exponent's lowest bit, and its bias.
+    fn exponent(self) -> (u32, u128) {
+        (self.fraction_bits + u32::from(self.has_leading_one), (1 << (self.exponent_bits - 1)) - 1)
+    }
+
+    /// The same number in another format, in which it must be zero or normal, and exact.
+    fn convert(self, bits: u128, to: Self) -> u128 {
+        let ((from_at, from_bias), (to_at, to_bias)) = (self.exponent(), to.exponent());
+        let sign = (bits >> (from_at + self.exponent_bits) & 1) << (to_at + to.exponent_bits);
+        let exponent = bits >> from_at & (2 * from_bias + 1);
+        if exponent == 0 {
+            return sign;
         }
+        let fraction = bits << (128 - self.fraction_bits) >> (128 - to.fraction_bits);
+        let leading_one = u128::from(to.has_leading_one) << to.fraction_bits;
+        sign | (exponent + to_bias - from_bias) << to_at | leading_one | fraction
+    }
+
+    fn read(self, bytes: &[u8]) -> f64 {
+        f64::from_bits(self.convert(bits(&bytes[..self.bytes]), F64) as u64)
+    }
+
+    fn write(self, value: f64) -> Vec<u8> {
+        F64.convert(value.to_bits().into(), self).to_le_bytes()[..self.bytes].to_vec()
     }
 }

@@ -6,7 +6,7 @@ use farside_providers::copy::{copy, copy_strided, load_word, store_word};
 
 use crate::Result;
 use crate::element_lock::ElementLock;
-use crate::reduce::{Element, Op, Reduction};
+use crate::reduce::{Element, Op, Reduction, short_pair};
 
 /// An update holds its target's lock for at most this much data at a time.
 pub(crate) const LOCKED_BYTES_MAX: usize = 64 << 10;
@@ -179,19 +179,36 @@ impl Piece {
         // SAFETY: the same contract as `apply`.
         unsafe {
             if let Action::Update(element, op) = self.action {
-                if result.is_used() && count == 1 {
-                    copy(target, result.start, bytes);
-                } else if result.is_used() {
-                    copy_strided(target, stride, result.start, result.stride, bytes, count);
+                if let Some(reduction) = Reduction::new(element, op) {
+                    if result.is_used() && count == 1 {
+                        copy(target, result.start, bytes);
+                    } else if result.is_used() {
+                        copy_strided(target, stride, result.start, result.stride, bytes, count);
+                    }
+                    reduction.apply(target, stride, origin.start, origin.stride, bytes, count);
+                } else {
+                    self.update_short_pairs(memory, op);
                 }
-                let reduction = Reduction::new(element, op).expect("checked at the origin");
-                reduction.apply(target, stride, origin.start, origin.stride, bytes, count);
             } else {
                 compare_swap(target, origin.start, origin.start.add(bytes), result.start, bytes);
             }
         }
         lock.release();
         Ok(())
+    }
+
+    #[cold]
+    unsafe fn update_short_pairs(self, memory: *mut u8, op: Op) {
+        for Self { bytes, offset, origin, result, .. } in self.blocks() {
+            let target = memory.wrapping_add(offset);
+            // SAFETY: the same contract as `apply`.
+            unsafe {
+                if result.is_used() {
+                    short_pair::copy(target, 0, result.start, 0, bytes, 1);
+                }
+                short_pair::fold(op, target, origin.start, bytes);
+            }
+        }
     }
 }
 

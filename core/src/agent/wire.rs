@@ -81,6 +81,17 @@ impl Record {
         Self { payload_bytes: bytes as u32, ..self }
     }
 
+    /// The answer to this request. It names the same element, so that its receiver knows of holes.
+    #[inline(always)]
+    pub(crate) fn answer(&self, bytes: usize) -> Self {
+        Self { element: self.element, ..Self::new(kind::ANSWER, 0, 0, 0) }.with_payload(bytes)
+    }
+
+    #[inline(always)]
+    pub(crate) fn is_of_short_pairs(&self) -> bool {
+        self.element == Element::I16I32 as u8
+    }
+
     /// The room that it takes in a frame.
     #[inline(always)]
     pub(crate) fn framed_bytes(&self) -> usize {

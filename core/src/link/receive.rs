@@ -15,6 +15,7 @@ use super::{Ledger, Link, Peer};
 use crate::Result;
 use crate::agent::malformed;
 use crate::agent::wire::{self, CONTEXTS_MAX, Header, Record, kind};
+use crate::reduce::short_pair;
 
 /// The contexts of any rank that have sent frames here. Each is a peer, numbered after the ranks.
 #[derive(Default)]
@@ -25,19 +26,23 @@ pub(super) struct Guests {
     arrivals: Vec<(usize, Vec<u8>)>,
 }
 
-fn answer_room(channel: &mut Channel, spares: &mut Spares, bytes: usize) -> Option<*mut u8> {
-    let record = Record::new(kind::ANSWER, 0, 0, 0).with_payload(bytes);
+fn answer_room(channel: &mut Channel, spares: &mut Spares, record: Record) -> Option<*mut u8> {
     let fits = size_of::<Header>() + record.framed_bytes() <= spares.frame_bytes;
     fits.then(|| channel.append(&record, Role::Notice, spares))
 }
 
-fn take_answer(channel: &mut Channel, payload: &[u8]) -> Option<()> {
+fn take_answer(channel: &mut Channel, record: &Record, payload: &[u8]) -> Option<()> {
     let (_, Sink { side, bytes, count }) =
         channel.sinks.pop_front().filter(|(_, sink)| sink.bytes * sink.count == payload.len())?;
+    let from = payload.as_ptr();
     // SAFETY: the sink is lent to us until its frame is confirmed, which comes after this.
     unsafe {
-        copy_strided(payload.as_ptr(), bytes as isize, side.start, side.stride, bytes, count)
-    };
+        if record.is_of_short_pairs() {
+            short_pair::copy(from, bytes as isize, side.start, side.stride, bytes, count);
+        } else {
+            copy_strided(from, bytes as isize, side.start, side.stride, bytes, count);
+        }
+    }
     Some(())
 }
 
@@ -54,9 +59,9 @@ impl Ledger {
             let (record, payload) =
                 wire::take_record(&mut frame).ok_or_else(|| malformed(source))?;
             if record.kind == kind::ANSWER {
-                take_answer(channel, payload).ok_or_else(|| malformed(source))?;
+                take_answer(channel, &record, payload).ok_or_else(|| malformed(source))?;
             } else {
-                let answer = |bytes| answer_room(channel, &mut self.spares, bytes);
+                let answer = |bytes| answer_room(channel, &mut self.spares, record.answer(bytes));
                 self.agent.serve(source, &record, payload, answer)?;
             }
         }

@@ -49,7 +49,7 @@ pub enum Element {
     F64I32,
     /// A `long double` value and an `i32` index, in 20 bytes.
     LongDoubleI32,
-    /// An `i16` value, two bytes of padding and an `i32` index.
+    /// An `i16` value, two bytes that no accumulate writes, and an `i32` index.
     I16I32,
     /// An `i32` value and an `i32` index.
     I32I32,
@@ -59,6 +59,16 @@ pub enum Element {
     F32F32,
     /// An `f64` value and an `f64` index.
     F64F64,
+    /// IEEE binary16.
+    F16,
+    /// bfloat16: the upper half of an `f32`.
+    BF16,
+    /// IEEE binary128.
+    F128,
+    /// Two binary16: the real part, then the imaginary.
+    ComplexF16,
+    /// Two binary128: the real part, then the imaginary.
+    ComplexF128,
 }
 
 impl Element {
@@ -89,6 +99,11 @@ impl Element {
         Self::I64I32,
         Self::F32F32,
         Self::F64F64,
+        Self::F16,
+        Self::BF16,
+        Self::F128,
+        Self::ComplexF16,
+        Self::ComplexF128,
     ];
 
     /// The inverse of `as u8`.
@@ -103,13 +118,13 @@ impl Element {
         use Element::*;
         match self {
             I8 | U8 | Bool => 1,
-            I16 | U16 => 2,
-            I32 | U32 | F32 => 4,
+            I16 | U16 | F16 | BF16 => 2,
+            I32 | U32 | F32 | ComplexF16 => 4,
             I64 | U64 | F64 | ComplexF32 | F32I32 | I16I32 | I32I32 | F32F32 => 8,
             F64I32 | I64I32 => 12,
-            I128 | U128 | LongDouble | ComplexF64 | F64F64 => 16,
+            I128 | U128 | F128 | LongDouble | ComplexF64 | F64F64 => 16,
             LongDoubleI32 => 20,
-            ComplexLongDouble => 32,
+            ComplexLongDouble | ComplexF128 => 32,
         }
     }
 
@@ -126,6 +141,7 @@ impl Element {
     #[inline]
     pub const fn supports(self, op: Op) -> bool {
         Reduction::new(self, op).is_some()
+            || (matches!(self, Self::I16I32) && Reduction::new(Self::I32I32, op).is_some())
     }
 
     /// Whether compare-and-swap is defined for this type.

@@ -2,9 +2,10 @@
 
 mod element;
 mod kernel;
-mod long_double;
 mod op;
 mod rules;
+pub(crate) mod short_pair;
+mod soft_float;
 mod table;
 #[cfg(test)]
 mod tests;
@@ -15,12 +16,12 @@ pub use op::Op;
 
 use kernel::Kernel;
 
-/// An operation on a type that supports it.
+/// An operation on a type that supports it, and whose blocks may be written whole.
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct Reduction(&'static Kernel);
 
 impl Reduction {
-    /// `None` if `op` is not defined for `element`.
+    /// `None` if `op` is not defined for `element`, or that is a [`short_pair`].
     #[inline]
     pub(crate) const fn new(element: Element, op: Op) -> Option<Self> {
         match &table::KERNELS[element as usize][op as usize] {

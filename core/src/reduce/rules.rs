@@ -49,9 +49,9 @@ rules! {
     Min for T, where T: [PartialOrd] => |a, b| if b < a { b } else { a };
     Max for T, where T: [PartialOrd] => |a, b| if b > a { b } else { a };
     MinLoc for Pair<V, I>, where V: [Copy + PartialOrd], I: [Copy + PartialOrd]
-        => |a, b| if b.value() < a.value() || b.wins_tie_with(a) { b } else { a };
+        => |a, b| if b.is_less_than(a) { b } else { a };
     MaxLoc for Pair<V, I>, where V: [Copy + PartialOrd], I: [Copy + PartialOrd]
-        => |a, b| if b.value() > a.value() || b.wins_tie_with(a) { b } else { a };
+        => |a, b| if b.is_greater_than(a) { b } else { a };
 }
 
 /// An unsigned integer. Only min and max care about the sign, so these serve the signed too.

@@ -6,9 +6,9 @@ use std::ops::{Add, Mul};
 use farside_providers::copy::copy_strided;
 
 use super::kernel::{Kernel, fold};
-use super::long_double::LongDouble;
 use super::rules::{self, Integer};
-use super::values::{Complex, PaddedI16, Pair, Real};
+use super::soft_float::{BFloat, Half, LongDouble, Quad};
+use super::values::{Complex, Pair, Real};
 use super::{Element, Op};
 
 /// Indexed by element, then by operation.
@@ -25,6 +25,7 @@ pub(super) static KERNELS: [[Option<Kernel>; Op::ALL.len()]; Element::ALL.len()]
 
 const fn kernel(element: Element, op: Op) -> Option<Kernel> {
     match (element, op) {
+        (Element::I16I32, _) => None,
         (_, Op::Replace) => Some(copy_strided),
         (_, Op::NoOp) => Some(|_, _, _, _, _, _| ()),
         (Element::I8, _) => integer::<i8, u8>(op),
@@ -47,11 +48,15 @@ const fn kernel(element: Element, op: Op) -> Option<Kernel> {
         (Element::F32I32, _) => pair::<f32, i32>(op),
         (Element::F64I32, _) => pair::<f64, i32>(op),
         (Element::LongDoubleI32, _) => pair::<LongDouble, i32>(op),
-        (Element::I16I32, _) => pair::<PaddedI16, i32>(op),
         (Element::I32I32, _) => pair::<i32, i32>(op),
         (Element::I64I32, _) => pair::<i64, i32>(op),
         (Element::F32F32, _) => pair::<f32, f32>(op),
         (Element::F64F64, _) => pair::<f64, f64>(op),
+        (Element::F16, _) => real::<Half>(op),
+        (Element::BF16, _) => real::<BFloat>(op),
+        (Element::F128, _) => real::<Quad>(op),
+        (Element::ComplexF16, _) => complex::<Half>(op),
+        (Element::ComplexF128, _) => complex::<Quad>(op),
     }
 }
 

@@ -1,6 +1,5 @@
 //! The compound values. None has hidden padding, so storing one leaves no byte undefined.
 
-use std::cmp::Ordering;
 use std::ops::{Add, Mul, Sub};
 
 /// Floating-point numbers.
@@ -33,39 +32,24 @@ impl<T: Real> Mul for Complex<T> {
 #[derive(Clone, Copy)]
 #[repr(C, packed)]
 pub(super) struct Pair<V, I> {
-    value: V,
-    index: I,
+    pub value: V,
+    pub index: I,
 }
 
+/// Of equal values, the one with the lower index wins either comparison.
 impl<V: Copy + PartialOrd, I: Copy + PartialOrd> Pair<V, I> {
     #[inline(always)]
-    pub fn value(self) -> V {
-        self.value
+    pub fn is_less_than(self, other: Self) -> bool {
+        ({ self.value } < { other.value }) || self.wins_tie_with(other)
     }
 
     #[inline(always)]
-    pub fn wins_tie_with(self, other: Self) -> bool {
-        let (index, other_index) = (self.index, other.index);
-        self.value() == other.value() && index < other_index
+    pub fn is_greater_than(self, other: Self) -> bool {
+        ({ self.value } > { other.value }) || self.wins_tie_with(other)
     }
-}
 
-/// An `i16` and the padding that C puts between it and an `i32`.
-#[derive(Clone, Copy)]
-#[repr(C)]
-pub(super) struct PaddedI16 {
-    value: i16,
-    _padding: [u8; 2],
-}
-
-impl PartialEq for PaddedI16 {
-    fn eq(&self, other: &Self) -> bool {
-        self.value == other.value
-    }
-}
-
-impl PartialOrd for PaddedI16 {
-    fn partial_cmp(&self, other: &Self) -> Option<Ordering> {
-        self.value.partial_cmp(&other.value)
+    #[inline(always)]
+    fn wins_tie_with(self, Self { value, index }: Self) -> bool {
+        ({ self.value } == value) && { self.index } < index
     }
 }

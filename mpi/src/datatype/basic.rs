@@ -11,8 +11,8 @@ use crate::host::{Handle, host};
 
 /// `MPI_MAX_OBJECT_NAME` at its largest.
 const NAME_BYTES: usize = 128;
-/// The most decimal digits that `long double` holds.
-const LONG_DOUBLE_DIGITS: i64 = if cfg!(target_arch = "x86_64") { 18 } else { 33 };
+/// A Fortran real of 16 bytes is an x87 `long double` up to this many digits, and binary128 beyond.
+const X87_DIGITS: i64 = if cfg!(target_arch = "x86_64") { 18 } else { i64::MIN };
 
 /// What an accumulate sees in a predefined type.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -40,8 +40,8 @@ impl Basic {
         use Element::*;
         let candidates: &[Element] = match kind {
             Kind::Signed => &[I8, I16, I32, I64, I128],
-            Kind::Real => &[F32, F64, LongDouble],
-            Kind::Complex => &[ComplexF32, ComplexF64, ComplexLongDouble],
+            Kind::Real => &[F16, F32, F64, LongDouble],
+            Kind::Complex => &[ComplexF16, ComplexF32, ComplexF64, ComplexLongDouble],
             Kind::Unsigned | Kind::Pair | Kind::Opaque => {
                 &[U8, U16, U32, U64, U128, ComplexLongDouble]
             }
@@ -55,12 +55,18 @@ impl Basic {
 
     /// A Fortran real or complex number of this precision.
     pub(super) fn fortran(kind: Kind, digits: i64, bytes: usize) -> Self {
-        Self::new(if digits > LONG_DOUBLE_DIGITS { Kind::Opaque } else { kind }, bytes)
+        match (kind, bytes) {
+            (Kind::Real, 16) if digits > X87_DIGITS => Self { element: Element::F128, kind },
+            (Kind::Complex, 32) if digits > X87_DIGITS => {
+                Self { element: Element::ComplexF128, kind }
+            }
+            _ => Self::new(kind, bytes),
+        }
     }
 
     fn named(name: &str, bytes: usize) -> Self {
         let pair = |element| Self { element, kind: Kind::Pair };
-        let kind = match (name.strip_prefix("MPI_").unwrap_or_default(), bytes) {
+        let kind = match (name.split_once('_').unwrap_or_default().1, bytes) {
             ("FLOAT_INT", 8) => return pair(Element::F32I32),
             ("DOUBLE_INT", 12) => return pair(Element::F64I32),
             ("LONG_DOUBLE_INT", 20) => return pair(Element::LongDoubleI32),
@@ -72,17 +78,23 @@ impl Basic {
             ("C_BOOL" | "CXX_BOOL", 1) => {
                 return Self { element: Element::Bool, kind: Kind::Unsigned };
             }
-            ("REAL16", _) => return Self::fortran(Kind::Real, 33, bytes),
-            ("COMPLEX32", _) => return Self::fortran(Kind::Complex, 33, bytes),
+            ("BFLOAT16", 2) => return Self { element: Element::BF16, kind: Kind::Real },
+            ("C_FLOAT16" | "SHORT_FLOAT", _) => Kind::Real,
             ("CHAR", _) if c_char::MIN == 0 => Kind::Unsigned,
             ("CHAR" | "SIGNED_CHAR" | "SHORT" | "LONG" | "LONG_LONG" | "LONG_LONG_INT", _)
             | ("AINT" | "OFFSET" | "COUNT" | "WCHAR", _) => Kind::Signed,
             ("BYTE" | "CHARACTER", _) => Kind::Unsigned,
-            ("FLOAT" | "DOUBLE" | "LONG_DOUBLE" | "DOUBLE_PRECISION", _) => Kind::Real,
+            ("FLOAT" | "DOUBLE" | "LONG_DOUBLE", _) => Kind::Real,
+            ("DOUBLE_PRECISION", _) => return Self::fortran(Kind::Real, i64::MAX, bytes),
+            ("COMPLEX32" | "DOUBLE_COMPLEX", _) => {
+                return Self::fortran(Kind::Complex, i64::MAX, bytes);
+            }
             (name, _) if name.starts_with('2') => Kind::Opaque,
             (name, _) if name.starts_with("INT") || name.starts_with("LOGICAL") => Kind::Signed,
             (name, _) if name.starts_with("UINT") || name.starts_with("UNSIGNED") => Kind::Unsigned,
-            (name, _) if name.starts_with("REAL") => Kind::Real,
+            (name, _) if name.starts_with("REAL") => {
+                return Self::fortran(Kind::Real, i64::MAX, bytes);
+            }
             (name, _) if name.contains("COMPLEX") => Kind::Complex,
             _ => Kind::Opaque,
         };
