@@ -1,9 +1,10 @@
 //! Layouts select the right elements, on either side.
 
-use farside::raw::{Assert, Element, Layout, Shape};
+use farside::raw::{Assert, Element, Layout, Place, Shape};
 use farside::{ErrorKind, Op, Result};
 
-use crate::fixture::{sink, source};
+use crate::dynamic::load;
+use crate::fixture::{Fixture, sink, source};
 use crate::support::Check;
 
 crate::cases!(
@@ -11,6 +12,7 @@ crate::cases!(
     fetching_into_a_layout_and_replacing_from_one: 1 on every_flavour,
     every_constructor_on_both_sides: 1 on every_flavour,
     no_limit_on_blocks: 1 on every_flavour,
+    a_displacement_and_an_offset_wrap_into_an_address: 1 on dynamic,
     impossible_layouts_are_refused: 1,
 );
 
@@ -132,6 +134,29 @@ fn no_limit_on_blocks(check: &Check) -> Result<()> {
     if check.rank() == target {
         check.same(&window.own::<f32>(), &right);
     }
+    window.free()
+}
+
+fn a_displacement_and_an_offset_wrap_into_an_address(check: &Check) -> Result<()> {
+    let (window, target, mut fetched) = (Fixture::bare_dynamic(check)?, check.next(), [0_u64; 2]);
+    let (start, address) = window.attach_new(&[1, 2, 3])?;
+    let beyond = check.all_gather(&address)?[target].displacement() as isize + 64;
+    let (ends, both) = (Layout::indexed([(beyond + 16, 8), (beyond, 8)])?, Shape::contiguous(16));
+    let place =
+        |displacement: isize| Place::new(target, displacement as usize, Shape::of(&ends, 1));
+    let (origin, result) = (source(&[10_u64, 20], both), sink(&mut fetched, both));
+    window.fence(Assert::NONE)?;
+    // SAFETY: both buffers hold 16 bytes, and outlive the epoch.
+    unsafe { window.get_accumulate(origin, result, place(-64), Element::U64, Op::Sum) }?;
+    window.fence(Assert::NO_SUCCEED)?;
+    window.lock_all(Assert::NONE)?;
+    for displacement in [-72, -beyond - 8, isize::MIN] {
+        // SAFETY: as above.
+        check.refused(unsafe { window.put_shaped(origin, place(displacement)) }, ErrorKind::Range);
+    }
+    window.unlock_all()?;
+    check.barrier()?;
+    check.equal((fetched, load(&window, start)), ([3, 1], [21, 2, 13]));
     window.free()
 }
 

@@ -93,7 +93,16 @@ impl Remote {
         unsafe { Data::of(self.count, self.datatype) }
     }
 
+    /// In a dynamic window, only the sum of the displacement and the type's offsets is an address.
+    /// So the displacement may be negative, as long as no such sum is.
     pub(crate) fn position(self) -> Result<Option<Position>> {
+        if let (Ok(rank), ..0) = (usize::try_from(self.rank), self.displacement)
+            // SAFETY: the program's own argument.
+            && let Some(span) = unsafe { self.data() }?.shape().span()
+            && (span.is_empty() || span.start.saturating_add(self.displacement) >= 0)
+        {
+            return Ok(Some(Position { rank, displacement: self.displacement as usize }));
+        }
         Position::of(self.rank, self.displacement)
     }
 }
@@ -184,8 +193,11 @@ pub(crate) fn filled(
     body: impl FnOnce(Shape<'_>) -> Result,
 ) -> Result {
     let [sent, room] = [sender, receiver].map(|shape| shape.total_bytes().unwrap_or(usize::MAX));
+    let is_plain =
+        || receiver.is_contiguous() && receiver.span().is_some_and(|span| span.start == 0);
     match sent.cmp(&room) {
         std::cmp::Ordering::Equal => body(receiver),
+        std::cmp::Ordering::Less if is_plain() => body(Shape::contiguous(sent)),
         std::cmp::Ordering::Less => body(Shape::of(&Layout::prefix(receiver, sent)?, 1)),
         std::cmp::Ordering::Greater => Err(fault!(
             Truncate,

@@ -46,6 +46,9 @@ enum News {
 
 impl<'a> Place<'a> {
     /// The displacement counts the target's units; the shape counts bytes.
+    ///
+    /// In a dynamic window their sum is an address, and may wrap around: a negative displacement,
+    /// cast to `usize`, goes with a shape whose offsets lie that far beyond the addresses.
     #[inline]
     pub fn new(rank: usize, displacement: usize, shape: Shape<'a>) -> Self {
         Self { rank, displacement, shape, news: News::None }
@@ -157,7 +160,15 @@ impl Window {
             // SAFETY: the caller vouches for the buffers.
             return unsafe { self.issue_block(block, rank, displacement, sequel) };
         }
-        let start = self.check_span(rank, displacement, shape.span())?;
+        let start = match shape.span() {
+            // In a dynamic window only the sum is an address, and its terms may wrap around.
+            Some(Range { start, end }) if self.copies.is_some() => {
+                let lowest = displacement.wrapping_add_signed(start);
+                self.check_span(rank, lowest, Some(0..end - start))?;
+                displacement
+            }
+            span => self.check_span(rank, displacement, span)?,
+        };
         let side = |buffer: Option<Buffer<'_>>, strip: &Strip<3>, which: usize| {
             buffer.map_or(Side::NONE, |buffer| Side {
                 start: buffer.start.wrapping_offset(strip.offsets[which]),
