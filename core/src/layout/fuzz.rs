@@ -2,7 +2,6 @@
 
 use farside_fuzz::{Input, fuzz};
 
-use super::run::RUNS_MAX;
 use super::*;
 
 /// A longer list is not kept, and only its measures are checked.
@@ -85,18 +84,10 @@ impl Model {
 
 type Sample = (Layout, Model);
 
-/// Whether so many copies are few runs, or so many that they are refused. Between, it only takes long.
-fn is_quick(layout: &Layout, count: usize, stride: isize) -> bool {
-    layout.as_one_run(count, stride).is_some()
-        || !(BLOCKS_MAX..=RUNS_MAX).contains(&layout.runs().len().saturating_mul(count))
-}
-
 fn any_subarray(input: &mut Input<'_>) -> Option<(Result<Layout>, Model)> {
     let axes = input.below(4);
     let mut numbers = |end| Vec::from_iter((0..axes).map(|_| input.number(end)));
-    let (sizes, mut subsizes, starts) = (numbers(8), numbers(4), numbers(3));
-    // A long axis is only quick if it is the fastest.
-    subsizes.iter_mut().rev().skip(1).for_each(|subsize| *subsize %= 8);
+    let (sizes, subsizes, starts) = (numbers(8), numbers(4), numbers(3));
     let element_bytes = input.number(4);
     let layout = Layout::subarray(&sizes, &subsizes, &starts, element_bytes);
     let (mut model, mut stride) = (Model::block(0, element_bytes), element_bytes as i128);
@@ -138,10 +129,8 @@ fn any_layout(input: &mut Input<'_>, samples: &[Sample]) -> Option<(Result<Layou
             (Layout::indexed(blocks.clone()), blocks.iter().fold(Model::empty(), add))
         }
         2 => any_subarray(input)?,
-        3 if is_quick(old, count, distance) => {
-            (old.repeated(count, distance), model.copies(count, distance))
-        }
-        4 if is_quick(old, 2, 0) => {
+        3 => (old.repeated(count, distance), model.copies(count, distance)),
+        4 => {
             let (other, others_model) = &samples[input.below(samples.len())];
             let shift: isize = input.distance(10);
             let both =
@@ -205,9 +194,7 @@ fn fuzz_layouts() {
             let layout = match layout {
                 Ok(layout) => layout,
                 Err(error) => {
-                    let is_too_long =
-                        model.blocks.is_none() && error.to_string().contains("irregular");
-                    assert!(!model.fits() || is_too_long, "{error}: {model:?}");
+                    assert!(!model.fits(), "{error}: {model:?}");
                     refusals += 1;
                     continue;
                 }

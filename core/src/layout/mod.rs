@@ -7,7 +7,9 @@ mod shape;
 mod strips;
 #[cfg(test)]
 mod tests;
+mod tree;
 
+use std::fmt;
 use std::ops::Range;
 use std::sync::Arc;
 
@@ -15,17 +17,18 @@ pub use shape::Shape;
 pub(crate) use strips::{Strip, strips};
 
 use crate::error::{Result, error};
-use run::{Run, RunList, check_runs, overflow, span_of_copies};
+use run::{Run, overflow, span_of_copies};
+use tree::{Builder, Node};
 
 /// A sequence of blocks of bytes, each at an offset from a start that an operation supplies.
 ///
 /// Blocks keep the order they were given in. They may lie before the start, descend or overlap.
-/// Blocks that touch are merged and empty ones vanish. Equally spaced blocks of one size cost the
-/// same whatever their number, and a clone shares the list.
+/// Empty blocks vanish, and those of one list that touch are merged. A layout takes memory in
+/// proportion to its description, whatever its counts: what it repeats or joins is shared, at any
+/// depth of nesting.
 ///
 /// Every constructor fails with [`Argument`](crate::ErrorKind::Argument) if an offset, the span's
-/// length or the total exceeds `isize`, or if the list would have more than 2²⁷ runs of equally
-/// spaced blocks, or cannot be allocated.
+/// length or the total exceeds `isize`, or if one list has more than 2²⁷ irregular blocks.
 ///
 /// ```
 /// use farside::raw::Layout;
@@ -35,12 +38,10 @@ use run::{Run, RunList, check_runs, overflow, span_of_copies};
 /// assert_eq!((column.bytes(), column.span(), column.extent()), (24, 8..80, 96));
 /// # Ok::<(), farside::Error>(())
 /// ```
-#[derive(Clone, Debug)]
+#[derive(Clone)]
 pub struct Layout {
-    list: Arc<RunList>,
+    root: Arc<Node>,
     extent: isize,
-    /// The largest size that divides every block's; 0 if there is no block.
-    granule_bytes: usize,
 }
 
 impl Layout {
@@ -51,18 +52,14 @@ impl Layout {
 
     /// `count` blocks, the first at offset 0 and each `stride_bytes` past the start of the last.
     pub fn strided(count: usize, block_bytes: usize, stride_bytes: isize) -> Result<Self> {
-        let mut list = RunList::default();
-        list.push(Run::block(0, block_bytes).repeated(count, stride_bytes).ok_or_else(overflow)?)?;
-        Ok(Self::from_list(list))
+        let run = Run::block(0, block_bytes).repeated(count, stride_bytes).ok_or_else(overflow)?;
+        Self::build(|builder| builder.tail.push(run))
     }
 
     /// The given blocks, each an offset and a size in bytes.
     pub fn indexed(blocks: impl IntoIterator<Item = (isize, usize)>) -> Result<Self> {
-        let mut list = RunList::default();
-        for (offset, bytes) in blocks {
-            list.push(Run::block(offset, bytes))?;
-        }
-        Ok(Self::from_list(list))
+        let mut runs = blocks.into_iter().map(|(offset, bytes)| Run::block(offset, bytes));
+        Self::build(|builder| runs.try_for_each(|run| builder.tail.push(run)))
     }
 
     /// The box of `subsizes` elements at `starts` in a row-major array of `sizes` elements.
@@ -89,48 +86,32 @@ impl Layout {
 
     /// `count` copies of this layout, each `stride_bytes` past the last.
     pub fn repeated(&self, count: usize, stride_bytes: isize) -> Result<Self> {
-        let mut list = RunList::default();
-        if count == 0 || self.bytes() == 0 {
-            return Ok(Self::from_list(list));
+        if count == 1 {
+            return Ok(self.with_extent(self.span().end - self.span().start));
         }
-        span_of_copies(self.span(), count, stride_bytes).ok_or_else(overflow)?;
-        if let Some(run) = self.as_one_run(count, stride_bytes) {
-            list.push(run)?;
-        } else {
-            list.reserve(self.runs().len().saturating_mul(count))?;
-            for copy in 0..count {
-                list.extend(times(copy, stride_bytes)?, self.runs())?;
-            }
+        if count > 0 && self.bytes() > 0 {
+            span_of_copies(self.span(), count, stride_bytes).ok_or_else(overflow)?;
         }
-        Ok(Self::from_list(list))
+        Self::build(|builder| builder.push(&self.root, 0, count, stride_bytes))
     }
 
     /// The given layouts one after another, each moved by its offset in bytes.
     pub fn concat<'a>(parts: impl IntoIterator<Item = (isize, &'a Layout)>) -> Result<Self> {
-        let parts = Vec::from_iter(parts);
-        // A part's first run may fold into the last of the part before.
-        check_runs(parts.iter().map(|(_, part)| part.runs().len().saturating_sub(1)).sum())?;
-        let mut list = RunList::default();
-        for (offset, part) in parts {
-            list.extend(offset, part.runs())?;
-        }
-        Ok(Self::from_list(list))
+        Self::build(|builder| {
+            parts.into_iter().try_for_each(|(offset, part)| {
+                let Range { start, end } = part.span();
+                start.checked_add(offset).and(end.checked_add(offset)).ok_or_else(overflow)?;
+                builder.push(&part.root, offset, 1, 0)
+            })
+        })
     }
 
     /// The first `bytes` bytes of a shape, or all of it if it is shorter.
     pub fn prefix(shape: Shape<'_>, bytes: usize) -> Result<Self> {
         shape.span().ok_or_else(overflow)?;
         let bytes = bytes.min(shape.total_bytes().ok_or_else(overflow)?);
-        if let Some(layout) = shape.layout
-            && layout.as_one_run(shape.count, layout.extent).is_none()
-        {
-            check_runs((bytes / layout.bytes()).saturating_mul(layout.runs().len()))?;
-        }
-        let mut list = RunList::default();
-        for Strip { bytes, count, offsets, strides } in strips([Shape::contiguous(bytes), shape]) {
-            list.push(Run { offset: offsets[1], bytes, count, stride: strides[1] })?;
-        }
-        Ok(Self::from_list(list))
+        let Some(Self { root, extent }) = shape.layout else { return Self::contiguous(bytes) };
+        Self::build(|builder| builder.push_prefix(root, *extent, bytes))
     }
 
     /// The same blocks with another [extent](Self::extent), which may be zero or negative.
@@ -142,7 +123,7 @@ impl Layout {
     /// The total size of the blocks.
     #[inline]
     pub fn bytes(&self) -> usize {
-        self.list.bytes
+        self.root.list.bytes
     }
 
     /// The bytes from one copy to the next in a [`Shape`]: by default, the length of the span.
@@ -154,31 +135,26 @@ impl Layout {
     /// The offsets from the lowest byte to just past the highest; `0..0` if there is none.
     #[inline]
     pub fn span(&self) -> Range<isize> {
-        self.list.span.clone()
+        self.root.list.span.clone()
     }
 
-    fn from_list(mut list: RunList) -> Self {
-        // A short list's slack is not worth a call to the allocator.
-        list.runs.shrink_to(4);
-        Self {
-            extent: list.span.end - list.span.start,
-            granule_bytes: list.runs.iter().map(|run| run.bytes).fold(0, greatest_common_divisor),
-            list: Arc::new(list),
-        }
+    fn build(fill: impl FnOnce(&mut Builder) -> Result<()>) -> Result<Self> {
+        let mut builder = Builder::default();
+        fill(&mut builder)?;
+        let root = builder.finish()?;
+        Ok(Self { extent: root.list.span.end - root.list.span.start, root })
     }
 
+    /// `copies` of this layout, each an extent past the last, if they make one run.
     #[inline]
-    fn runs(&self) -> &[Run] {
-        &self.list.runs
+    fn as_one_run(&self, copies: usize) -> Option<Run> {
+        self.root.as_one_run(copies, self.extent)
     }
+}
 
-    /// `copies` of this layout, `stride` apart, if they make one run.
-    #[inline]
-    fn as_one_run(&self, copies: usize, stride: isize) -> Option<Run> {
-        match self.runs() {
-            [run] => run.repeated(copies, stride),
-            _ => None,
-        }
+impl fmt::Debug for Layout {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{} bytes in {:?}, of extent {}", self.bytes(), self.span(), self.extent)
     }
 }
 
@@ -206,8 +182,4 @@ fn check_box(sizes: &[usize], subsizes: &[usize], starts: &[usize]) -> Result<()
 
 fn times(count: usize, stride: isize) -> Result<isize> {
     isize::try_from(count).ok().and_then(|count| count.checked_mul(stride)).ok_or_else(overflow)
-}
-
-fn greatest_common_divisor(a: usize, b: usize) -> usize {
-    if b == 0 { a } else { greatest_common_divisor(b, a % b) }
 }

@@ -4,8 +4,8 @@ use std::ops::Range;
 
 use crate::error::{Error, Result, error};
 
-/// They take 4 GiB. Without a limit, a few nested counts would fill any machine.
-pub(super) const RUNS_MAX: usize = 1 << 27;
+/// They take 4 GiB.
+const RUNS_MAX: usize = 1 << 27;
 
 /// `count` blocks of `bytes`, the first at `offset` and each `stride` past the one before.
 ///
@@ -39,6 +39,11 @@ impl Run {
         }
     }
 
+    #[inline]
+    pub fn moved(self, bytes: isize) -> Self {
+        Self { offset: self.offset.wrapping_add(bytes), ..self }
+    }
+
     /// From the lowest byte to just past the highest, unless that overflows.
     fn span(self) -> Option<Range<isize>> {
         let first = self.offset..self.offset.checked_add_unsigned(self.bytes)?;
@@ -49,6 +54,12 @@ impl Run {
     fn last_offset(self) -> isize {
         self.offset + (self.count - 1) as isize * self.stride
     }
+}
+
+/// Where copy number `copy` lies. It wraps, since only the sum of all offsets to a block must fit.
+#[inline]
+pub(super) fn offset_of_copy(first: isize, copy: usize, stride: isize) -> isize {
+    first.wrapping_add(stride.wrapping_mul(copy as isize))
 }
 
 /// The span of one or more copies of `first`, unless an end or the length overflows.
@@ -76,26 +87,15 @@ pub(super) struct RunList {
 }
 
 impl RunList {
-    /// Makes room for `more` runs. A count that no machine can hold must not abort.
-    pub fn reserve(&mut self, more: usize) -> Result<()> {
-        check_runs(self.runs.len().saturating_add(more))?;
-        self.runs.try_reserve(more).map_err(|_| too_irregular())
-    }
-
-    /// Appends `runs`, each moved by `shift` bytes.
-    pub fn extend(&mut self, shift: isize, runs: &[Run]) -> Result<()> {
-        runs.iter().try_for_each(|&run| {
-            self.push(Run { offset: run.offset.checked_add(shift).ok_or_else(overflow)?, ..run })
-        })
-    }
-
     pub fn push(&mut self, run: Run) -> Result<()> {
         if run.bytes == 0 || run.count == 0 {
             return Ok(());
         }
-        self.measure(run).ok_or_else(overflow)?;
+        self.measure(run.span(), run.bytes.checked_mul(run.count)).ok_or_else(overflow)?;
         // From here on every block lies inside a span whose length fits: nothing can overflow.
-        self.reserve(2)?;
+        if self.runs.len() >= RUNS_MAX || self.runs.try_reserve(2).is_err() {
+            return Err(too_irregular());
+        }
         if let Some(touching) = self.take_block_ending_at(run.offset) {
             self.fold(Run::block(touching.offset, touching.bytes + run.bytes));
             if run.count > 1 {
@@ -107,12 +107,13 @@ impl RunList {
         Ok(())
     }
 
-    fn measure(&mut self, run: Run) -> Option<()> {
-        let mut span = run.span()?;
+    /// Adds to the span and the total. `None` stands for an overflow, here or in an argument.
+    pub fn measure(&mut self, span: Option<Range<isize>>, bytes: Option<usize>) -> Option<()> {
+        let mut span = span?;
         if self.bytes > 0 {
             span = measurable(span.start.min(self.span.start)..span.end.max(self.span.end))?;
         }
-        let bytes = run.bytes.checked_mul(run.count)?.checked_add(self.bytes)?;
+        let bytes = bytes?.checked_add(self.bytes)?;
         isize::try_from(bytes).ok()?;
         (self.bytes, self.span) = (bytes, span);
         Some(())
@@ -151,15 +152,11 @@ pub(super) fn overflow() -> Error {
     )
 }
 
-pub(super) fn check_runs(runs: usize) -> Result<()> {
-    if runs <= RUNS_MAX { Ok(()) } else { Err(too_irregular()) }
-}
-
 #[cold]
 fn too_irregular() -> Error {
     error!(
         Argument,
         "a layout has too many irregular blocks to fit in memory, or more than {RUNS_MAX}; \
-         describe fewer, and repeat them with the operation's count"
+         describe fewer, and repeat them"
     )
 }

@@ -57,16 +57,15 @@ impl<'a> Shape<'a> {
     /// not be at offset 0.
     #[inline]
     pub fn is_contiguous(self) -> bool {
-        self.layout.is_none_or(|layout| {
-            layout.as_one_run(self.count, layout.extent).is_some_and(|run| run.count == 1)
-        })
+        self.layout
+            .is_none_or(|layout| layout.as_one_run(self.count).is_some_and(|run| run.count == 1))
     }
 
     /// Whether the size of every block is a multiple of `element_bytes`.
     #[inline]
     pub(crate) fn holds_whole(self, element_bytes: usize) -> bool {
         let granule_bytes = match self.layout {
-            Some(layout) if !self.is_contiguous() => Some(layout.granule_bytes),
+            Some(layout) if !self.is_contiguous() => Some(layout.root.granule_bytes),
             _ => self.total_bytes(),
         };
         granule_bytes.is_some_and(|bytes| bytes.is_multiple_of(element_bytes))

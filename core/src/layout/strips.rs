@@ -1,7 +1,8 @@
 //! Walks several shapes in step, in pieces that one strided loop can handle.
 
-use super::Shape;
-use super::run::Run;
+use super::run::{Run, offset_of_copy};
+use super::tree::Child;
+use super::{Layout, Shape};
 
 /// `count` blocks of `bytes` in each of `N` shapes. Neither number is zero.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -33,7 +34,7 @@ pub(crate) fn strips<const N: usize>(
 fn only_strip<const N: usize>(shapes: &[Shape<'_>; N]) -> Option<Strip<N>> {
     let mut runs = [Run::default(); N];
     for (run, &Shape { layout, count }) in runs.iter_mut().zip(shapes) {
-        *run = layout.map_or(Some(Run::block(0, count)), |it| it.as_one_run(count, it.extent))?;
+        *run = layout.map_or(Some(Run::block(0, count)), |it| it.as_one_run(count))?;
     }
     let Run { bytes, count, .. } = *runs.iter().find(|run| run.count > 1).unwrap_or(&runs[0]);
     let mut strip = Strip { bytes, count, offsets: [0; N], strides: [bytes as isize; N] };
@@ -80,17 +81,28 @@ fn next_strip<const N: usize>(cursors: &mut [Cursor<'_>; N]) -> Option<Strip<N>>
 }
 
 /// A position in a shape. Its sums wrap, since the position past the last block need not fit.
+///
+/// It keeps no stack, so that any depth of nesting needs no allocation. It knows its leaf and the
+/// leaf's siblings, and past those it finds its way from the root again, by its count of bytes.
 #[derive(Clone, Default)]
 struct Cursor<'a> {
     /// The blocks of the current run that are not finished. They have no bytes at the end.
     run: Run,
     /// How much of the first of them is behind us.
     bytes_done: usize,
+    /// The leaf's.
     runs: &'a [Run],
     next_run: usize,
     copy_offset: isize,
     copies_to_come: usize,
-    extent: isize,
+    copy_stride: isize,
+    /// The children that follow the leaf, and where their parent lies.
+    siblings: &'a [Child],
+    parent_offset: isize,
+    /// The shape, if it is more than one run.
+    whole: Option<(&'a Layout, usize)>,
+    /// The total up to the end of the leaf's last copy.
+    bytes_entered: usize,
 }
 
 impl<'a> Cursor<'a> {
@@ -99,12 +111,12 @@ impl<'a> Cursor<'a> {
         let Some(layout) = layout else {
             return Self { run: Run::block(0, count), ..Self::default() };
         };
-        let (runs, extent) = (layout.runs(), layout.extent);
-        if let Some(run) = layout.as_one_run(count, extent) {
+        if let Some(run) = layout.as_one_run(count) {
             return Self { run, ..Self::default() };
         }
-        let copies_to_come = count - 1;
-        Self { run: runs[0], runs, next_run: 1, copies_to_come, extent, ..Self::default() }
+        let mut cursor = Self { whole: Some((layout, count)), ..Self::default() };
+        cursor.run = cursor.take_next_run().unwrap_or_default();
+        cursor
     }
 
     #[inline]
@@ -143,8 +155,7 @@ impl<'a> Cursor<'a> {
     fn finish_blocks(&mut self, count: usize) {
         self.run.count -= count;
         if self.run.count > 0 {
-            let distance = self.run.stride.wrapping_mul(count as isize);
-            self.run.offset = self.run.offset.wrapping_add(distance);
+            self.run.offset = offset_of_copy(self.run.offset, count, self.run.stride);
         } else {
             self.run = self.take_next_run().unwrap_or_default();
         }
@@ -153,12 +164,44 @@ impl<'a> Cursor<'a> {
     #[inline]
     fn take_next_run(&mut self) -> Option<Run> {
         if self.next_run == self.runs.len() {
-            self.copies_to_come = self.copies_to_come.checked_sub(1)?;
-            self.copy_offset = self.copy_offset.wrapping_add(self.extent);
+            if self.copies_to_come == 0 {
+                self.enter_next_leaf()?;
+            } else {
+                self.copies_to_come -= 1;
+                self.copy_offset = self.copy_offset.wrapping_add(self.copy_stride);
+            }
             self.next_run = 0;
         }
-        let run = self.runs[self.next_run];
         self.next_run += 1;
-        Some(Run { offset: run.offset.wrapping_add(self.copy_offset), ..run })
+        Some(self.runs[self.next_run - 1].moved(self.copy_offset))
+    }
+
+    #[inline(never)]
+    fn enter_next_leaf(&mut self) -> Option<()> {
+        let (layout, mut count) = self.whole?;
+        if self.bytes_entered >= layout.bytes().saturating_mul(count) {
+            return None;
+        }
+        let (mut node, mut offset, mut stride) = (&*layout.root, 0, layout.extent);
+        // The bytes that lie behind us in the next sibling's parent, or else in the whole shape.
+        let mut skip = self.siblings.first().map_or(self.bytes_entered, |next| next.bytes_before);
+        loop {
+            if let Some(child) = self.siblings.split_off_first() {
+                (node, count, stride) = (&child.node, child.count, child.stride);
+                offset = self.parent_offset.wrapping_add(child.offset);
+                skip -= child.bytes_before;
+            }
+            if node.children.is_empty() {
+                break;
+            }
+            self.parent_offset = offset_of_copy(offset, skip / node.list.bytes, stride);
+            skip %= node.list.bytes;
+            self.siblings = &node.children[node.child_with(skip)..];
+        }
+        (self.runs, self.copies_to_come) = (&node.list.runs, count - 1);
+        (self.copy_offset, self.copy_stride) = (offset, stride);
+        self.bytes_entered =
+            self.bytes_entered.saturating_add(node.list.bytes.saturating_mul(count));
+        Some(())
     }
 }

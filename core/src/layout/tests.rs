@@ -22,7 +22,7 @@ fn regular_blocks_are_one_run_however_they_are_described() -> Result<()> {
         half.repeated(2, 512 * 24)?,
         Layout::concat([(0, &half), (512 * 24, &half)])?,
     ] {
-        assert_eq!(layout.runs(), [Run { offset: 0, bytes: 8, count: 1024, stride: 24 }]);
+        assert_eq!(layout.root.list.runs, [Run { offset: 0, bytes: 8, count: 1024, stride: 24 }]);
     }
     Ok(())
 }
@@ -32,6 +32,35 @@ fn a_huge_vector_takes_no_memory() -> Result<()> {
     let layout = Layout::strided(1 << 40, 1, -2)?.repeated(1 << 10, -2 << 40)?;
     assert_eq!((layout.bytes(), layout.span()), (1 << 50, 2 - (2 << 50)..1));
     assert_eq!(Layout::contiguous(0)?.repeated(usize::MAX, isize::MAX)?.span(), 0..0);
+    Ok(())
+}
+
+#[test]
+fn what_is_repeated_or_joined_is_stored_once() -> Result<()> {
+    let item = Layout::indexed([(0, 1), (2, 2)])?;
+    let array = item.repeated(1 << 20, 8)?.repeated(1 << 20, 1 << 24)?;
+    let doubled = (3..43).try_fold(item, |old, n| Layout::concat([(0, &old), (1 << n, &old)]))?;
+    for layout in [array, doubled] {
+        assert_eq!(layout.bytes(), 3 << 40);
+        let most = Layout::prefix(Shape::of(&layout, 2), (3 << 40) - 1)?;
+        assert_eq!(most.span(), 0..layout.span().end - 1);
+        let start = Layout::prefix(Shape::of(&most, 1), 600)?;
+        assert_eq!(walk([Shape::of(&start, 1)]), [copies(&[0, 2, 3], 200, 8)]);
+    }
+    Ok(())
+}
+
+/// A frame of the stack for each level would overflow a test thread's.
+#[test]
+fn nesting_has_no_limit() -> Result<()> {
+    const LEVELS: isize = 100_000;
+    let item = Layout::indexed([(0, 1), (2, 2)])?;
+    let nested =
+        (1..LEVELS).try_fold(item.clone(), |old, _| Layout::concat([(0, &item), (8, &old)]))?;
+    let most = Layout::prefix(Shape::of(&nested, 1), nested.bytes() - 3)?;
+    for (layout, items) in [(nested, LEVELS), (most, LEVELS - 1)] {
+        assert!(walk([Shape::of(&layout, 1)]) == [copies(&[0, 2, 3], items as usize, 8)]);
+    }
     Ok(())
 }
 
@@ -73,10 +102,6 @@ fn impossible_layouts_are_refused() -> Result<()> {
         (Layout::indexed([(isize::MIN, 1), (0, 1)]), "address space"),
         (Layout::concat([(isize::MAX - 1, &irregular)]), "address space"),
         (irregular.repeated(usize::MAX, 8), "address space"),
-        (irregular.repeated(1 << 56, 8), "fit in memory"),
-        (irregular.repeated(run::RUNS_MAX / 2 + 1, 8), "more than 134217728"),
-        (Layout::concat(vec![(0, &irregular.repeated(1 << 13, 8)?); 1 << 14]), "more than"),
-        (Layout::prefix(Shape::of(&irregular, 1 << 40), 1 << 40), "more than"),
         (Layout::subarray(&[1 << 40, 1 << 40], &[1, 1], &[0, 0], 1), "address space"),
         (Layout::subarray(&[4], &[2], &[3], 1), "inside the array"),
         (Layout::subarray(&[4], &[2], &[usize::MAX], 1), "inside the array"),
@@ -170,9 +195,14 @@ fn samples() -> impl Strategy<Value = Sample> {
     ];
     leaves.prop_recursive(3, 8, 3, move |inner| {
         prop_oneof![
-            (inner.clone(), small(), distance()).prop_map(|(old, count, stride)| {
-                Sample::new(old.layout.repeated(count, stride), copies(&old.offsets, count, stride))
-            }),
+            (inner.clone(), prop_oneof![small(), 9..14usize], distance()).prop_map(
+                |(old, count, stride)| {
+                    Sample::new(
+                        old.layout.repeated(count, stride),
+                        copies(&old.offsets, count, stride),
+                    )
+                }
+            ),
             vec((distance(), inner.clone()), 0..4).prop_map(|parts| {
                 let layout = Layout::concat(parts.iter().map(|(shift, old)| (*shift, &old.layout)));
                 let moved = parts.into_iter().flat_map(|(shift, old)| {
@@ -210,8 +240,8 @@ proptest! {
     fn layouts_match_their_bytes(Sample { layout, offsets, extent } in samples()) {
         assert_eq!((layout.bytes(), layout.extent()), (offsets.len(), extent));
         assert_eq!(layout.span(), span(&offsets));
-        let blocks = layout.runs().iter().flat_map(|run| vec![run.bytes; run.count]);
-        assert_eq!(Vec::from_iter(blocks), block_sizes(&offsets));
+        let blocks = layout.root.list.runs.iter().flat_map(|run| vec![run.bytes; run.count]);
+        assert!(!layout.root.children.is_empty() || blocks.eq(block_sizes(&offsets)));
     }
 
     #[test]
@@ -223,13 +253,15 @@ proptest! {
         assert_eq!(shape.is_contiguous(), blocks.len() <= 1);
         for element_bytes in 1..=4 {
             let whole = blocks.iter().all(|bytes| bytes % element_bytes == 0);
-            assert_eq!(shape.holds_whole(element_bytes), whole);
+            // Blocks of different children are not merged, and so may be refused.
+            let (holds, is_nested) = (shape.holds_whole(element_bytes), !sample.layout.root.children.is_empty());
+            assert!(holds == whole || (is_nested && whole));
         }
         assert_eq!(walk([shape]), [offsets]);
     }
 
     #[test]
-    fn a_prefix_is_the_first_bytes(sample in samples(), count in 0..4usize, bytes in 0..40usize) {
+    fn a_prefix_is_the_first_bytes(sample in samples(), count in 0..4usize, bytes in 0..400usize) {
         let prefix = Layout::prefix(Shape::of(&sample.layout, count), bytes).unwrap();
         let mut offsets = copies(&sample.offsets, count, sample.extent);
         offsets.truncate(bytes);
@@ -240,6 +272,7 @@ proptest! {
     fn strips_visit_every_byte_in_order(a in samples(), b in samples()) {
         let (a_bytes, b_bytes) = (a.offsets.len(), b.offsets.len());
         let total = a_bytes * b_bytes;
+        prop_assume!(total < 20_000);
         let shapes = [Shape::of(&a.layout, b_bytes), Shape::of(&b.layout, a_bytes), Shape::contiguous(total)];
         let expected = [copies(&a.offsets, b_bytes, a.extent), copies(&b.offsets, a_bytes, b.extent), block(0, total)];
         assert_eq!(walk(shapes), expected);

@@ -16,6 +16,7 @@ pub(super) struct Envelope {
     datatypes: i64,
 }
 
+#[derive(Default)]
 pub(super) struct Contents {
     integers: SmallVec<[c_int; 16]>,
     /// The addresses or, from a large-count constructor, the counts and addresses together.

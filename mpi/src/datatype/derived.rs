@@ -1,8 +1,11 @@
 //! Turning a constructor's arguments into a layout.
 
+use std::collections::hash_map::Entry;
+use std::mem::replace;
 use std::sync::Arc;
 
 use farside::raw::{Layout, Shape};
+use rustc_hash::FxHashMap;
 use smallvec::SmallVec;
 
 use super::basic::{Basic, Kind};
@@ -11,72 +14,96 @@ use super::{Datatype, arrays};
 use crate::fault::{Result, fault};
 use crate::host::{Combiner, Handle, host};
 
-/// Constructors inside each other. Each takes a level of recursion on the caller's stack.
-const DEPTH_MAX: usize = 256;
-
-/// `depth` counts the constructors around it.
+/// Translates the innermost constructors first. Its stack is on the heap, so any depth will do.
 ///
 /// # Safety
 /// The handle must be a datatype's, here and below.
-pub(super) unsafe fn translate(handle: Handle, depth: usize) -> Result<Datatype> {
-    let (mut bytes, mut lower_bound, mut extent) = (0, 0, 0);
-    // SAFETY: the same contract.
-    let datatype = unsafe {
-        (host().Type_size_x)(handle, &mut bytes).check("measure a datatype")?;
-        (host().Type_get_extent_x)(handle, &mut lower_bound, &mut extent)
-            .check("measure a datatype")?;
-        let (envelope, bytes) = (Envelope::of(handle)?, bytes as usize);
-        let digits = || Result::<_>::Ok(envelope.open(handle)?.arguments().integer());
-        match envelope.combiner {
-            Combiner::Named => Basic::of_named(handle, bytes)?.datatype(bytes),
-            Combiner::F90Integer => Basic::integer(bytes).datatype(bytes),
-            Combiner::F90Real => Basic::fortran(Kind::Real, digits()?, bytes).datatype(bytes),
-            Combiner::F90Complex => Basic::fortran(Kind::Complex, digits()?, bytes).datatype(bytes),
-            _ if depth == DEPTH_MAX => Err(fault!(
-                Type,
-                "a datatype nests more than {DEPTH_MAX} constructors; list its parts in one"
-            )),
-            combiner => {
-                let contents = envelope.open(handle)?;
-                Datatype::build(&parts(&contents, depth + 1)?, |part| {
-                    lay_out(combiner, contents.arguments(), part)
-                })
-            }
+pub(super) unsafe fn translate(handle: Handle) -> Result<Datatype> {
+    // A part that is used many times is translated once. It is known by its handle, which the host
+    // could give to another type if the references to it were freed any sooner.
+    let mut translated = FxHashMap::<usize, Arc<Datatype>>::default();
+    let mut references = scopeguard::guard(Vec::new(), |references: Vec<Handle>| {
+        for mut reference in references {
+            // SAFETY: the reference is ours.
+            let _ = unsafe { (host().Type_free)((&mut reference).into()) };
         }
-    }?;
-    if datatype.layout.bytes() as i64 != bytes {
-        return Err(fault!(
-            Intern,
-            "a datatype of {bytes} bytes was read as one of {}; please report how it was made",
-            datatype.layout.bytes()
-        ));
+    });
+    // SAFETY: the same contract.
+    let (mut current, mut outer) = (unsafe { Constructor::of(handle) }?, Vec::new());
+    loop {
+        if let Some(&next) = current.contents.datatypes.get(current.parts.len()) {
+            match translated.get(&next.key()).cloned().or_else(|| Datatype::known(next)) {
+                Some(part) => {
+                    references.extend((!part.is_predefined).then_some(next));
+                    current.parts.push(part);
+                }
+                // SAFETY: the host has just given the handle.
+                None => outer.push(replace(&mut current, unsafe { Constructor::of(next) }?)),
+            }
+            continue;
+        }
+        // SAFETY: the same contract, or we hold a reference.
+        let (handle, new) = (current.handle, unsafe { current.finish() }?);
+        let Some(parent) = outer.pop() else { return Ok(new) };
+        let new = if new.is_predefined { new.remember(handle) } else { Arc::new(new) };
+        translated.insert(handle.key(), new);
+        current = parent;
     }
-    // The host's extent has every rule on bounds and padding in it.
-    Ok(Datatype {
-        layout: datatype.layout.with_extent(extent as isize),
-        elements: datatype.elements.with_extent(extent as isize),
-        ..datatype
-    })
 }
 
-/// Translates the datatypes that another is made of, and frees the references to them.
-unsafe fn parts(contents: &Contents, depth: usize) -> Result<SmallVec<[Arc<Datatype>; 2]>> {
-    let part = |&handle: &Handle| {
-        let part = match Datatype::known(handle) {
-            Some(known) => known,
-            // SAFETY: the host has just given the handle.
-            None => match unsafe { translate(handle, depth) }? {
-                new if new.is_predefined => new.remember(handle),
-                new => Arc::new(new),
-            },
+/// A datatype that is being translated.
+struct Constructor {
+    handle: Handle,
+    combiner: Combiner,
+    contents: Contents,
+    /// Those of the contents' datatypes that are done.
+    parts: SmallVec<[Arc<Datatype>; 2]>,
+}
+
+impl Constructor {
+    unsafe fn of(handle: Handle) -> Result<Self> {
+        // SAFETY: the same contract.
+        let envelope = unsafe { Envelope::of(handle) }?;
+        let contents = match envelope.combiner {
+            Combiner::Named => Contents::default(),
+            // SAFETY: the same contract.
+            _ => unsafe { envelope.open(handle) }?,
         };
-        if !part.is_predefined {
-            // SAFETY: the reference is ours.
-            unsafe { (host().Type_free)((&mut { handle }).into()) }.check("free a datatype")?;
+        Ok(Self { handle, combiner: envelope.combiner, contents, parts: SmallVec::new() })
+    }
+
+    unsafe fn finish(self) -> Result<Datatype> {
+        let Self { handle, combiner, contents, parts } = self;
+        let (mut bytes, mut lower_bound, mut extent) = (0, 0, 0);
+        // SAFETY: the same contract.
+        unsafe {
+            (host().Type_size_x)(handle, &mut bytes).check("measure a datatype")?;
+            (host().Type_get_extent_x)(handle, &mut lower_bound, &mut extent)
+                .check("measure a datatype")?;
         }
-        Ok(part)
-    };
-    contents.datatypes.iter().map(part).collect()
+        let (bytes, digits) = (bytes as usize, || contents.arguments().integer());
+        let datatype = match combiner {
+            // SAFETY: the same contract.
+            Combiner::Named => unsafe { Basic::of_named(handle, bytes) }?.datatype(bytes),
+            Combiner::F90Integer => Basic::integer(bytes).datatype(bytes),
+            Combiner::F90Real => Basic::fortran(Kind::Real, digits(), bytes).datatype(bytes),
+            Combiner::F90Complex => Basic::fortran(Kind::Complex, digits(), bytes).datatype(bytes),
+            _ => Datatype::build(&parts, |part| lay_out(combiner, contents.arguments(), part)),
+        }?;
+        if datatype.layout.bytes() != bytes {
+            return Err(fault!(
+                Intern,
+                "a datatype of {bytes} bytes was read as one of {}; please report how it was made",
+                datatype.layout.bytes()
+            ));
+        }
+        // The host's extent has every rule on bounds and padding in it.
+        Ok(Datatype {
+            layout: datatype.layout.with_extent(extent as isize),
+            elements: datatype.elements.with_extent(extent as isize),
+            ..datatype
+        })
+    }
 }
 
 fn lay_out(
@@ -133,10 +160,19 @@ fn rows(rows: impl Iterator<Item = ((isize, i64), Layout)>) -> farside::Result<L
     Layout::concat(rows.iter().map(|(offset, row)| (*offset, row)))
 }
 
-/// Rows of one type. Where each is one block, none needs a layout of its own.
-fn rows_of(old: &Layout, blocks: impl Iterator<Item = (isize, i64)>) -> farside::Result<Layout> {
+/// Rows of one type. Those of one length share a layout, and those that are one block need none.
+fn rows_of(
+    old: &Layout,
+    blocks: impl Iterator<Item = (isize, i64)> + Clone,
+) -> farside::Result<Layout> {
     if !Shape::of(old, 2).is_contiguous() {
-        return rows(blocks.zip(std::iter::repeat(old.clone())));
+        let mut rows = FxHashMap::default();
+        for (_, length) in blocks.clone() {
+            if let Entry::Vacant(place) = rows.entry(length) {
+                place.insert(row(old, length)?);
+            }
+        }
+        return Layout::concat(blocks.map(|(offset, length)| (offset, &rows[&length])));
     }
     Layout::indexed(blocks.map(|(offset, length)| {
         (offset.saturating_add(old.span().start), (length as usize).saturating_mul(old.bytes()))

@@ -76,7 +76,7 @@ impl Datatype {
             return Err(fault!(Type, "the datatype is null; give one that has not been freed"));
         }
         // SAFETY: the same contract.
-        Ok(unsafe { derived::translate(handle, 0) }?.remember(handle))
+        Ok(unsafe { derived::translate(handle) }?.remember(handle))
     }
 
     fn known(handle: Handle) -> Option<Arc<Self>> {

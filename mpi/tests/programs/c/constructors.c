@@ -166,11 +166,32 @@ CASE(resized_and_nested) {
     close_window(&w);
 }
 
+/* These are long enough to be stored as a type and a count. */
+CASE(repeats_of_an_irregular_type) {
+    MPI_Datatype item, row;
+    w = open_window(CREATE, SPAN);
+    MPI_Type_indexed(2, INTS(1, 2), INTS(0, 2), MPI_INT, &item);
+    MPI_Type_contiguous(17, item, &row);
+    COMPARE(MPI_Type_dup, row);
+    COMPARE(MPI_Type_vector, 2, 1, -2, row);
+    COMPARE(MPI_Type_create_hvector, 20, 2, 48, item);
+    COMPARE(MPI_Type_indexed, 4, INTS(18, 1, 18, 2), INTS(30, 50, 0, 20), item);
+    COMPARE(MPI_Type_create_indexed_block, 3, 1, INTS(3, 0, 1), row);
+    COMPARE(MPI_Type_create_struct, 3, INTS(1, 3, 2), AINTS(16, 0, 400), TYPES(row, MPI_INT, row));
+    COMPARE(MPI_Type_create_subarray, 3, INTS(3, 4, 7), INTS(2, 3, 6), INTS(1, 0, 1), MPI_ORDER_C,
+            item);
+    COMPARE(MPI_Type_create_darray, 2, 0, 1, INTS(83), INTS(MPI_DISTRIBUTE_CYCLIC), INTS(4),
+            INTS(2), MPI_ORDER_C, item);
+    MPI_Type_free(&item);
+    MPI_Type_free(&row);
+    close_window(&w);
+}
+
 CASE(pairs) {
     w = open_window(ALLOCATE, SPAN);
     COMPARE_OF(MPI_2INT, MPI_Type_vector, 2, 2, 3, MPI_2INT);
-    /* Put and get only: an accumulate may write the padding inside this pair. */
-    COMPARE_OF(MPI_DATATYPE_NULL, MPI_Type_contiguous, 2, MPI_SHORT_INT);
+    COMPARE_OF(MPI_SHORT_INT, MPI_Type_contiguous, 2, MPI_SHORT_INT);
+    COMPARE_OF(MPI_SHORT_INT, MPI_Type_vector, 12, 2, 3, MPI_SHORT_INT);
     COMPARE_OF(MPI_DOUBLE_INT, MPI_Type_vector, 2, 2, 3, MPI_DOUBLE_INT);
     close_window(&w);
 }

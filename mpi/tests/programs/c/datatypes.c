@@ -1,6 +1,7 @@
 /* How operations pair their datatypes, and how long those live. */
 #include "check.h"
 
+#include <malloc.h>
 #include <unistd.h>
 
 static MPI_Datatype only_int(int index) {
@@ -109,6 +110,99 @@ CASE(absolute_addresses_in_a_dynamic_window) {
     EQUAL(w.ints[9], 3);
     EQUAL(w.ints[2], 4);
     MPI_Type_free(&both);
+    close_window(&w);
+}
+
+CASE(a_negative_displacement_in_a_dynamic_window) {
+    Window w = open_window(DYNAMIC, 64);
+    MPI_Aint beyond = at_int(&w, right, 2) + 4096;
+    MPI_Datatype absolute;
+    MPI_Type_create_hindexed_block(1, 1, &beyond, MPI_INT, &absolute);
+    MPI_Type_commit(&absolute);
+    MPI_Win_set_errhandler(w.win, MPI_ERRORS_RETURN);
+    int seven = 7, fetched = 0, got = 0;
+    MPI_Win_fence(0, w.win);
+    EQUAL(MPI_Put(&seven, 1, MPI_INT, right, -4096, 1, absolute, w.win), MPI_SUCCESS);
+    EQUAL(MPI_Put(&seven, 0, MPI_INT, right, -4096, 0, absolute, w.win), MPI_SUCCESS);
+    FAILS(MPI_Put(&seven, 1, MPI_INT, right, -4108, 1, absolute, w.win), MPI_ERR_RMA_RANGE);
+    FAILS(MPI_Put(&seven, 1, MPI_INT, right, -4096, 1, MPI_INT, w.win), MPI_ERR_DISP);
+    MPI_Win_fence(0, w.win);
+    MPI_Accumulate(&seven, 1, MPI_INT, right, -4096, 1, absolute, MPI_SUM, w.win);
+    MPI_Get_accumulate(&seven, 1, MPI_INT, &fetched, 1, MPI_INT, right, -4096, 1, absolute, MPI_SUM,
+                       w.win);
+    MPI_Win_fence(0, w.win);
+    MPI_Get(&got, 1, MPI_INT, right, -4096, 1, absolute, w.win);
+    MPI_Win_fence(0, w.win);
+    EQUAL(fetched, 14);
+    EQUAL(got, 21);
+    for (int i = 0; i < 16; i++) EQUAL(w.ints[i], i == 2 ? 21 : 0);
+    MPI_Type_free(&absolute);
+    close_window(&w);
+}
+
+static long allocated_bytes(void) {
+    struct mallinfo2 heap = mallinfo2();
+    return heap.uordblks + heap.hblkhd;
+}
+
+/* Written out, the blocks of each of these types would take over 3 MiB. */
+CASE(memory_follows_the_description_of_a_type) {
+    enum { SIDE = 256, ITEMS = SIDE * SIDE };
+    typedef struct {
+        char tag;
+        double x;
+        short kind;
+        int id;
+    } Item;
+    MPI_Datatype item, row, types[6];
+    MPI_Type_create_struct(4, (int[]){1, 1, 1, 1}, (MPI_Aint[]){0, 8, 16, 20},
+                           (MPI_Datatype[]){MPI_CHAR, MPI_DOUBLE, MPI_SHORT, MPI_INT}, &item);
+    MPI_Type_contiguous(ITEMS / 2, item, &row);
+    int sides[] = {SIDE, SIDE}, zeros[] = {0, 0}, ones[] = {1, 1};
+    int cyclic[] = {MPI_DISTRIBUTE_CYCLIC, MPI_DISTRIBUTE_CYCLIC};
+    MPI_Type_contiguous(ITEMS, item, &types[0]);
+    MPI_Type_vector(SIDE, SIDE, SIDE, item, &types[1]);
+    MPI_Type_create_subarray(2, sides, sides, zeros, MPI_ORDER_C, item, &types[2]);
+    MPI_Type_create_darray(1, 0, 2, sides, cyclic, ones, ones, MPI_ORDER_C, item, &types[3]);
+    MPI_Type_create_indexed_block(2, 1, (int[]){1, 0}, row, &types[4]);
+    MPI_Type_create_struct(2, (int[]){ITEMS / 2, 1}, (MPI_Aint[]){0, ITEMS / 2 * sizeof(Item)},
+                           (MPI_Datatype[]){item, row}, &types[5]);
+    Window w = open_window(ALLOCATE, ITEMS * sizeof(Item));
+    Item *sent = calloc(ITEMS, sizeof(Item)), *received = w.base;
+    for (int t = 0; t < LENGTH(types); t++) {
+        for (int i = 0; i < ITEMS; i++) sent[i].id = i + t, sent[i].tag = t + 1;
+        MPI_Type_commit(&types[t]);
+        MPI_Win_fence(0, w.win);
+        long before = allocated_bytes();
+        MPI_Put(sent, 1, types[t], rank, 0, 1, types[t], w.win);
+        context("type %d took %ld bytes", t, allocated_bytes() - before);
+        CHECK(allocated_bytes() - before < 1 << 20);
+        MPI_Win_fence(0, w.win);
+        for (int i = 0; i < ITEMS; i++) CHECK(received[i].id == i + t && received[i].tag == t + 1);
+        MPI_Type_free(&types[t]);
+    }
+    MPI_Type_free(&item);
+    MPI_Type_free(&row);
+    free(sent);
+    close_window(&w);
+}
+
+CASE(nesting_has_no_limit) {
+    enum { DEPTH = 600 };
+    MPI_Datatype nested[DEPTH] = {MPI_INT};
+    int values[DEPTH];
+    for (int i = 0; i < DEPTH; i++) values[i] = i + 1;
+    /* Each level has one int, and then the level below at an uneven distance. */
+    for (int i = 1; i < DEPTH; i++)
+        MPI_Type_create_struct(2, (int[]){1, 1}, (MPI_Aint[]){0, 8 + 4 * (i % 2)},
+                               (MPI_Datatype[]){MPI_INT, nested[i - 1]}, &nested[i]);
+    MPI_Type_commit(&nested[DEPTH - 1]);
+    Window w = open_window(ALLOCATE, 3 * sizeof values);
+    MPI_Win_fence(0, w.win);
+    MPI_Put(values, DEPTH, MPI_INT, right, 0, 1, nested[DEPTH - 1], w.win);
+    MPI_Win_fence(0, w.win);
+    for (int i = DEPTH - 1, place = 0; i >= 0; place += 2 + i-- % 2) EQUAL(w.ints[place], DEPTH - i);
+    for (int i = DEPTH - 1; i > 0; i--) MPI_Type_free(&nested[i]);
     close_window(&w);
 }
 
