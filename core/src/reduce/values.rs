@@ -23,7 +23,7 @@ impl<T: Real> Mul for Complex<T> {
     fn mul(self, other: Self) -> Self {
         Self {
             real: self.real * other.real - self.imaginary * other.imaginary,
-            imaginary: self.real * other.imaginary + self.imaginary * other.real,
+            imaginary: self.imaginary * other.real + self.real * other.imaginary,
         }
     }
 }
