@@ -253,45 +253,51 @@ fn frames_keep_their_order_under_back_pressure() {
     });
 }
 
-/// Connects the pair, and gives a `property` of both ends of the connection.
-fn at_both_ends<T>(mut pair: Pair, property: impl Fn(SockRef) -> T) -> Vec<T> {
+/// Where an endpoint on IPv4 listens. Its address starts with a length and a `sockaddr_in`.
+fn listener(fabric: &Fabric) -> SocketAddr {
+    let [_, _, _, high, low, a, b, c, d, ..] = fabric.address()[..] else { panic!("too short") };
+    SocketAddr::from(([a, b, c, d], u16::from_be_bytes([high, low])))
+}
+
+/// With small ones the test above hangs, but only now and then.
+#[test]
+fn sockets_has_large_receive_buffers_at_both_ends() {
+    let mut pair = Pair::open("sockets", 1);
     pair.complete(TARGET, |pair| pair.put(TARGET, 0, 1));
-    let address = pair.target.fabric.address();
-    let listener = SocketAddr::from(([127, 0, 0, 1], u16::from_be_bytes([address[2], address[3]])));
-    let mut found = Vec::new();
+    let mut buffers = Vec::new();
     for entry in std::fs::read_dir("/proc/self/fd").unwrap() {
         let fd = entry.unwrap().file_name().to_str().unwrap().parse().unwrap();
         // SAFETY: it is never closed, and anything but an open socket only fails the queries.
         let socket = ManuallyDrop::new(unsafe { TcpStream::from_raw_fd(fd) });
         if let (Ok(near), Ok(far)) = (socket.local_addr(), socket.peer_addr())
-            && [near, far].contains(&listener)
+            && [near, far].contains(&listener(&pair.target.fabric))
         {
-            found.push(property(SockRef::from(&*socket)));
+            buffers.push(SockRef::from(&*socket).recv_buffer_size().unwrap());
         }
     }
-    assert!(found.len() >= 2, "{} ends were found", found.len());
-    found
-}
-
-/// With narrow ones the test above hangs, but only now and then.
-#[test]
-fn sockets_has_wide_receive_buffers_at_both_ends() {
-    let buffers = at_both_ends(Pair::open("sockets", 1), |end| end.recv_buffer_size().unwrap());
-    assert!(buffers.iter().all(|&bytes| bytes >= 2 << 20), "{buffers:?}");
+    assert!(buffers.len() >= 2 && buffers.iter().all(|&bytes| bytes >= 2 << 20), "{buffers:?}");
 }
 
 #[test]
-fn reno_takes_the_place_of_bbr_and_of_nothing_else() {
-    let default = std::fs::read_to_string("/proc/sys/net/ipv4/tcp_congestion_control").unwrap();
-    let expected = if default.starts_with("bbr") { "reno" } else { default.trim() };
-    for provider in ["tcp", "sockets", "tcp;ofi_rxm"] {
-        for name in at_both_ends(Pair::open(provider, 1), |end| end.tcp_congestion().unwrap()) {
-            assert_eq!(
-                String::from_utf8_lossy(&name).trim_end_matches('\0'),
-                expected,
-                "{provider}"
-            );
-        }
+fn an_operation_that_software_performs_asks_for_a_poll() {
+    Pair::each(1, |mut pair| {
+        pair.complete(TARGET, |pair| pair.put(TARGET, 0, 1));
+        assert_eq!(pair.put(TARGET, 0, 2).unwrap(), Post::Queued(2));
+    });
+}
+
+/// Only libfabric 2 has `tcp` without rxm. One process cannot load both, but it can ask for both.
+#[test]
+fn endpoints_with_and_without_rxm_are_refused_at_once() {
+    let open =
+        |rank, prefers_frames| Fabric::open("tcp", &Config { prefers_frames, ..config(rank) });
+    let mut ranks = [open(0, true).unwrap(), open(1, false).unwrap()];
+    let addresses = ranks.each_ref().map(Fabric::address);
+    let is_libfabric_2 = ranks[0].capabilities().device.contains("libfabric 2.");
+    for rank in &mut ranks {
+        let error = rank.connect(&addresses).err().map(|error| error.to_string());
+        assert_eq!(error.is_some(), is_libfabric_2);
+        assert!(error.is_none_or(|error| error.contains("give every rank the same libfabric")));
     }
 }
 
@@ -365,8 +371,7 @@ fn an_aborted_target_is_untouched_and_reported_lost() {
 #[test]
 fn one_node_keeps_to_loopback() {
     for provider in ["tcp", "sockets"] {
-        // A `sockaddr_in`: family, port, address.
-        assert_eq!(Fabric::open(provider, &config(0)).unwrap().address()[4..8], [127, 0, 0, 1]);
+        assert!(listener(&Fabric::open(provider, &config(0)).unwrap()).ip().is_loopback());
         let devices = fabric::devices(provider).unwrap();
         let loopback = devices.iter().find(|device| device.name == "lo").unwrap();
         assert!(

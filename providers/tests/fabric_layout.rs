@@ -116,7 +116,6 @@ fn arguments_match() {
     check_struct!(layout, fi_msg_rma, "struct fi_msg_rma":
         msg_iov, desc, iov_count, addr, rma_iov, rma_iov_count, context, data,
     );
-    check_struct!(layout, fi_atomic_attr, "struct fi_atomic_attr": count, size);
     layout.verify();
 }
 
@@ -126,13 +125,13 @@ fn constants_match() {
     check_constants!(layout, sys:
         FI_MSG, FI_RMA, FI_ATOMIC, FI_READ, FI_WRITE, FI_RECV, FI_SEND, FI_REMOTE_READ,
         FI_REMOTE_WRITE, FI_COMPLETION, FI_INJECT, FI_INJECT_COMPLETE, FI_DELIVERY_COMPLETE,
-        FI_FETCH_ATOMIC, FI_COMPARE_ATOMIC, FI_CONTEXT, FI_CONTEXT2, FI_ORDER_SAS,
+        FI_CONTEXT, FI_CONTEXT2, FI_ASYNC_IOV, FI_ORDER_SAS,
         FI_ORDER_ATOMIC_RAR, FI_ORDER_ATOMIC_RAW, FI_ORDER_ATOMIC_WAR, FI_ORDER_ATOMIC_WAW,
         FI_ADDR_UNSPEC, FI_SOCKADDR, FI_SOCKADDR_IN, FI_SOCKADDR_IN6, FI_EP_RDM, FI_THREAD_DOMAIN,
         FI_PROGRESS_MANUAL, FI_RM_ENABLED, FI_CQ_FORMAT_MSG, FI_WAIT_NONE, FI_WAIT_FD, FI_UINT64,
         FI_SUM, FI_CSWAP, FI_MR_LOCAL, FI_MR_VIRT_ADDR, FI_MR_ALLOCATED, FI_MR_PROV_KEY,
         FI_MR_ENDPOINT, FI_ENABLE, FI_GETWAIT, FI_EAGAIN, FI_EAVAIL, FI_ETRUNC, FI_ENOKEY,
-        FI_REMOTE_COMM, FI_OPT_ENDPOINT,
+        FI_REMOTE_COMM, FI_OPT_ENDPOINT, FI_PROTO_EFA, FI_PROTO_OPX, FI_PROTO_CXI,
     );
     layout.verify();
 }

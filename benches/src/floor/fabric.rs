@@ -23,8 +23,6 @@ pub struct RawFabric {
     target_region: Region,
     peer: fi_addr_t,
     peer_target: Remote,
-    /// The peer's address, until the first put has connected.
-    to_tune: Option<Vec<u8>>,
 }
 
 impl RawFabric {
@@ -49,7 +47,6 @@ impl RawFabric {
             target_region,
             peer: FI_ADDR_UNSPEC,
             peer_target: Remote::default(),
-            to_tune: None,
         })
     }
 
@@ -65,7 +62,6 @@ impl RawFabric {
             |at: usize| u64::from_le_bytes(card[at..at + 8].try_into().expect("eight bytes"));
         self.peer_target = Remote { address: word(0), key: word(8) };
         self.peer = self.endpoint.resolve(&card[16..])?;
-        self.to_tune = Some(card[16..].to_vec());
         Ok(())
     }
 
@@ -107,9 +103,6 @@ impl RawFabric {
                 BUSY => _ = self.progress()?,
                 _ => return Err(failure("fi_writemsg", status)),
             }
-        }
-        if let Some(address) = self.to_tune.take() {
-            self.endpoint.tune_towards(&address);
         }
         while !self.progress()? {}
         Ok(())

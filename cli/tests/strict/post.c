@@ -169,6 +169,13 @@ static ssize_t post_fetch(struct fid_ep *endpoint, const void *operand, size_t c
                         result_descriptor, peer, address, key, type, update, context);
 }
 
+static int is_valid(struct fid_ep *endpoint, enum fi_datatype type, enum fi_op update, size_t *count) {
+    (void)endpoint, (void)update;
+    *count = 1;
+    return type == FI_UINT64 ? 0 : -FI_EOPNOTSUPP;
+}
+
 struct fi_ops_msg message_methods = {.recv = post_receive, .sendmsg = post_send};
 struct fi_ops_rma rma_methods = {.read = post_read, .writemsg = post_write};
-struct fi_ops_atomic atomic_methods = {.readwrite = post_fetch, .compwrite = post_compare};
+struct fi_ops_atomic atomic_methods = {.readwrite = post_fetch, .compwrite = post_compare,
+    .readwritevalid = is_valid, .compwritevalid = is_valid};

@@ -3,8 +3,8 @@
 use std::mem::{self, MaybeUninit};
 use std::time::{Duration, Instant};
 
+use super::buffers::Purpose;
 use super::object::call;
-use super::staging::Purpose;
 use super::sys::{FI_EAGAIN, FI_EAVAIL, FI_ETRUNC, fi_cq_err_entry, fi_cq_msg_entry};
 use super::{Fabric, efa, failure};
 use crate::{Events, Result, Ticket};
@@ -33,7 +33,7 @@ impl Fabric {
         for entry in &entries[..count] {
             // SAFETY: libfabric filled in the first `count`.
             let entry = unsafe { entry.assume_init_ref() };
-            match self.staging.purpose(entry.op_context).expect("completions carry our contexts") {
+            match self.buffers.purpose(entry.op_context).expect("completions carry our contexts") {
                 Purpose::Operation(slot) => {
                     if let Some((peer, through)) = self.operations.complete(slot) {
                         events.completed(peer, through);
@@ -41,11 +41,11 @@ impl Fabric {
                 }
                 Purpose::Send(slot) => _ = self.sends.complete(slot),
                 Purpose::Receive(slot) => {
-                    self.inbox.complete(slot, entry.len, &self.staging, events);
+                    self.receives.complete(slot, entry.len, &self.buffers, events);
                 }
             }
         }
-        self.inbox.replenish(&self.endpoint, &self.staging)?;
+        self.receives.replenish(&self.endpoint, &self.buffers)?;
         if let Some(errors) = &mut self.endpoint.errors {
             errors.poll()?;
         }
@@ -62,7 +62,7 @@ impl Fabric {
         if code != FI_EAVAIL || unsafe { call!(queue, ops.readerr(&mut entry, 0)) } != 1 {
             return Err(failure::local("read libfabric's completions", code));
         }
-        let error = match self.staging.purpose(entry.op_context) {
+        let error = match self.buffers.purpose(entry.op_context) {
             Some(Purpose::Operation(slot)) => {
                 failure::towards(self.operations.peer(slot), entry.err)
             }
@@ -71,14 +71,14 @@ impl Fabric {
             }
             // No rank sends more than a receive holds. Any other failure may have lost a frame.
             Some(Purpose::Receive(slot)) if entry.err.abs() == FI_ETRUNC => {
-                self.inbox.complete(slot, 0, &self.staging, events);
-                return self.inbox.replenish(&self.endpoint, &self.staging);
+                self.receives.complete(slot, 0, &self.buffers, events);
+                return self.receives.replenish(&self.endpoint, &self.buffers);
             }
             Some(Purpose::Receive(_)) | None => {
                 failure::local("receive from a rank, which may have died", entry.err)
             }
         };
-        let is_efa = self.endpoint.terms.is_efa;
+        let is_efa = self.endpoint.attributes.is_efa;
         Err(if is_efa { efa::elaborate(error, entry.prov_errno) } else { error })
     }
 

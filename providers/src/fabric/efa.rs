@@ -1,11 +1,11 @@
-//! What libfabric's `efa` provider needs beyond the terms that it states in its offers.
+//! What libfabric's `efa` provider needs beyond what its `fi_info` states.
 
 use std::ffi::c_int;
 use std::{env, fs, mem, ptr};
 
-use super::failure;
 use super::object::{Object, call};
 use super::sys::*;
+use super::{Endpoint, failure};
 use crate::{Error, Fault, Result};
 
 pub(super) const NAME: &str = "efa";
@@ -24,33 +24,21 @@ const CURE_IF_UNREACHABLE: &str = "on EFA, all nodes must be in one availability
     a security group that allows all traffic to and from itself";
 
 // From 1.18's `rdma/fi_ext.h`, which is newer than the headers that `sys` comes from.
-const OPTION_EMULATED_READ: c_int = -(0xefa << 16) + 1;
 const OPTION_EMULATED_WRITE: c_int = -(0xefa << 16) + 2;
 
 /// Reading the error queue takes a lock.
 const POLLS_PER_LOOK: u32 = 64;
 
-/// Which transfers the device performs. libfabric emulates the others with messages.
-#[derive(Clone, Copy, Debug, Default)]
-pub(super) struct Offload {
-    pub reads: bool,
-    pub writes: bool,
-}
-
-impl Offload {
-    /// 1.17 cannot be asked, and emulates every write.
-    pub fn of(endpoint: &Object<fid_ep>) -> Self {
-        let is_native = |option| {
-            let (mut is_emulated, mut bytes) = (1_u8, 1);
-            let answer = (&raw mut is_emulated).cast();
-            // SAFETY: the endpoint is open, and these options are one-byte booleans.
-            let status = unsafe {
-                call!(endpoint.as_ptr(), ops.getopt(FI_OPT_ENDPOINT, option, answer, &mut bytes))
-            };
-            status == 0 && is_emulated == 0
-        };
-        Self { reads: is_native(OPTION_EMULATED_READ), writes: is_native(OPTION_EMULATED_WRITE) }
-    }
+/// Whether the device performs writes. Otherwise libfabric emulates them with messages, as 1.17,
+/// which cannot be asked, always does.
+pub(super) fn has_device_writes(endpoint: &Endpoint) -> bool {
+    let (mut is_emulated, mut bytes) = (1_u8, 1);
+    let (option, answer) = (OPTION_EMULATED_WRITE, (&raw mut is_emulated).cast());
+    // SAFETY: the endpoint is open, and this option is a one-byte boolean.
+    let status = unsafe {
+        call!(endpoint.as_ptr(), ops.getopt(FI_OPT_ENDPOINT, option, answer, &mut bytes))
+    };
+    status == 0 && is_emulated == 0
 }
 
 /// Takes the failures that belong to none of our operations, such as an answer that could not

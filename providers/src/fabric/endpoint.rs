@@ -7,13 +7,12 @@ use std::net::IpAddr;
 use std::os::fd::RawFd;
 use std::ptr::null_mut;
 
-use super::efa::{ErrorQueue, Offload};
-use super::failure;
+use super::efa::ErrorQueue;
+use super::info::{Attributes, InfoList};
 use super::library::Library;
-use super::listener::{Listener, Tuning};
 use super::object::{Object, call};
-use super::offer::{Offers, Terms};
 use super::sys::*;
+use super::{failure, sockets};
 use crate::{ADDRESS_BYTES_MAX, Access, Config, Error, Fault, Region, Remote, Result, Sleep};
 
 /// The flag by which rxm bypasses the registration cache of `verbs`: `OFI_MR_NOCACHE`, from 1.17 to
@@ -25,8 +24,7 @@ const UNCACHED: u64 = 1 << 60;
 pub struct QueueShape {
     /// The most completions that can be due at once.
     pub entries: usize,
-    /// Whether to ask for a descriptor to sleep on. That slows a round trip over `tcp`: by about
-    /// a fifth on 1.17, which it moves from `poll` to `epoll`, and by a twentieth on 2.x.
+    /// Whether to ask for a descriptor to sleep on, where the provider has one that serves.
     pub sleeps: bool,
 }
 
@@ -45,9 +43,7 @@ pub struct Endpoint {
     pub(super) device: String,
     pub(super) device_name: String,
     pub(super) ip_address: Option<IpAddr>,
-    pub(super) terms: Terms,
-    pub(super) offload: Offload,
-    pub(super) tuning: Option<Tuning>,
+    pub(super) attributes: Attributes,
 }
 
 // SAFETY: libfabric's objects belong to no thread. FI_THREAD_DOMAIN only forbids concurrent
@@ -58,13 +54,14 @@ impl Endpoint {
     /// Opens libfabric's `provider` on the device that `config` implies.
     pub fn open(provider: &str, config: &Config, shape: QueueShape) -> Result<Self> {
         let library = Library::get()?;
-        let bare = (provider == "tcp" && config.prefers_frames).then(Offers::of_bare_tcp);
-        let offers = bare.flatten().map_or_else(|| Offers::query(provider), Ok)?;
+        let bare = (provider == "tcp" && config.prefers_frames).then(InfoList::of_bare_tcp);
+        let offers = bare.flatten().map_or_else(|| InfoList::query(provider), Ok)?;
         let offer = offers.choose(config)?;
-        let (info, terms) = (offer.as_ptr(), offer.terms());
+        let (info, attributes) = (offer.as_ptr(), offer.attributes());
         let place = &format!("`{}` on {}", offer.provider(), offer.device());
-        tracing::debug!(library = library.release(), ?terms, "opening {place}");
-        let failed = |step| move |code| terms.failure(&format!("{step} of {place}"), code);
+        tracing::debug!(library = library.release(), ?attributes, "opening {place}");
+        let shape = QueueShape { sleeps: shape.sleeps && attributes.wakes_sleepers, ..shape };
+        let failed = |step| move |code| attributes.failure(&format!("{step} of {place}"), code);
 
         // SAFETY: each call gets open objects and valid attributes, and opens what it says. All
         // zeroes are the attributes' defaults.
@@ -76,7 +73,7 @@ impl Endpoint {
                     .map_err(failed("open the domain"))?;
             let (queue, descriptor) =
                 open_queue(&domain, shape).map_err(failed("open the completion queue"))?;
-            let errors = (terms.is_efa.then(|| ErrorQueue::open(&fabric)).transpose())
+            let errors = (attributes.is_efa.then(|| ErrorQueue::open(&fabric)).transpose())
                 .map_err(failed("open the event queue"))?;
             let mut table = fi_av_attr { count: config.ranks, ..mem::zeroed() };
             let addresses = Object::open(|out| {
@@ -90,7 +87,6 @@ impl Endpoint {
                 device: format!("{place}, {}", library.release()),
                 device_name: offer.device(),
                 ip_address: offer.ip_address(),
-                offload: if terms.is_efa { Offload::of(&endpoint) } else { Offload::default() },
                 endpoint: Some(endpoint),
                 regions: HashMap::new(),
                 addresses,
@@ -99,17 +95,14 @@ impl Endpoint {
                 domain,
                 fabric,
                 descriptor,
-                tuning: None,
                 address: Vec::new(),
-                terms,
+                attributes,
             }
         };
         this.enable().map_err(failed("enable the endpoint"))?;
-        if terms.is_efa {
-            let Offload { reads, writes } = this.offload;
-            tracing::info!(device_reads = reads, device_writes = writes, "opened {place}");
+        if attributes.is_sockets {
+            sockets::enlarge_receive_buffers(&this.address);
         }
-        this.tuning = Tuning::start(&this.address, terms);
         Ok(this)
     }
 
@@ -161,18 +154,7 @@ impl Endpoint {
                 return Ok(name);
             }
         }
-        let message = format!(
-            "libfabric refuses a peer's address ({address:02x?}); give every rank the same \
-             FARSIDE_PROVIDER, and devices of one address family"
-        );
-        Err(Error::new(Fault::System, message))
-    }
-
-    /// Gives the connection to a peer the options that ours get, once a post to it has been taken.
-    pub fn tune_towards(&self, address: &[u8]) {
-        if let Some((tuning, listener)) = self.tuning.zip(Listener::at(address)) {
-            tuning.apply_towards(listener);
-        }
+        Err(failure::bad_address(address))
     }
 
     /// Registers memory for one-sided operations.
@@ -204,10 +186,10 @@ impl Endpoint {
         start: *mut u8,
         bytes: usize,
     ) -> Result<Region> {
-        let terms = self.terms;
-        let failed = |code| terms.failure(&format!("register {bytes} bytes"), code);
+        let attributes = self.attributes;
+        let failed = |code| attributes.failure(&format!("register {bytes} bytes"), code);
         let (domain, buffer) = (self.domain.as_ptr(), start.cast());
-        let flags = if terms.caches_registrations { UNCACHED } else { 0 };
+        let flags = if attributes.caches_registrations { UNCACHED } else { 0 };
         let region: Object<fid_mr> = loop {
             let key = self.request_key()?;
             // SAFETY: the domain is open, and the caller vouches for the memory.
@@ -217,11 +199,11 @@ impl Endpoint {
                 })
             };
             let key_is_taken = matches!(opened, Err(status) if status == -FI_ENOKEY);
-            if terms.provider_keys || !key_is_taken {
+            if attributes.provider_keys || !key_is_taken {
                 break opened.map_err(failed)?;
             }
         };
-        if terms.regions_bind_to_endpoint {
+        if attributes.regions_bind_to_endpoint {
             // SAFETY: both objects are open.
             unsafe {
                 check(call!(region.fid(), ops.bind(self.as_ptr().cast(), 0))).map_err(failed)?;
@@ -230,7 +212,7 @@ impl Endpoint {
         }
         // SAFETY: the region is open and enabled, so its key is final.
         let fid_mr { key, mem_desc, .. } = unsafe { *region.as_ptr() };
-        let address = if terms.virtual_addresses { start as u64 } else { 0 };
+        let address = if attributes.virtual_addresses { start as u64 } else { 0 };
         let handle = region.as_ptr().addr();
         self.regions.insert(handle, region);
         Ok(Region { remote: Remote { address, key }, descriptor: mem_desc as usize, handle })
@@ -238,13 +220,13 @@ impl Endpoint {
 
     /// A key that a stranger cannot guess, where the choice is ours.
     fn request_key(&self) -> Result<u64> {
-        if self.terms.provider_keys {
+        if self.attributes.provider_keys {
             return Ok(0);
         }
         let random = getrandom::u64().map_err(|cause| {
             Error::new(Fault::System, format!("cannot draw a random key: {cause}"))
         })?;
-        Ok(random >> (64 - 8 * self.terms.key_bytes.clamp(1, 8)))
+        Ok(random >> (64 - 8 * self.attributes.key_bytes.clamp(1, 8)))
     }
 
     pub(super) fn deregister(&mut self, region: Region) {
@@ -253,15 +235,16 @@ impl Endpoint {
 
     /// Whether the provider can fetch-add and compare-swap a 64-bit word.
     pub(super) fn has_atomics(&self) -> bool {
-        let supports = |(operation, form)| {
-            let (domain, mut limits) = (self.domain.as_ptr(), fi_atomic_attr { count: 0, size: 0 });
-            // SAFETY: the domain is open, and has the method because it offered atomics.
-            let status =
-                unsafe { call!(domain, ops.query_atomic(FI_UINT64, operation, &mut limits, form)) };
-            status == 0 && limits.count > 0
-        };
-        let needed = [(FI_SUM, FI_FETCH_ATOMIC), (FI_CSWAP, FI_COMPARE_ATOMIC)];
-        self.terms.atomics && needed.into_iter().all(supports)
+        let (endpoint, mut counts) = (self.as_ptr(), [0; 2]);
+        // SAFETY: the endpoint is open, and has these methods if it has atomics. The domain's
+        // `query_atomic` would say the same, but `opx` leaves that entry null.
+        self.attributes.atomics
+            && unsafe {
+                call!(endpoint, atomic.readwritevalid(FI_UINT64, FI_SUM, &mut counts[0])) == 0
+                    && call!(endpoint, atomic.compwritevalid(FI_UINT64, FI_CSWAP, &mut counts[1]))
+                        == 0
+            }
+            && !counts.contains(&0)
     }
 
     pub(super) fn prepare_sleep(&mut self) -> Result<Sleep> {
@@ -280,7 +263,7 @@ impl Endpoint {
 
     /// Closes the endpoint and every region. The queue stays, and with it the descriptor.
     pub(super) fn shut(&mut self) {
-        if self.terms.regions_bind_to_endpoint {
+        if self.attributes.regions_bind_to_endpoint {
             self.regions.clear();
         }
         // Otherwise regions go last: unfinished operations still refer to them.
@@ -295,7 +278,7 @@ impl Drop for Endpoint {
     }
 }
 
-impl Terms {
+impl Attributes {
     fn failure(self, action: &str, code: c_int) -> Error {
         if self.pins_memory { failure::pinning(action, code) } else { failure::local(action, code) }
     }

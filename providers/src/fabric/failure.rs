@@ -77,6 +77,12 @@ pub(super) fn peer_lost(peer: usize, cause: &str) -> Error {
     Error::new(Fault::PeerLost(peer), format!("lost rank {peer}: {cause}; {cure}"))
 }
 
+#[cold]
+pub(super) fn bad_address(address: &[u8]) -> Error {
+    let cure = "give every rank the same FARSIDE_PROVIDER, and devices of one address family";
+    Error::new(Fault::System, format!("cannot use a peer's address ({address:02x?}); {cure}"))
+}
+
 pub(super) fn explain(code: c_int) -> String {
     Library::get().expect("only a loaded library gives codes").explain(code.abs())
 }

@@ -71,13 +71,15 @@ impl Library {
         wanted.min((self.version)())
     }
 
-    pub fn major_version(&self) -> u32 {
-        (self.version)() >> 16
+    /// The major and the minor version.
+    pub fn version(&self) -> (u32, u32) {
+        ((self.version)() >> 16, (self.version)() & 0xffff)
     }
 
     /// Reads like "libfabric 1.17".
     pub fn release(&self) -> String {
-        format!("libfabric {}.{}", self.major_version(), (self.version)() & 0xffff)
+        let (major, minor) = self.version();
+        format!("libfabric {major}.{minor}")
     }
 
     /// The meaning of a positive error code.

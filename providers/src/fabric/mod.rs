@@ -1,47 +1,42 @@
-//! The libfabric provider: one reliable-datagram endpoint of `efa`, `tcp`, `sockets` or any other
-//! of libfabric's providers, from version 1.17 on.
+//! The libfabric provider: one reliable-datagram endpoint of `cxi`, `efa`, `opx`, `tcp` or any
+//! other of libfabric's providers, from version 1.17 on.
 //!
-//! Set-up runs from `library` through `offer` to `endpoint`. On the data path, `post` takes one of
-//! the `slots` and lends its part of `staging` to libfabric, and `completion` takes it back. On a
-//! bare socket, transfers share a slot as a `sheaf`.
+//! Set-up runs from `library` through `info` to `endpoint`. On the data path, `post` takes one of
+//! the `slots` and hands its entry in `buffers` to libfabric, and `completion` takes it back.
 
+mod buffers;
 mod completion;
 mod efa;
 mod endpoint;
 mod failure;
-mod inbox;
+mod info;
 mod library;
-mod listener;
 mod object;
-mod offer;
-mod pacing;
 mod peer;
 mod post;
-mod sheaf;
+mod receives;
 mod slots;
 mod sockets;
-mod staging;
 #[doc(hidden)]
 pub mod sys;
 
 // For the raw-libfabric benchmark, which shares our set-up but not our data path.
 #[doc(hidden)]
 pub use endpoint::{Endpoint, QueueShape};
-pub use offer::devices;
+pub use info::devices;
 
 use std::net::IpAddr;
 use std::sync::Arc;
 
 use crate::{
-    Access, Atomic, Atomics, Capabilities, Config, Error, Events, Local, Offload, Post, Region,
-    Registration, Remote, Result, Rma, Sleep, Transport, Wake,
+    Access, Atomic, Atomics, Capabilities, Completion, Config, Error, Events, Local, Offload,
+    Order, Post, Region, Registration, Remote, Result, Rma, Sleep, Transport, Wake,
 };
-use inbox::Inbox;
-use listener::Listener;
-use peer::Peer;
-use sheaf::{Direction, Gathering};
+use buffers::{Buffers, INLINE_BYTES_MAX, OPERATIONS, RECEIVES, SENDS, ZERO_COPY_BYTES_MAX};
+use library::Library;
+use peer::{Address, Peer, Protocol};
+use receives::Receives;
 use slots::Slots;
-use staging::{INLINE_BYTES_MAX, OPERATIONS, RECEIVES, SENDS, Staging, TAIL_BYTES_MAX};
 
 /// Providers claim any size, but pass lengths to system calls that stop short of 2 GiB.
 const TRANSFER_BYTES_MAX: usize = 1 << 30;
@@ -52,19 +47,18 @@ const TRANSFER_BYTES_MAX: usize = 1 << 30;
 /// then [aborts](Transport::abort) it.
 #[repr(align(128))] // It shares no cache line with another thread's.
 pub struct Fabric {
-    // Closes before `staging` is freed.
+    // Closes before `buffers` is freed.
     endpoint: Endpoint,
-    staging: Staging,
+    buffers: Buffers,
     operations: Slots,
-    /// Only on bare `tcp`.
-    gathering: Option<Gathering>,
     sends: Slots,
-    inbox: Inbox,
+    receives: Receives,
     /// The ranks, then the contexts that were admitted.
     peers: Vec<Peer>,
     /// By rank.
     addresses: Arc<[Vec<u8>]>,
     capabilities: Capabilities,
+    protocol: Protocol,
     provider: String,
     /// Names the device that was chosen, so that contexts open the same.
     config: Config,
@@ -75,29 +69,22 @@ impl Fabric {
     pub fn open(provider: &str, config: &Config) -> Result<Self> {
         let entries = (OPERATIONS + SENDS + RECEIVES).into();
         // A descriptor slows every round trip over tcp. Whoever wants one gives the full name.
-        // EFA's, where there is one, does not announce that it is time to send a packet again.
-        let sleeps = !["tcp", efa::NAME].contains(&provider);
+        let sleeps = provider != "tcp";
         let mut endpoint = Endpoint::open(provider, config, QueueShape { entries, sleeps })?;
         // SAFETY: nothing fails before both are fields, whose order drops the endpoint first.
-        let staging = unsafe { Staging::new(&mut endpoint) }?;
-        let (terms, offload) = (endpoint.terms, endpoint.offload);
+        let buffers = unsafe { Buffers::new(&mut endpoint) }?;
+        let attributes = endpoint.attributes;
         let rma = Rma {
             inline_bytes_max: INLINE_BYTES_MAX,
-            transfer_bytes_max: terms.message_bytes_max.min(TRANSFER_BYTES_MAX),
-            offload: match () {
-                _ if terms.is_bare_tcp => Offload::Stream { zero_copy_bytes_max: TAIL_BYTES_MAX },
-                // EFA promises to write only once under an option that few devices have.
-                _ if offload.writes => Offload::Transfers,
-                // We asked for manual progress, and some that claim otherwise need it too.
-                _ => Offload::None,
-            },
-            atomics: match (endpoint.has_atomics(), terms.orders_atomics) {
+            transfer_bytes_max: attributes.message_bytes_max.min(TRANSFER_BYTES_MAX),
+            offload: offload(&endpoint),
+            atomics: match (endpoint.has_atomics(), attributes.orders_atomics) {
                 (false, _) => Atomics::None,
                 (true, false) => Atomics::Unordered,
                 (true, true) => Atomics::Ordered,
             },
             // A context has its own domain, as threads in one domain would need a lock.
-            registration: match (terms.local_registration, terms.pins_memory) {
+            registration: match (attributes.local_registration, attributes.pins_memory) {
                 (true, _) => Registration::LocalPerEndpoint,
                 (false, true) => Registration::Pinned,
                 (false, false) => Registration::Unpinned,
@@ -105,31 +92,41 @@ impl Fabric {
         };
         let capabilities = Capabilities {
             device: endpoint.device.clone(),
-            frame_bytes_max: terms.message_bytes_max.min(staging.frame_bytes),
+            frame_bytes_max: attributes.message_bytes_max.min(buffers.frame_bytes),
             rma: Some(rma),
         };
         // Our slots must run out before the provider's, which are not shared fairly.
-        let operations = (terms.posts_max / 2).clamp(1, OPERATIONS.into()) as u16;
+        let operations = (attributes.posts_max / 2).clamp(1, OPERATIONS.into()) as u16;
         let mut this = Self {
-            inbox: Inbox::new(staging.receives),
-            staging,
+            receives: Receives::new(buffers.receives),
+            buffers,
             operations: Slots::new(operations, config.ranks),
-            gathering: None,
             sends: Slots::new(SENDS, config.ranks),
             peers: Vec::new(),
             addresses: Arc::default(),
             capabilities,
+            protocol: rma.offload.into(),
             provider: provider.into(),
             config: Config { device: Some(endpoint.device_name.clone()), ..config.clone() },
             endpoint,
         };
-        this.inbox.replenish(&this.endpoint, &this.staging)?;
+        this.receives.replenish(&this.endpoint, &this.buffers)?;
         Ok(this)
     }
+}
 
-    fn resolve(&mut self, rank: usize, address: &[u8]) -> Result<Peer> {
-        let to_tune = self.endpoint.tuning.zip(Listener::at(address));
-        Ok(Peer::new(rank, self.endpoint.resolve(address)?, to_tune))
+/// What carries out operations at their target. libfabric has no attribute for it: its progress
+/// model is manual on `cxi`, which needs no polls, and automatic on `tcp`, which does.
+fn offload(endpoint: &Endpoint) -> Offload {
+    if endpoint.attributes.is_bare_tcp {
+        Offload::Stream { zero_copy_bytes_max: ZERO_COPY_BYTES_MAX }
+    } else if endpoint.attributes.is_passive_target {
+        // We ask for no order, and for completion on delivery.
+        Offload::Full { order: Order::None, completion: Completion::Visible }
+    } else if endpoint.attributes.is_efa && efa::has_device_writes(endpoint) {
+        Offload::Transfers
+    } else {
+        Offload::None
     }
 }
 
@@ -141,7 +138,8 @@ unsafe impl Transport for Fabric {
     }
 
     fn address(&self) -> Vec<u8> {
-        self.endpoint.address().to_vec()
+        let release = Library::get().expect("an endpoint is open").version();
+        Address { name: self.endpoint.address(), protocol: self.protocol, release }.encode()
     }
 
     fn ip_address(&self) -> Option<IpAddr> {
@@ -149,6 +147,8 @@ unsafe impl Transport for Fabric {
     }
 
     fn connect(&mut self, addresses: &[Vec<u8>]) -> Result<()> {
+        let decoded = addresses.iter().map(|address| Address::decode(address));
+        Address::check_alike(&decoded.collect::<Result<Vec<_>>>()?)?;
         let resolve = |(rank, address): (_, &Vec<u8>)| self.resolve(rank, address);
         self.peers = addresses.iter().enumerate().map(resolve).collect::<Result<_>>()?;
         self.addresses = addresses.into();
@@ -187,31 +187,20 @@ unsafe impl Transport for Fabric {
         bytes: usize,
         target: Remote,
     ) -> Result<Post> {
-        let inject_bytes_max = self.endpoint.terms.inject_bytes_max;
-        // SAFETY: the route is fresh, and the caller's promises are the same.
-        self.post_operation(peer, |route| unsafe {
-            route.write_inline(source, bytes, target, inject_bytes_max)
-        })
+        // SAFETY: the request is fresh, and the caller's promises are the same.
+        self.post_operation(peer, |request| unsafe { request.write_inline(source, bytes, target) })
     }
 
     #[inline]
     unsafe fn write(&mut self, peer: usize, source: Local, target: Remote) -> Result<Post> {
-        if self.endpoint.terms.is_bare_tcp {
-            // SAFETY: the caller's promises are the same.
-            return unsafe { self.gather(Direction::Write, peer, (source, target)) };
-        }
-        // SAFETY: the route is fresh, and the caller's promises are the same.
-        self.post_operation(peer, |route| unsafe { route.write(source, target) })
+        // SAFETY: the request is fresh, and the caller's promises are the same.
+        self.post_operation(peer, |request| unsafe { request.write(source, target) })
     }
 
     #[inline]
     unsafe fn read(&mut self, peer: usize, sink: Local, target: Remote) -> Result<Post> {
-        if self.endpoint.terms.is_bare_tcp {
-            // SAFETY: the caller's promises are the same.
-            return unsafe { self.gather(Direction::Read, peer, (sink, target)) };
-        }
-        // SAFETY: the route is fresh, and the caller's promises are the same.
-        self.post_operation(peer, |route| unsafe { route.read(sink, target) })
+        // SAFETY: the request is fresh, and the caller's promises are the same.
+        self.post_operation(peer, |request| unsafe { request.read(sink, target) })
     }
 
     #[inline]
@@ -222,38 +211,27 @@ unsafe impl Transport for Fabric {
         sink: Local,
         target: Remote,
     ) -> Result<Post> {
-        // SAFETY: the route is fresh, and the caller's promises are the same.
-        self.post_operation(peer, |route| unsafe { route.atomic(atomic, sink, target) })
-    }
-
-    fn fence(&mut self, _peer: usize) -> Result<Post> {
-        unreachable!("a fence is only for endpoints that order writes")
-    }
-
-    #[inline]
-    fn request_completion(&mut self, _peer: usize) -> Result<bool> {
-        // Every operation has a completion of its own.
-        self.post_gathered()
+        // SAFETY: the request is fresh, and the caller's promises are the same.
+        self.post_operation(peer, |request| unsafe { request.atomic(atomic, sink, target) })
     }
 
     fn send(&mut self, peer: usize, frame: &[u8], _wake: Wake) -> Result<bool> {
-        // SAFETY: there is no tail.
+        // SAFETY: there is no payload.
         unsafe { self.post_frame(peer, frame, None) }
     }
 
-    unsafe fn send_zero_copy(&mut self, peer: usize, head: &[u8], tail: Local) -> Result<bool> {
+    unsafe fn send_zero_copy(&mut self, peer: usize, head: &[u8], payload: Local) -> Result<bool> {
         // SAFETY: the caller's promises are the same.
-        unsafe { self.post_frame(peer, head, Some(tail)) }
+        unsafe { self.post_frame(peer, head, Some(payload)) }
     }
 
     #[inline]
     fn poll(&mut self, events: &mut impl Events) -> Result<bool> {
-        self.post_gathered()?;
         self.reap(events)
     }
 
     fn prepare_sleep(&mut self) -> Result<Sleep> {
-        if self.post_gathered()? { self.endpoint.prepare_sleep() } else { Ok(Sleep::NotNow) }
+        self.endpoint.prepare_sleep()
     }
 
     fn abort(&mut self) {

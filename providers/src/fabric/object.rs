@@ -1,7 +1,6 @@
 //! Owns libfabric's objects, and calls their methods.
 
 use std::ffi::c_int;
-use std::io::Write;
 use std::ptr;
 
 use super::sys::fid;
@@ -36,15 +35,7 @@ impl<T> Object<T> {
 impl<T> Drop for Object<T> {
     fn drop(&mut self) {
         // SAFETY: the object is open, and this is its last use.
-        let status = unsafe { call!(self.fid(), ops.close()) };
-        if status != 0 {
-            // Not a log event: the engine may hold a lock that a subscriber must not run under.
-            let _ = writeln!(
-                std::io::stderr(),
-                "farside: cannot close {}: error {status}",
-                std::any::type_name::<T>()
-            );
-        }
+        unsafe { call!(self.fid(), ops.close()) };
     }
 }
 

@@ -3,21 +3,22 @@
 use std::ffi::c_void;
 use std::time::Instant;
 
+use super::buffers::{Buffers, Entry, INLINE_BYTES_MAX, Purpose};
 use super::object::call;
-use super::staging::{INLINE_BYTES_MAX, Loan, Purpose, Staging};
+use super::peer::Protocol;
 use super::sys::*;
 use super::{Fabric, failure};
 use crate::{Atomic, Local, Post, Remote, Result};
 
 /// Flags replace the endpoint's defaults, and without these a write completes before it lands.
-pub(super) const DELIVERED: u64 = FI_COMPLETION | FI_DELIVERY_COMPLETE;
+const DELIVERED: u64 = FI_COMPLETION | FI_DELIVERY_COMPLETE;
 
 /// What every post needs.
 #[derive(Clone, Copy)]
-pub(super) struct Route {
-    pub endpoint: *mut fid_ep,
-    pub peer: fi_addr_t,
-    pub loan: Loan,
+pub(super) struct Request {
+    endpoint: *mut fid_ep,
+    peer: fi_addr_t,
+    entry: Entry,
 }
 
 impl Fabric {
@@ -26,21 +27,19 @@ impl Fabric {
     pub(super) fn post_operation(
         &mut self,
         peer: usize,
-        post: impl FnOnce(Route) -> isize,
+        post: impl FnOnce(Request) -> isize,
     ) -> Result<Post> {
-        let Some(slot) = self.next_slot(peer)? else { return Ok(Post::Busy) };
-        let status = post(self.route(peer, Purpose::Operation(slot))?);
-        Ok(match self.was_taken(peer, status)? {
-            true => Post::InFlight(self.operations.occupy(peer)),
-            false => Post::Busy,
+        let Some(slot) = self.operations.vacancy(peer) else { return Ok(Post::Busy) };
+        let status = post(self.request(peer, Purpose::Operation(slot))?);
+        if !self.was_taken(peer, status)? {
+            return Ok(Post::Busy);
+        }
+        let ticket = self.operations.occupy(peer);
+        // Software sends what it can at once, and the rest when it is polled.
+        Ok(match self.protocol {
+            Protocol::Hardware => Post::InFlight(ticket),
+            Protocol::Stream | Protocol::Software => Post::Queued(ticket),
         })
-    }
-
-    /// The slot for a new operation. What has gathered goes first, or it could go on to give out a
-    /// ticket that is no longer the last.
-    #[inline]
-    pub(super) fn next_slot(&mut self, peer: usize) -> Result<Option<usize>> {
-        Ok(self.post_gathered()?.then(|| self.operations.vacancy(peer)).flatten())
     }
 
     /// # Safety
@@ -49,14 +48,14 @@ impl Fabric {
         &mut self,
         peer: usize,
         head: &[u8],
-        tail: Option<Local>,
+        payload: Option<Local>,
     ) -> Result<bool> {
-        let Staging { frame_bytes, receive_bytes, .. } = self.staging;
-        let bytes = head.len() + tail.map_or(0, |tail| tail.bytes);
+        let Buffers { frame_bytes, receive_bytes, .. } = self.buffers;
+        let bytes = head.len() + payload.map_or(0, |payload| payload.bytes);
         assert!(head.len() <= frame_bytes && bytes <= receive_bytes, "the frame is too long");
         let Some(slot) = self.sends.vacancy(peer) else { return Ok(false) };
         // SAFETY: the slot is vacant, and the frame fits its buffer.
-        let status = unsafe { self.route(peer, Purpose::Send(slot))?.send(head, tail) };
+        let status = unsafe { self.request(peer, Purpose::Send(slot))?.send(head, payload) };
         let taken = self.was_taken(peer, status)?;
         if taken {
             self.sends.occupy(peer);
@@ -65,22 +64,16 @@ impl Fabric {
     }
 
     #[inline]
-    pub(super) fn route(&mut self, peer: usize, purpose: Purpose) -> Result<Route> {
-        if !self.peers[peer].is_resolved() {
-            self.resolve_late(peer)?;
+    fn request(&mut self, peer: usize, purpose: Purpose) -> Result<Request> {
+        if self.peers[peer].fi_addr == FI_ADDR_UNSPEC {
+            self.peers[peer] = self.resolve(peer, &self.addresses.clone()[peer])?;
         }
-        let loan = self.staging.loan(purpose);
-        Ok(Route { endpoint: self.endpoint.as_ptr(), peer: self.peers[peer].name, loan })
-    }
-
-    #[cold]
-    fn resolve_late(&mut self, rank: usize) -> Result<()> {
-        self.peers[rank] = self.resolve(rank, &self.addresses.clone()[rank])?;
-        Ok(())
+        let entry = self.buffers.entry(purpose);
+        Ok(Request { endpoint: self.endpoint.as_ptr(), peer: self.peers[peer].fi_addr, entry })
     }
 
     #[inline]
-    pub(super) fn was_taken(&mut self, peer: usize, status: isize) -> Result<bool> {
+    fn was_taken(&mut self, peer: usize, status: isize) -> Result<bool> {
         if status != 0 {
             return self.refused(peer, -status as i32).map(|()| false);
         }
@@ -90,12 +83,10 @@ impl Fabric {
 
     #[cold]
     fn refused(&mut self, peer: usize, code: i32) -> Result<()> {
-        let unposted = self.gathering.iter().filter(|gathering| gathering.peer == peer).count();
+        let in_flight = self.operations.held_by(peer) + self.sends.held_by(peer);
         match code {
-            FI_EAGAIN if self.operations.held_by(peer) + self.sends.held_by(peer) > unposted => {
-                Ok(())
-            }
-            FI_EAGAIN => self.peers[peer].not_reached(&self.config.patience, Instant::now()),
+            FI_EAGAIN if in_flight > 0 => Ok(()),
+            FI_EAGAIN => self.peers[peer].not_reached(&self.config, Instant::now()),
             _ => Err(failure::towards(self.peers[peer].rank, code)),
         }
     }
@@ -104,37 +95,24 @@ impl Fabric {
 /// Each method returns libfabric's status.
 ///
 /// # Safety
-/// The route must come fresh from a vacant slot of the right kind, and the arguments must keep
+/// The request must come fresh from a vacant slot of the right kind, and the arguments must keep
 /// the promises of the [`Transport`](crate::Transport) method of the same name.
-impl Route {
-    /// Stages the data, so that a provider may demand a descriptor or inject nothing at all.
+impl Request {
+    /// Copies the data, since a provider may demand a descriptor or inject nothing at all.
     #[inline]
-    pub unsafe fn write_inline(
-        self,
-        source: *const u8,
-        bytes: usize,
-        target: Remote,
-        inject_bytes_max: usize,
-    ) -> isize {
+    pub unsafe fn write_inline(self, source: *const u8, bytes: usize, target: Remote) -> isize {
         debug_assert!(bytes <= INLINE_BYTES_MAX);
-        let Loan { buffer, descriptor, .. } = self.loan;
+        let Entry { buffer, descriptor, .. } = self.entry;
         let staged = Local { start: buffer, bytes, descriptor: descriptor as usize };
-        let inject = if bytes <= inject_bytes_max { FI_INJECT } else { 0 };
         // SAFETY: the data fits the buffer, which stays untouched until the write completes.
         unsafe {
             buffer.copy_from_nonoverlapping(source, bytes);
-            self.write_with(DELIVERED | inject, staged, target)
+            self.write(staged, target)
         }
     }
 
     #[inline]
     pub unsafe fn write(self, source: Local, target: Remote) -> isize {
-        // SAFETY: the caller's promises are the same.
-        unsafe { self.write_with(DELIVERED, source, target) }
-    }
-
-    #[inline]
-    unsafe fn write_with(self, flags: u64, source: Local, target: Remote) -> isize {
         let message = fi_msg_rma {
             msg_iov: &iovec { iov_base: source.start.cast(), iov_len: source.bytes },
             desc: &mut (source.descriptor as *mut c_void),
@@ -142,23 +120,23 @@ impl Route {
             addr: self.peer,
             rma_iov: &fi_rma_iov { addr: target.address, len: source.bytes, key: target.key },
             rma_iov_count: 1,
-            context: self.loan.context,
+            context: self.entry.context,
             data: 0,
         };
         // SAFETY: the source and the context outlive the write. The message need not.
-        unsafe { call!(self.endpoint, rma.writemsg(&message, flags)) }
+        unsafe { call!(self.endpoint, rma.writemsg(&message, DELIVERED)) }
     }
 
     #[inline]
     pub unsafe fn read(self, sink: Local, target: Remote) -> isize {
-        let Self { endpoint, peer, loan } = self;
+        let Self { endpoint, peer, entry } = self;
         let (start, descriptor) = (sink.start.cast(), sink.descriptor as *mut c_void);
         let Remote { address, key } = target;
         // SAFETY: the sink and the context outlive the read.
         unsafe {
             call!(
                 endpoint,
-                rma.read(start, sink.bytes, descriptor, peer, address, key, loan.context)
+                rma.read(start, sink.bytes, descriptor, peer, address, key, entry.context)
             )
         }
     }
@@ -166,44 +144,44 @@ impl Route {
     #[inline]
     #[rustfmt::skip] // The arguments read best in their groups.
     pub unsafe fn atomic(self, atomic: Atomic, sink: Local, target: Remote) -> isize {
-        let Self { endpoint, peer, loan } = self;
-        let operands = loan.buffer.cast::<u64>();
+        let Self { endpoint, peer, entry } = self;
+        let operands = entry.buffer.cast::<u64>();
         // SAFETY: the buffer holds two words. It, the sink and the context outlive the update.
         unsafe {
             match atomic {
                 Atomic::FetchAdd(addend) => {
                     operands.write(addend);
                     call!(endpoint, atomic.readwrite(
-                        operands.cast(), 1, loan.descriptor,
+                        operands.cast(), 1, entry.descriptor,
                         sink.start.cast(), sink.descriptor as *mut c_void,
                         peer, target.address, target.key,
-                        FI_UINT64, FI_SUM, loan.context,
+                        FI_UINT64, FI_SUM, entry.context,
                     ))
                 }
                 Atomic::CompareSwap { expected, new } => {
                     operands.cast::<[u64; 2]>().write([new, expected]);
                     call!(endpoint, atomic.compwrite(
-                        operands.cast(), 1, loan.descriptor,
-                        operands.add(1).cast(), loan.descriptor,
+                        operands.cast(), 1, entry.descriptor,
+                        operands.add(1).cast(), entry.descriptor,
                         sink.start.cast(), sink.descriptor as *mut c_void,
                         peer, target.address, target.key,
-                        FI_UINT64, FI_CSWAP, loan.context,
+                        FI_UINT64, FI_CSWAP, entry.context,
                     ))
                 }
             }
         }
     }
 
-    unsafe fn send(self, frame: &[u8], tail: Option<Local>) -> isize {
-        let Loan { context, buffer, descriptor } = self.loan;
+    unsafe fn send(self, frame: &[u8], payload: Option<Local>) -> isize {
+        let Entry { context, buffer, descriptor } = self.entry;
         let head = Local { start: buffer, bytes: frame.len(), descriptor: descriptor as usize };
-        let parts = [head, tail.unwrap_or(head)];
+        let parts = [head, payload.unwrap_or(head)];
         let vector = parts.map(|part| iovec { iov_base: part.start.cast(), iov_len: part.bytes });
         let mut descriptors = parts.map(|part| part.descriptor as *mut c_void);
         let message = fi_msg {
             msg_iov: vector.as_ptr(),
             desc: descriptors.as_mut_ptr(),
-            iov_count: 1 + usize::from(tail.is_some()),
+            iov_count: 1 + usize::from(payload.is_some()),
             addr: self.peer,
             context,
             data: 0,

@@ -4,34 +4,38 @@
 //! receives into blocks, and charges for a whole block until its last byte is read. So the start
 //! of a header can hold a block that fills the receive buffer, and TCP never admits the rest.
 //!
-//! The cure is a buffer that no one block can fill.
+//! The cure is a buffer that no one block can fill. The provider's own setting uses `SO_RCVBUF`,
+//! which stops at `rmem_max`, so we set an option on its sockets ourselves.
 
 use std::ffi::c_int;
-use std::io;
-use std::os::fd::AsRawFd;
-
-use socket2::Socket;
+use std::fs;
+use std::os::fd::RawFd;
 
 /// A block has up to 17 fragments of 32 or 64 KiB. This is a limit, and allocates nothing.
 const BUFFER_BYTES: c_int = 2 << 20;
 
-/// `SO_RCVBUF` stops at `rmem_max`, which is often too low. But Linux also grows a buffer to hold
-/// its low-water mark, and leaves it so when the mark is lowered again.
-pub(super) fn widen(socket: &Socket) -> io::Result<()> {
-    use libc::{SO_RCVLOWAT, SOL_SOCKET};
-    for mark in [BUFFER_BYTES, 1] {
-        let (value, length) = ((&raw const mark).cast(), size_of_val(&mark) as libc::socklen_t);
-        // SAFETY: the value is an integer of that length.
-        if unsafe { libc::setsockopt(socket.as_raw_fd(), SOL_SOCKET, SO_RCVLOWAT, value, length) }
-            != 0
-        {
-            return Err(io::Error::last_os_error());
+/// Enlarges the receive buffer of each socket that has one end at an endpoint's `address`. The
+/// connections that a listener accepts later inherit its buffer.
+#[cold]
+pub(super) fn enlarge_receive_buffers(address: &[u8]) {
+    let entries = fs::read_dir("/proc/self/fd").into_iter().flatten().flatten();
+    let descriptors = entries.filter_map(|entry| entry.file_name().to_str()?.parse().ok());
+    for socket in descriptors.filter(|&descriptor| has_end_at(descriptor, address)) {
+        // Linux grows a buffer to hold its low-water mark, and leaves it so when the mark falls.
+        for mark in [BUFFER_BYTES, 1] {
+            let (value, bytes) = ((&raw const mark).cast(), size_of_val(&mark) as libc::socklen_t);
+            // SAFETY: the value is an integer of that length.
+            unsafe { libc::setsockopt(socket, libc::SOL_SOCKET, libc::SO_RCVLOWAT, value, bytes) };
         }
     }
-    let bytes = socket.recv_buffer_size()?;
-    if bytes < BUFFER_BYTES as usize {
-        let cure = "raise net.ipv4.tcp_rmem, and leave FI_SOCKETS_MAX_BUF_SZ unset";
-        return Err(io::Error::other(format!("a receive buffer has only {bytes} bytes; {cure}")));
-    }
-    Ok(())
+}
+
+fn has_end_at(descriptor: RawFd, address: &[u8]) -> bool {
+    [libc::getsockname, libc::getpeername].into_iter().any(|query| {
+        let mut end = [0_u8; size_of::<libc::sockaddr_in6>()];
+        let mut bytes = end.len() as libc::socklen_t;
+        // SAFETY: `bytes` is the room in `end`, and anything but a socket only fails the query.
+        let status = unsafe { query(descriptor, end.as_mut_ptr().cast(), &mut bytes) };
+        status == 0 && end.get(..bytes as usize) == Some(address)
+    })
 }

@@ -356,15 +356,7 @@ pub struct fi_ops_domain {
     pub poll_open: usize,
     pub stx_ctx: usize,
     pub srx_ctx: usize,
-    pub query_atomic: Option<
-        unsafe extern "C" fn(
-            domain: *mut fid_domain,
-            datatype: fi_datatype,
-            op: fi_op,
-            attr: *mut fi_atomic_attr,
-            flags: u64,
-        ) -> c_int,
-    >,
+    pub query_atomic: usize,
     pub query_collective: usize,
     pub endpoint2: usize,
 }
@@ -497,8 +489,7 @@ pub struct fi_ops_rma {
         ) -> isize,
     >,
     pub readv: usize,
-    pub readmsg:
-        Option<unsafe extern "C" fn(ep: *mut fid_ep, msg: *const fi_msg_rma, flags: u64) -> isize>,
+    pub readmsg: usize,
     pub write: usize,
     pub writev: usize,
     pub writemsg:
@@ -506,12 +497,6 @@ pub struct fi_ops_rma {
     pub inject: usize,
     pub writedata: usize,
     pub injectdata: usize,
-}
-#[repr(C)]
-#[derive(Clone, Copy)]
-pub struct fi_atomic_attr {
-    pub count: usize,
-    pub size: usize,
 }
 #[repr(C)]
 #[derive(Clone, Copy)]
@@ -561,8 +546,22 @@ pub struct fi_ops_atomic {
     pub compwritev: usize,
     pub compwritemsg: usize,
     pub writevalid: usize,
-    pub readwritevalid: usize,
-    pub compwritevalid: usize,
+    pub readwritevalid: Option<
+        unsafe extern "C" fn(
+            ep: *mut fid_ep,
+            datatype: fi_datatype,
+            op: fi_op,
+            count: *mut usize,
+        ) -> c_int,
+    >,
+    pub compwritevalid: Option<
+        unsafe extern "C" fn(
+            ep: *mut fid_ep,
+            datatype: fi_datatype,
+            op: fi_op,
+            count: *mut usize,
+        ) -> c_int,
+    >,
 }
 #[repr(C)]
 #[derive(Clone, Copy)]
@@ -592,10 +591,9 @@ pub const FI_COMPLETION: u64 = 16777216;
 pub const FI_INJECT: u64 = 33554432;
 pub const FI_INJECT_COMPLETE: u64 = 67108864;
 pub const FI_DELIVERY_COMPLETE: u64 = 268435456;
-pub const FI_FETCH_ATOMIC: u64 = 288230376151711744;
-pub const FI_COMPARE_ATOMIC: u64 = 576460752303423488;
 pub const FI_CONTEXT: u64 = 576460752303423488;
 pub const FI_CONTEXT2: u64 = 4503599627370496;
+pub const FI_ASYNC_IOV: u64 = 144115188075855872;
 pub const FI_ORDER_SAS: u64 = 256;
 pub const FI_ORDER_ATOMIC_RAR: u64 = 68719476736;
 pub const FI_ORDER_ATOMIC_RAW: u64 = 137438953472;
@@ -607,6 +605,9 @@ pub const FI_SOCKADDR: u32 = 1;
 pub const FI_SOCKADDR_IN: u32 = 2;
 pub const FI_SOCKADDR_IN6: u32 = 3;
 pub const FI_EP_RDM: u32 = 3;
+pub const FI_PROTO_EFA: u32 = 20;
+pub const FI_PROTO_OPX: u32 = 23;
+pub const FI_PROTO_CXI: u32 = 24;
 pub const FI_THREAD_DOMAIN: u32 = 3;
 pub const FI_PROGRESS_MANUAL: u32 = 2;
 pub const FI_RM_ENABLED: u32 = 2;

@@ -2,7 +2,7 @@
 
 use std::ffi::{CStr, CString, c_char};
 use std::net::{IpAddr, Ipv4Addr};
-use std::ptr;
+use std::{env, ptr};
 
 use super::efa;
 use super::library::{API_VERSION, Library};
@@ -14,8 +14,8 @@ const SOCKET_PROVIDERS: [&str; 4] = ["tcp", "sockets", "net", "udp"];
 
 /// Lists the devices or network interfaces on which libfabric's `provider` would serve.
 pub fn devices(provider: &str) -> Result<Vec<Device>> {
-    let offers = Offers::query(provider)?;
-    let describe = |offer: Offer| {
+    let offers = InfoList::query(provider)?;
+    let describe = |offer: Info| {
         let address = offer.ip_address().map(|ip| format!("{ip}, ")).unwrap_or_default();
         let details = format!("{address}{}, {}", offer.provider(), offers.library.release());
         Device { name: offer.device(), details }
@@ -24,12 +24,12 @@ pub fn devices(provider: &str) -> Result<Vec<Device>> {
 }
 
 /// A list of `fi_info`, freed on drop.
-pub(super) struct Offers {
+pub(super) struct InfoList {
     library: &'static Library,
     first: *mut fi_info,
 }
 
-impl Offers {
+impl InfoList {
     /// What `provider` offers with atomics, or failing that, without.
     pub fn query(provider: &str) -> Result<Self> {
         let library = Library::get()?;
@@ -72,9 +72,10 @@ impl Offers {
     /// `tcp` without the rxm layer, which adds only atomics: frames then cost no more than writes,
     /// and an endpoint far less memory. Before libfabric 2 it is untried.
     pub fn of_bare_tcp() -> Option<Self> {
-        let library = Library::get().ok().filter(|library| library.major_version() >= 2)?;
+        let library = Library::get().ok().filter(|library| library.version().0 >= 2)?;
         let offers = Self::matching(library, c"tcp", API_VERSION, FI_MSG | FI_RMA).ok()?;
-        Some(offers).filter(|offers| offers.best_by_device().iter().all(|o| o.terms().is_bare_tcp))
+        Some(offers)
+            .filter(|offers| offers.best_by_device().iter().all(|o| o.attributes().is_bare_tcp))
     }
 
     fn matching(
@@ -89,10 +90,14 @@ impl Offers {
         unsafe {
             let hints = hints.first.as_mut().ok_or(libc::ENOMEM)?;
             hints.caps = capabilities;
-            hints.mode = FI_CONTEXT | FI_CONTEXT2;
+            // The last concerns vectors of several buffers, which only bare `tcp` is given.
+            hints.mode = FI_CONTEXT | FI_CONTEXT2 | FI_ASYNC_IOV;
             (*hints.fabric_attr).prov_name = libc::strdup(provider.as_ptr());
             (*hints.ep_attr).type_ = FI_EP_RDM;
-            (*hints.tx_attr).op_flags = FI_DELIVERY_COMPLETE;
+            // `cxi` needs this default for its atomics to reach memory. `efa` does not, and would
+            // add it to the flags of every send, which would then await an answer.
+            let is_efa = provider.to_bytes() == efa::NAME.as_bytes();
+            (*hints.tx_attr).op_flags = if is_efa { 0 } else { FI_DELIVERY_COMPLETE };
             // The only order that we rely on. It rules out `efa-direct`, which keeps none.
             (*hints.tx_attr).msg_order = FI_ORDER_SAS;
             (*hints.rx_attr).msg_order = FI_ORDER_SAS;
@@ -113,11 +118,11 @@ impl Offers {
     }
 
     /// The offer on the device that `config` names, or else on one that reaches every rank.
-    pub fn choose(&self, config: &Config) -> Result<Offer<'_>> {
+    pub fn choose(&self, config: &Config) -> Result<Info<'_>> {
         let offers = self.best_by_device();
         let provider = offers[0].provider();
         let on_sockets = provider.split(';').any(|layer| SOCKET_PROVIDERS.contains(&layer));
-        let find = |suits: &dyn Fn(&Offer) -> bool| offers.iter().copied().find(suits);
+        let find = |suits: &dyn Fn(&Info) -> bool| offers.iter().copied().find(suits);
         let (chosen, wanted) = match &config.device {
             Some(name) => (find(&|offer| offer.device() == *name), format!("device `{name}`")),
             None if config.loopback_suffices && on_sockets => {
@@ -137,9 +142,9 @@ impl Offers {
 
     /// One offer for each device, in libfabric's order of preference but with IPv6 last: it
     /// lists link-local addresses, which other nodes cannot use.
-    fn best_by_device(&self) -> Vec<Offer<'_>> {
+    fn best_by_device(&self) -> Vec<Info<'_>> {
         // SAFETY: each link is null or leads to an entry that lives as long as the list.
-        let follow = |link: *mut fi_info| unsafe { link.as_ref() }.map(Offer);
+        let follow = |link: *mut fi_info| unsafe { link.as_ref() }.map(Info);
         let mut offers: Vec<_> =
             std::iter::successors(follow(self.first), |offer| follow(offer.0.next)).collect();
         // libfabric also offers to rebuild reliability in software over EFA's datagrams.
@@ -151,18 +156,18 @@ impl Offers {
     }
 }
 
-impl Drop for Offers {
+impl Drop for InfoList {
     fn drop(&mut self) {
-        // SAFETY: the list is ours, and no `Offer` outlives it.
+        // SAFETY: the list is ours, and no `Info` outlives it.
         unsafe { (self.library.freeinfo)(self.first) }
     }
 }
 
 /// One way to open a provider on one device.
 #[derive(Clone, Copy)]
-pub(super) struct Offer<'list>(&'list fi_info);
+pub(super) struct Info<'list>(&'list fi_info);
 
-impl Offer<'_> {
+impl Info<'_> {
     /// For libfabric's calls, which only read it although they do not say `const`.
     pub fn as_ptr(self) -> *mut fi_info {
         ptr::from_ref(self.0).cast_mut()
@@ -184,7 +189,7 @@ impl Offer<'_> {
         }
     }
 
-    pub fn terms(self) -> Terms {
+    pub fn attributes(self) -> Attributes {
         const ATOMIC_ORDER: u64 =
             FI_ORDER_ATOMIC_RAR | FI_ORDER_ATOMIC_RAW | FI_ORDER_ATOMIC_WAR | FI_ORDER_ATOMIC_WAW;
         // SAFETY: an offer has all its attributes.
@@ -192,27 +197,27 @@ impl Offer<'_> {
             unsafe { (*self.0.domain_attr, *self.0.ep_attr, *self.0.tx_attr, *self.0.rx_attr) };
         let ordered_bytes =
             [endpoint.max_order_raw_size, endpoint.max_order_war_size, endpoint.max_order_waw_size];
+        let provider = self.provider();
         let demands = |bit| domain.mr_mode & bit != 0;
-        Terms {
+        Attributes {
             local_registration: demands(FI_MR_LOCAL),
             virtual_addresses: demands(FI_MR_VIRT_ADDR),
             pins_memory: demands(FI_MR_ALLOCATED),
             provider_keys: demands(FI_MR_PROV_KEY),
             regions_bind_to_endpoint: demands(FI_MR_ENDPOINT),
             key_bytes: domain.mr_key_size,
-            inject_bytes_max: transmit.inject_size,
             message_bytes_max: endpoint.max_msg_size,
             posts_max: transmit.size,
             receives_max: receive.size,
             atomics: self.0.caps & FI_ATOMIC != 0,
             orders_atomics: transmit.msg_order & receive.msg_order & ATOMIC_ORDER == ATOMIC_ORDER
                 && ordered_bytes.iter().all(|&bytes| bytes >= size_of::<u64>()),
-            is_over_tcp: matches!(self.provider().split(';').next(), Some("tcp" | "sockets")),
-            peeks_at_headers: self.provider() == "sockets",
-            caches_registrations: self.provider().split(';').any(|layer| layer == "verbs"),
-            is_efa: self.provider() == efa::NAME,
-            is_bare_tcp: self.provider() == "tcp"
-                && transmit.iov_limit.min(transmit.rma_iov_limit) >= super::sheaf::PARTS_MAX,
+            is_passive_target: endpoint.protocol == FI_PROTO_CXI && !cxi_counts_accesses(),
+            wakes_sleepers: provider == "sockets" || provider.ends_with(";ofi_rxm"),
+            is_sockets: provider == "sockets",
+            caches_registrations: provider.split(';').any(|layer| layer == "verbs"),
+            is_efa: provider == efa::NAME,
+            is_bare_tcp: provider == "tcp" && transmit.iov_limit >= 2,
         }
     }
 
@@ -244,27 +249,36 @@ impl Offer<'_> {
 
 /// What an offer demands and allows.
 #[derive(Clone, Copy, Debug)]
-pub(super) struct Terms {
+pub(super) struct Attributes {
     pub local_registration: bool,
     pub virtual_addresses: bool,
     pub pins_memory: bool,
     pub provider_keys: bool,
     pub regions_bind_to_endpoint: bool,
     pub key_bytes: usize,
-    pub inject_bytes_max: usize,
     pub message_bytes_max: usize,
     pub posts_max: usize,
     pub receives_max: usize,
     pub atomics: bool,
     pub orders_atomics: bool,
-    pub is_over_tcp: bool,
+    /// Whether the adapter performs writes, reads and atomics with no poll at their target.
+    pub is_passive_target: bool,
+    /// Whether a wait descriptor announces all work. That of `psm3` announces only what a poll has
+    /// already found, and those of `efa` and rxd miss the time to send a packet again.
+    pub wakes_sleepers: bool,
     /// See [`sockets`](super::sockets).
-    pub peeks_at_headers: bool,
+    pub is_sockets: bool,
     /// Whether a region inside another would get the other's key, unless we bypass the cache.
     pub caches_registrations: bool,
     /// See [`efa`].
     pub is_efa: bool,
     pub is_bare_tcp: bool,
+}
+
+/// Whether `cxi` records each access at its target, which must then poll to make room for more.
+fn cxi_counts_accesses() -> bool {
+    let is_off = |value: String| ["0", "false", "no", "off"].contains(&&*value.to_lowercase());
+    !env::var("FI_CXI_MR_MATCH_EVENTS").ok().is_none_or(is_off)
 }
 
 /// # Safety

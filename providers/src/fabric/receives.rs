@@ -5,14 +5,14 @@
 
 use std::slice;
 
+use super::buffers::{Buffers, Purpose};
 use super::endpoint::Endpoint;
 use super::failure;
 use super::object::call;
-use super::staging::{Purpose, Staging};
 use super::sys::{FI_ADDR_UNSPEC, FI_EAGAIN};
 use crate::{Events, Result};
 
-pub(super) struct Inbox {
+pub(super) struct Receives {
     /// For each receive that has completed, the length of its frame.
     arrived_bytes: Box<[Option<usize>]>,
     oldest: usize,
@@ -20,23 +20,29 @@ pub(super) struct Inbox {
     in_use: usize,
 }
 
-impl Inbox {
+impl Receives {
     pub fn new(receives: usize) -> Self {
         Self { arrived_bytes: vec![None; receives].into(), oldest: 0, in_use: 0 }
     }
 
     /// Posts idle receives, as far as the provider takes them.
     #[inline]
-    pub fn replenish(&mut self, endpoint: &Endpoint, staging: &Staging) -> Result<()> {
+    pub fn replenish(&mut self, endpoint: &Endpoint, buffers: &Buffers) -> Result<()> {
         while self.in_use < self.arrived_bytes.len() {
             let slot = (self.oldest + self.in_use) % self.arrived_bytes.len();
-            let loan = staging.loan(Purpose::Receive(slot));
-            let (buffer, anyone) = (loan.buffer.cast(), FI_ADDR_UNSPEC);
+            let entry = buffers.entry(Purpose::Receive(slot));
+            let (buffer, anyone) = (entry.buffer.cast(), FI_ADDR_UNSPEC);
             // SAFETY: the slot is idle, and stays untouched until it completes.
             let status = unsafe {
                 call!(
                     endpoint.as_ptr(),
-                    msg.recv(buffer, staging.receive_bytes, loan.descriptor, anyone, loan.context)
+                    msg.recv(
+                        buffer,
+                        buffers.receive_bytes,
+                        entry.descriptor,
+                        anyone,
+                        entry.context
+                    )
                 )
             };
             match -status as i32 {
@@ -53,12 +59,12 @@ impl Inbox {
         &mut self,
         slot: usize,
         bytes: usize,
-        staging: &Staging,
+        buffers: &Buffers,
         events: &mut impl Events,
     ) {
-        self.arrived_bytes[slot] = Some(bytes.min(staging.receive_bytes));
+        self.arrived_bytes[slot] = Some(bytes.min(buffers.receive_bytes));
         while let Some(bytes) = self.arrived_bytes[self.oldest].take() {
-            let buffer = staging.loan(Purpose::Receive(self.oldest)).buffer;
+            let buffer = buffers.entry(Purpose::Receive(self.oldest)).buffer;
             self.oldest = (self.oldest + 1) % self.arrived_bytes.len();
             self.in_use -= 1;
             // SAFETY: the receive is complete, so its buffer is ours until `replenish`.

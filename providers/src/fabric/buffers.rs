@@ -1,4 +1,4 @@
-//! The memory that we lend to libfabric: a context and a buffer for everything in flight.
+//! The memory that libfabric works in: a context and a buffer for everything in flight.
 
 use std::alloc::{self, Layout};
 use std::ffi::c_void;
@@ -16,9 +16,8 @@ pub(super) const INLINE_BYTES_MAX: usize = 192;
 const EAGER_BYTES_MAX: usize = 16 << 10;
 /// On a bare socket each frame costs a system call, so they are about as long as a packet can be.
 const STREAMED_BYTES_MAX: usize = (64 << 10) - 256;
-/// A tail needs no send buffer, and in a longer call the kernel does part of the work on the
-/// receiver's core.
-pub(super) const TAIL_BYTES_MAX: usize = 256 << 10;
+/// Such a payload needs no send buffer, but every receive must have room for one.
+pub(super) const ZERO_COPY_BYTES_MAX: usize = 256 << 10;
 /// Receives take turns, so all of these long ones come to have memory.
 const STREAMED_RECEIVES: usize = 16;
 
@@ -33,7 +32,7 @@ pub(super) enum Purpose {
 
 /// libfabric's own until the completion that carries `context` has been read.
 #[derive(Clone, Copy)]
-pub(super) struct Loan {
+pub(super) struct Entry {
     pub context: *mut c_void,
     /// Aligned for words.
     pub buffer: *mut u8,
@@ -51,28 +50,30 @@ fn receives_at(frame_bytes: usize) -> usize {
 
 /// One allocation that never moves: the operations, the sends and the receives, each a context and
 /// then its buffer. libfabric writes to it, so we hold no reference to it.
-pub(super) struct Staging {
+pub(super) struct Buffers {
     memory: *mut u8,
     layout: Layout,
     pub frame_bytes: usize,
-    /// A frame and its tail.
+    /// A frame and its payload.
     pub receive_bytes: usize,
     pub receives: usize,
     descriptor: *mut c_void,
 }
 
 // SAFETY: it owns the allocation, and the descriptor is only handed back to its endpoint.
-unsafe impl Send for Staging {}
+unsafe impl Send for Buffers {}
 
-impl Staging {
+impl Buffers {
     /// # Safety
     /// `endpoint` must be shut or dropped before the result is dropped.
     pub unsafe fn new(endpoint: &mut Endpoint) -> Result<Self> {
-        let (frame_bytes, receive_bytes, receives) = match endpoint.terms.is_bare_tcp {
-            true => (STREAMED_BYTES_MAX, STREAMED_BYTES_MAX + TAIL_BYTES_MAX, STREAMED_RECEIVES),
+        let (frame_bytes, receive_bytes, receives) = match endpoint.attributes.is_bare_tcp {
+            true => {
+                (STREAMED_BYTES_MAX, STREAMED_BYTES_MAX + ZERO_COPY_BYTES_MAX, STREAMED_RECEIVES)
+            }
             false => (EAGER_BYTES_MAX, EAGER_BYTES_MAX, RECEIVES.into()),
         };
-        let receives = endpoint.terms.receives_max.clamp(1, receives);
+        let receives = endpoint.attributes.receives_max.clamp(1, receives);
         let bytes = receives_at(frame_bytes) + receives * (CONTEXT_BYTES + receive_bytes);
         let layout =
             Layout::from_size_align(bytes, align_of::<fi_context2>()).expect("it is small");
@@ -89,12 +90,7 @@ impl Staging {
             receives,
             descriptor: std::ptr::null_mut(),
         };
-        // Receives take turns, so each of the first short frames would meet a page fault.
-        for slot in 0..receives {
-            // SAFETY: the buffer lies in the allocation.
-            unsafe { this.loan(Purpose::Receive(slot)).buffer.write_volatile(0) };
-        }
-        if endpoint.terms.local_registration {
+        if endpoint.attributes.local_registration {
             let uses = FI_WRITE | FI_SEND | FI_RECV;
             // SAFETY: shutting the endpoint ends the registration, before the memory is freed.
             let region = unsafe { endpoint.register_for(uses, start, layout.size()) }?;
@@ -104,7 +100,7 @@ impl Staging {
     }
 
     #[inline]
-    pub fn loan(&self, purpose: Purpose) -> Loan {
+    pub fn entry(&self, purpose: Purpose) -> Entry {
         let (slot, slots, first_at, buffer_bytes) = match purpose {
             Purpose::Operation(slot) => (slot, OPERATIONS.into(), 0, INLINE_BYTES_MAX),
             Purpose::Send(slot) => (slot, SENDS.into(), SENDS_AT, self.frame_bytes),
@@ -115,10 +111,10 @@ impl Staging {
         assert!(slot < slots, "there is no such slot");
         let context = self.memory.wrapping_add(first_at + slot * (CONTEXT_BYTES + buffer_bytes));
         let buffer = context.wrapping_add(CONTEXT_BYTES);
-        Loan { context: context.cast(), buffer, descriptor: self.descriptor }
+        Entry { context: context.cast(), buffer, descriptor: self.descriptor }
     }
 
-    /// The loan that a completion ends. Failures of the endpoint as a whole belong to none.
+    /// The entry that a completion ends. Failures of the endpoint as a whole belong to none.
     #[inline]
     pub fn purpose(&self, context: *mut c_void) -> Option<Purpose> {
         let at = context.addr().wrapping_sub(self.memory.addr());
@@ -132,7 +128,7 @@ impl Staging {
     }
 }
 
-impl Drop for Staging {
+impl Drop for Buffers {
     fn drop(&mut self) {
         // SAFETY: `new` allocated it so, and the endpoint has let go of it.
         unsafe { alloc::dealloc(self.memory, self.layout) }
