@@ -17,13 +17,15 @@ use nix::sys::signal::{Signal, kill, raise};
 use nix::unistd::Pid;
 use support::{FARSIDE, Run, TIME_LIMIT, command, finish, is_rank};
 
-/// Of so many, rank 0 has no lifeline to the victim.
+/// Of so many, rank 0 has no keepalive connection to the victim.
 const RANKS: usize = 6;
 const VICTIM: usize = 3;
 const BYTES: usize = 256 << 10;
 /// The status with which a rank exits once it has reported its error.
 const SURVIVED: i32 = 4;
 const PROMISED_SECONDS: f64 = 5.0;
+/// How long a slow death takes.
+const DYING_SECONDS: f64 = 4.0;
 const CUT_SECONDS: f64 = 4.0;
 /// The launcher sees no rank end, so it ends none. And a dead one stays a zombie.
 const UNSEEN: [&str; 4] = ["sh", "-c", r#""$@" & exec sleep 600"#, "sh"];
@@ -102,7 +104,7 @@ fn live() -> ! {
     let world = World::init().unwrap();
     let [locked, fenced, posted, mut streamed] = [(); 4].map(|()| allocate(&world));
     let fate = env::var("FATE").unwrap();
-    if fate == "fault_in_push" {
+    if fate == "fault_in_push" || fate.starts_with("kill_slowly") {
         let memory = vec![0_u64; BYTES / 8].leak().as_mut_ptr().cast();
         // SAFETY: the memory is leaked.
         streamed = unsafe { Window::create(&world, memory, BYTES, 1, &Hints::default()) }.unwrap();
@@ -126,7 +128,10 @@ fn live() -> ! {
         },
         4 => windows.fenced.fence(Assert::NONE),
         // Only an adapter's own operations show it a cut.
-        _ if fate.starts_with("tc ") || fate == "kill_in_transfer" => {
+        _ if fate.starts_with("tc ")
+            || fate.starts_with("kill_slowly")
+            || fate == "kill_in_transfer" =>
+        {
             windows.stream_to(&[4, VICTIM])
         }
         // To a rank that will shut its links in consequence.
@@ -165,6 +170,7 @@ fn meet(fate: &str, windows: &Windows) -> Result<()> {
             }
             libc::raise(libc::SIGKILL);
         },
+        "kill_slowly" | "kill_slowly_nearby" => die_slowly(),
         "exit" => exit(3),
         "exit_with_0" | "return" => exit(0),
         "panic" => panic!("as planned"),
@@ -178,6 +184,32 @@ fn meet(fate: &str, windows: &Windows) -> Result<()> {
         cut => _ = command("sh").args(["-ec", cut]).run().succeeds(),
     }
     windows.await_counter()
+}
+
+/// As a killed process with much memory does: that is out of reach, and the provider's sockets may
+/// have closed, long before the kernel gets to its other descriptors.
+fn die_slowly() {
+    extern "C" fn end_this_thread(_: libc::c_int) {
+        // SAFETY: the main thread only waits for the test's.
+        unsafe { libc::syscall(libc::SYS_exit, 0) };
+    }
+    let pid = std::process::id();
+    let killer = format!("(sleep {DYING_SECONDS}; kill -KILL {pid}) >&- 2>&- &");
+    Command::new("sh").args(["-c", &killer]).status().unwrap();
+    // SAFETY: no call takes a pointer but to the handler, and this process means to be killed.
+    unsafe {
+        libc::signal(libc::SIGUSR1, end_this_thread as *const () as _);
+        libc::syscall(libc::SYS_tgkill, pid, pid, libc::SIGUSR1);
+        while !fs::read_to_string("/proc/self/status").unwrap().contains("(zombie)") {
+            thread::yield_now();
+        }
+        // Rust's sockets close on `exec`, and libfabric's do not.
+        let is_providers = |&fd: &i32| {
+            libc::fcntl(fd, libc::F_GETFD) == 0 && env::var("PMI_FD") != Ok(fd.to_string())
+        };
+        (3..256).filter(is_providers).for_each(|fd| _ = libc::shutdown(fd, libc::SHUT_RDWR));
+    }
+    raise(Signal::SIGSTOP).unwrap();
 }
 
 /// Leaves writable only each mailbox's first page, where a sender claims a slot before it fills it.
@@ -212,6 +244,9 @@ fn check_reports(output: &str, limit: f64) {
 /// Runs a job of [`UNSEEN`] ranks until the survivors have reported, and then kills its launcher.
 fn survivors_find_out(provider: &str, fate: &str) {
     let mut job = launcher(provider, RANKS);
+    if fate.ends_with("nearby") {
+        job.env("FARSIDE_RANKS_PER_NODE", "3");
+    }
     let mut launcher = with_this_test(job.args(UNSEEN), fate).spawn().unwrap();
     let (sender, lines) = mpsc::channel();
     let stdout = BufReader::new(launcher.stdout.take().unwrap());
@@ -225,7 +260,12 @@ fn survivors_find_out(provider: &str, fate: &str) {
     launcher.kill().unwrap();
     // Any process that remained would hold the output open.
     output += &finish(launcher, TIME_LIMIT).stderr;
-    check_reports(&output, PROMISED_SECONDS);
+    let dying = if fate.starts_with("kill_slowly") { DYING_SECONDS } else { 0.0 };
+    check_reports(&output, dying + PROMISED_SECONDS);
+    if fate.starts_with("kill") {
+        let deaths = output.matches(&format!("rank {VICTIM} has died")).count();
+        assert_eq!(deaths, RANKS - 1, "{output}");
+    }
 }
 
 fn every_death_is_reported(provider: &str, further: &[&str]) {
@@ -258,6 +298,71 @@ fn deaths_on_tcp() {
 #[test]
 fn deaths_on_sockets() {
     every_death_is_reported("sockets", &[]);
+}
+
+fn a_slow_death_is_no_cut(provider: &str, fate: &str) {
+    if is_rank() {
+        live();
+    }
+    survivors_find_out(provider, fate);
+}
+
+#[test]
+fn a_slow_death_on_the_only_node() {
+    a_slow_death_is_no_cut("shm", "kill_slowly");
+}
+
+#[test]
+fn a_slow_death_on_the_same_node() {
+    a_slow_death_is_no_cut("tcp", "kill_slowly_nearby");
+}
+
+#[test]
+fn a_slow_death_on_another_node() {
+    a_slow_death_is_no_cut("sockets", "kill_slowly");
+}
+
+/// Both machines have a bridge with the same address, and a network that drops everything. The
+/// provider is on one of those, and only the last interface leads to the other machine.
+#[test]
+fn a_death_is_seen_through_any_interface() {
+    if is_rank() {
+        let world = World::init().unwrap();
+        if world.rank() == 1 {
+            raise(Signal::SIGKILL).unwrap();
+        }
+        loop {
+            world.progress().unwrap();
+            thread::sleep(Duration::from_millis(10));
+        }
+    }
+    let script = r#"mount -t tmpfs tmpfs /run
+        for n in 0 1; do ip netns add node$n; done
+        attach() { ip -n node$n address add $2 dev $1 $3; ip -n node$n link set $1 up; }
+        for n in 0 1; do
+            ip -n node$n link set lo up
+            for name in bridge0 void0; do
+                ip -n node$n link add $name type veth peer name to$name
+                ip -n node$n link set to$name up
+            done
+            attach bridge0 172.17.0.1/16
+            attach void0 198.51.100.$((n + 1))/24
+        done
+        ip -n node0 link add wire0 type veth peer name wire0 netns node1
+        for n in 0 1; do attach wire0 $NETWORK$((n + 1))/$BITS $FLAGS; done
+        for n in 0 1; do
+            while ip -n node$n link show wire0 | grep -qv 'state UP\|link/'; do sleep 0.05; done
+        done
+        exec "$0" run -n 2 --provider tcp --ranks-per-node 1 \
+            sh -c 'exec ip netns exec node$PMI_RANK "$@"' sh "$@""#;
+    for (device, network, bits, flags) in
+        [("bridge0", "192.0.2.", "24", ""), ("void0", "2001:db8::", "64", "nodad")]
+    {
+        let mut job = command("unshare");
+        job.args(["--net", "--mount", "sh", "-ec", script, FARSIDE]);
+        job.envs([("FARSIDE_DEVICE", device), ("NETWORK", network), ("BITS", bits)]);
+        with_this_test(job.env("FLAGS", flags), "kill").run().says("rank 1 has died");
+    }
 }
 
 #[test]

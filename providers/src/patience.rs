@@ -12,7 +12,8 @@ const CONNECTING_MIN: Duration = Duration::from_secs(10);
 pub struct Patience {
     /// How long the network may stay silent (`FARSIDE_LINK_TIMEOUT`).
     pub timeout: Duration,
-    /// Whether a rank's machine answers for it while its process does not. It may block briefly.
+    /// Whether a rank's machine answers for it while its process does not. It is called under a
+    /// link's lock and never waits: it answers from the probes that earlier calls have started.
     pub is_suspended: Arc<dyn Fn(usize) -> bool + Send + Sync>,
 }
 

@@ -32,7 +32,7 @@ fn noise(seed: u64, bytes: usize) -> Vec<u8> {
     noise
 }
 
-/// Over both visits, more stay than the lifelines keep.
+/// Over both visits, more stay than the keepalive listener holds.
 #[test]
 fn silence() {
     survives_callers_that_say(&vec![Vec::new(); 20]);

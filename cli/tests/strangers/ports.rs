@@ -8,7 +8,7 @@ use std::path::Path;
 /// Both are on 127.0.0.1.
 pub struct Ports {
     pub libfabric: u16,
-    pub lifelines: u16,
+    pub keepalive: u16,
 }
 
 impl Ports {
@@ -19,13 +19,13 @@ impl Ports {
             unsafe { libc::fcntl(socket, libc::F_GETFD) == libc::FD_CLOEXEC }
         });
         match (&ours[..], &theirs[..]) {
-            (&[(_, lifelines)], &[(_, libfabric)]) => Self { libfabric, lifelines },
+            (&[(_, keepalive)], &[(_, libfabric)]) => Self { libfabric, keepalive },
             _ => panic!("not one listener of each kind: {ours:?} and {theirs:?}"),
         }
     }
 
     pub fn both(&self) -> [u16; 2] {
-        [self.libfabric, self.lifelines]
+        [self.libfabric, self.keepalive]
     }
 }
 

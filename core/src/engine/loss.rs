@@ -1,7 +1,7 @@
 //! The first cause of a job's failure: how a rank learns it, and passes it on.
 //!
 //! A rank that fails says why before it shuts its links: to its node in a word of its arena, and to
-//! other nodes along its lifelines. So whoever then misses that rank finds the cause, and does not
+//! other nodes along its keepalive connections. So whoever then misses that rank finds the cause, and does not
 //! blame it.
 
 use std::sync::atomic::Ordering;
@@ -12,8 +12,12 @@ use super::arena::LOSS_WORD;
 use crate::error::error;
 use crate::{Error, ErrorKind};
 
-/// How long a provider's error waits for a notice that explains it.
-const NOTICE_DELAY_MAX: Duration = Duration::from_secs(2);
+/// A provider's error waits for a notice that explains it, in rounds of this length.
+const ROUND: Duration = Duration::from_secs(1);
+const ROUNDS_MIN: u32 = 2;
+/// While the peer may be dying. The kernel takes a killed process's memory and closes its
+/// descriptors one after another, and each step can take seconds if it had much.
+const ROUNDS_MAX: u32 = 30;
 const RANK_BITS: u32 = 30;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -23,12 +27,12 @@ pub(super) enum Cause {
     /// It has met an error that it cannot outlive, or is exiting.
     Quit,
     /// The network does not reach it.
-    Silent,
+    Unreachable,
     /// It has begun to leave the job, while the witness waits for a call of its.
     Left,
 }
 
-const CAUSES: [Cause; 4] = [Cause::Died, Cause::Quit, Cause::Silent, Cause::Left];
+const CAUSES: [Cause; 4] = [Cause::Died, Cause::Quit, Cause::Unreachable, Cause::Left];
 
 /// That the job has lost a rank.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -68,7 +72,7 @@ impl Loss {
             Cause::Left => format!(
                 "has left the job while rank {witness} waits for it; make the same calls on both"
             ),
-            Cause::Silent => format!(
+            Cause::Unreachable => format!(
                 "cannot be reached from rank {witness}; check its machine and the network, and if \
                  that only stalls, raise FARSIDE_LINK_TIMEOUT"
             ),
@@ -97,15 +101,32 @@ impl Engine {
         if self.has_finished.load(Ordering::Relaxed) {
             return error;
         }
-        let may_follow = matches!(error.kind(), ErrorKind::PeerLost { .. } | ErrorKind::System);
-        let find = || self.loss_on_node().or_else(|| self.lifelines.await_loss(NOTICE_DELAY_MAX));
-        let earlier = may_follow.then(find).flatten();
+        let earlier = match error.kind() {
+            ErrorKind::PeerLost { rank } => self.await_cause(Some(rank)),
+            ErrorKind::System => self.await_cause(None),
+            _ => None,
+        };
         let loss = earlier.unwrap_or(match error.kind() {
-            ErrorKind::PeerLost { rank } => Loss { cause: Cause::Silent, rank, witness: self.rank },
+            ErrorKind::PeerLost { rank } => {
+                Loss { cause: Cause::Unreachable, rank, witness: self.rank }
+            }
             _ => Loss { cause: Cause::Quit, rank: self.rank, witness: self.rank },
         });
         self.spread(loss);
         earlier.map_or(error, |loss| loss.error(self.rank))
+    }
+
+    /// The loss that an error follows from, if any. `missed` is the rank that the error names.
+    fn await_cause(&self, missed: Option<usize>) -> Option<Loss> {
+        if !self.has_network() {
+            // Shared memory misses only a process that is ending.
+            let death = |rank| Loss { cause: Cause::Died, rank, witness: self.rank };
+            return self.loss_on_node().or(missed.map(death));
+        }
+        // Like a stopped process, a dying one has a kernel that still answers for it.
+        let may_be_dying = || missed.is_some_and(|rank| self.lifelines.is_suspended(rank));
+        let mut rounds = (0..ROUNDS_MAX).take_while(|&round| may_be_dying() || round < ROUNDS_MIN);
+        rounds.find_map(|_| self.loss_on_node().or_else(|| self.lifelines.await_loss(ROUND)))
     }
 
     /// Fails the engine for a loss that needs no tracing.
@@ -146,7 +167,7 @@ mod tests {
 
     #[test]
     fn each_side_of_a_cut_names_the_other() {
-        let loss = Loss { cause: Cause::Silent, rank: 1, witness: 2 };
+        let loss = Loss { cause: Cause::Unreachable, rank: 1, witness: 2 };
         let named = [0, 1, 2].map(|here| loss.error(here).kind());
         assert_eq!(named, [1, 2, 1].map(|rank| ErrorKind::PeerLost { rank }));
     }

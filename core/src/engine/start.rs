@@ -1,7 +1,6 @@
 //! Bringing the engine up on all ranks together. Each step succeeds everywhere or nowhere.
 
 use std::collections::BTreeSet;
-use std::net::SocketAddr;
 use std::sync::atomic::Ordering;
 use std::sync::{Arc, OnceLock};
 use std::time::Instant;
@@ -11,7 +10,7 @@ use farside_providers::{Access, Completion, Config, Endpoint, Registration, Remo
 use serde::{Deserialize, Serialize};
 
 use super::arena::Arena;
-use super::lifelines::Lifelines;
+use super::lifelines::{Address, Lifelines};
 use super::{Common, Engine, Traits};
 use crate::agent::{Agent, Alarm};
 use crate::agreement::{agree, exchange};
@@ -43,7 +42,7 @@ struct NetworkCard {
     address: Vec<u8>,
     arena: Remote,
     completes_before_visible: bool,
-    lifeline: Option<SocketAddr>,
+    listener: Option<Address>,
     /// Whether it has fallen back to TCP on a machine with RDMA hardware.
     has_unused_device: bool,
 }
@@ -158,7 +157,7 @@ impl Engine {
         let is_crowded = own.placement.is_crowded(&placements);
         let agent = Arc::new(Agent::new(greetings[0].secret, rank, own.arena.clone(), alarm));
 
-        let lifelines = Lifelines::new(rank, agent.secret, settings.link_timeout);
+        let keepalive = Lifelines::new(rank, agent.secret, settings.link_timeout);
         let mut network = None;
         if nodes.iter().any(|&node| node != 0) {
             let config = Config {
@@ -172,9 +171,9 @@ impl Engine {
                     .iter()
                     .all(|p| p.shares_loopback_with(&own.placement)),
                 prefers_frames: settings.batches,
-                patience: lifelines.patience(),
+                patience: keepalive.peer_timeout(),
             };
-            let opened = open_network(settings, &config, &own.arena, &agent, &lifelines);
+            let opened = open_network(settings, &config, &own.arena, &agent, &keepalive);
             let (link, cards) = exchange(opened, all_gather)?;
             check_alike(&cards, rank, all_gather)?;
             if cards.iter().position(|card| card.has_unused_device) == Some(rank)
@@ -233,7 +232,7 @@ impl Engine {
             started: Instant::now(),
             roll_call: Default::default(),
             farewell: Default::default(),
-            lifelines,
+            lifelines: keepalive,
             failure: OnceLock::new(),
             has_finished: false.into(),
             bootstrap: bootstrap.clone(),
@@ -249,12 +248,15 @@ impl Engine {
 
     fn watch_for_losses(self: &Arc<Self>, cards: &[NetworkCard]) -> Result<()> {
         let engine = self.clone();
-        self.lifelines.start(cards.iter().map(|card| card.lifeline).collect(), move |loss| {
-            // Peers that have not finished yet may still need our provider's acknowledgements.
-            if !engine.has_finished.load(Ordering::Relaxed) {
-                engine.lose(loss);
-            }
-        })
+        self.lifelines.start(
+            cards.iter().map(|card| card.listener.clone()).collect(),
+            move |loss| {
+                // Peers that have not finished yet may still need our provider's acknowledgements.
+                if !engine.has_finished.load(Ordering::Relaxed) {
+                    engine.lose(loss);
+                }
+            },
+        )
     }
 }
 
@@ -263,7 +265,7 @@ fn open_network(
     config: &Config,
     arena: &Segment,
     agent: &Arc<Agent>,
-    lifelines: &Lifelines,
+    keepalive: &Lifelines,
 ) -> Result<(Link, NetworkCard)> {
     let provider = settings.provider.clone().unwrap_or_else(Provider::best);
     let has_fallen_back = settings.provider.is_none() && provider == Provider::Tcp;
@@ -271,7 +273,7 @@ fn open_network(
     let provider = crate::simulation::StandIn(provider);
     let _span = tracing::info_span!("open", %provider).entered();
     let endpoint = provider.open_network(config)?;
-    let lifeline = lifelines.listen(config.loopback_suffices, endpoint.ip_address());
+    let listener = keepalive.listen(config.loopback_suffices, endpoint.ip_address());
     let mut link = Link::new(endpoint, config.ranks, agent.clone())?;
     // SAFETY: the arena stays mapped for as long as the link can be polled.
     let region = unsafe { link.register(arena.start(), arena.bytes(), Access::Remote) }?;
@@ -281,7 +283,7 @@ fn open_network(
         address: link.address(),
         arena: region.remote,
         completes_before_visible: link.capabilities().completion() == Completion::Received,
-        lifeline,
+        listener,
         has_unused_device: has_fallen_back && UnusedDevice::find().is_some(),
     };
     Ok((link, card))

@@ -1,4 +1,4 @@
-//! Keeps descriptors from a forked child, which would hold a dead rank's lifelines open.
+//! Keeps descriptors from a forked child, which would hold a dead rank's connections open.
 
 use std::ops::Deref;
 use std::os::fd::AsRawFd;
@@ -7,8 +7,8 @@ use std::sync::atomic::{AtomicI32, Ordering};
 
 const VACANT: i32 = -1;
 
-/// Room for the lines of the largest job, and its strangers. A child can take no lock to read it.
-static DESCRIPTORS: [AtomicI32; 128] = [const { AtomicI32::new(VACANT) }; 128];
+/// Room for the connections of the largest job, and for strangers'. A child can take no lock to read it.
+static DESCRIPTORS: [AtomicI32; 512] = [const { AtomicI32::new(VACANT) }; 512];
 
 /// A descriptor that is closed in the child of a `fork`.
 pub(super) struct Uninherited<T: AsRawFd>(T);
