@@ -19,12 +19,71 @@ pub struct ibv_pd([u8; 0]);
 pub struct ibv_srq([u8; 0]);
 #[repr(C)]
 pub struct _compat_ibv_port_attr([u8; 0]);
+#[repr(C)]
+pub struct ibv_counters([u8; 0]);
+#[repr(C)]
+pub struct ibv_cq_ex([u8; 0]);
+#[repr(C)]
+pub struct ibv_dm([u8; 0]);
+#[repr(C)]
+pub struct ibv_flow([u8; 0]);
+#[repr(C)]
+pub struct ibv_flow_action([u8; 0]);
+#[repr(C)]
+pub struct ibv_ops_wr([u8; 0]);
+#[repr(C)]
+pub struct ibv_query_device_ex_input([u8; 0]);
+#[repr(C)]
+pub struct ibv_rwq_ind_table([u8; 0]);
+#[repr(C)]
+pub struct ibv_values_ex([u8; 0]);
+#[repr(C)]
+pub struct ibv_wq([u8; 0]);
+#[repr(C)]
+pub struct ibv_xrcd([u8; 0]);
+#[repr(C)]
+pub struct ibv_cq_init_attr_ex([u8; 0]);
+#[repr(C)]
+pub struct ibv_device_attr_ex([u8; 0]);
+#[repr(C)]
+pub struct ibv_qp_init_attr_ex([u8; 0]);
+#[repr(C)]
+pub struct ibv_srq_init_attr_ex([u8; 0]);
+#[repr(C)]
+pub struct verbs_ex_private([u8; 0]);
+#[repr(C)]
+pub struct ibv_alloc_dm_attr([u8; 0]);
+#[repr(C)]
+pub struct ibv_counter_attach_attr([u8; 0]);
+#[repr(C)]
+pub struct ibv_flow_attr([u8; 0]);
+#[repr(C)]
+pub struct ibv_flow_action_esp_attr([u8; 0]);
+#[repr(C)]
+pub struct ibv_modify_cq_attr([u8; 0]);
+#[repr(C)]
+pub struct ibv_qp_open_attr([u8; 0]);
+#[repr(C)]
+pub struct ibv_qp_rate_limit_attr([u8; 0]);
+#[repr(C)]
+pub struct ibv_wq_attr([u8; 0]);
+#[repr(C)]
+pub struct ibv_counters_init_attr([u8; 0]);
+#[repr(C)]
+pub struct ibv_rwq_ind_table_init_attr([u8; 0]);
+#[repr(C)]
+pub struct ibv_wq_init_attr([u8; 0]);
+#[repr(C)]
+pub struct ibv_xrcd_init_attr([u8; 0]);
+pub type ib_uverbs_advise_mr_advice = libc::c_uint;
 pub type ibv_mig_state = libc::c_uint;
 pub type ibv_mw_type = libc::c_uint;
 pub type ibv_wc_opcode = libc::c_uint;
 
+pub type __u16 = libc::c_ushort;
 pub type __u32 = libc::c_uint;
 pub type __u64 = libc::c_ulonglong;
+pub type __be16 = __u16;
 pub type __be32 = __u32;
 pub type __be64 = __u64;
 pub const IB_UVERBS_QPF_GRH_REQUIRED: ib_uverbs_query_port_flags = 1;
@@ -188,6 +247,42 @@ impl Default for ibv_port_attr {
         }
     }
 }
+pub const IBV_EVENT_CQ_ERR: ibv_event_type = 0;
+pub const IBV_EVENT_QP_FATAL: ibv_event_type = 1;
+pub const IBV_EVENT_QP_REQ_ERR: ibv_event_type = 2;
+pub const IBV_EVENT_QP_ACCESS_ERR: ibv_event_type = 3;
+pub const IBV_EVENT_COMM_EST: ibv_event_type = 4;
+pub const IBV_EVENT_SQ_DRAINED: ibv_event_type = 5;
+pub const IBV_EVENT_PATH_MIG: ibv_event_type = 6;
+pub const IBV_EVENT_PATH_MIG_ERR: ibv_event_type = 7;
+pub const IBV_EVENT_DEVICE_FATAL: ibv_event_type = 8;
+pub const IBV_EVENT_PORT_ACTIVE: ibv_event_type = 9;
+pub const IBV_EVENT_PORT_ERR: ibv_event_type = 10;
+pub const IBV_EVENT_LID_CHANGE: ibv_event_type = 11;
+pub const IBV_EVENT_PKEY_CHANGE: ibv_event_type = 12;
+pub const IBV_EVENT_SM_CHANGE: ibv_event_type = 13;
+pub const IBV_EVENT_SRQ_ERR: ibv_event_type = 14;
+pub const IBV_EVENT_SRQ_LIMIT_REACHED: ibv_event_type = 15;
+pub const IBV_EVENT_QP_LAST_WQE_REACHED: ibv_event_type = 16;
+pub const IBV_EVENT_CLIENT_REREGISTER: ibv_event_type = 17;
+pub const IBV_EVENT_GID_CHANGE: ibv_event_type = 18;
+pub const IBV_EVENT_WQ_FATAL: ibv_event_type = 19;
+pub type ibv_event_type = libc::c_uint;
+#[repr(C)]
+#[derive(Copy, Clone)]
+pub struct ibv_async_event {
+    pub element: ibv_async_event__bindgen_ty_1,
+    pub event_type: ibv_event_type,
+}
+#[repr(C)]
+#[derive(Copy, Clone)]
+pub union ibv_async_event__bindgen_ty_1 {
+    pub cq: *mut ibv_cq,
+    pub qp: *mut ibv_qp,
+    pub srq: *mut ibv_srq,
+    pub wq: *mut ibv_wq,
+    pub port_num: libc::c_int,
+}
 pub const IBV_WC_SUCCESS: ibv_wc_status = 0;
 pub const IBV_WC_LOC_LEN_ERR: ibv_wc_status = 1;
 pub const IBV_WC_LOC_QP_OP_ERR: ibv_wc_status = 2;
@@ -252,6 +347,16 @@ pub struct ibv_mw_bind_info {
     pub addr: u64,
     pub length: u64,
     pub mw_access_flags: libc::c_uint,
+}
+#[repr(C)]
+#[derive(Default, Copy, Clone)]
+pub struct ibv_td_init_attr {
+    pub comp_mask: u32,
+}
+#[repr(C)]
+#[derive(Copy, Clone)]
+pub struct ibv_td {
+    pub context: *mut ibv_context,
 }
 #[repr(C)]
 #[derive(Copy, Clone)]
@@ -695,6 +800,212 @@ pub struct ibv_context {
     pub mutex: pthread_mutex_t,
     pub abi_compat: *mut libc::c_void,
 }
+#[repr(C)]
+#[derive(Copy, Clone)]
+pub struct ibv_parent_domain_init_attr {
+    pub pd: *mut ibv_pd,
+    pub td: *mut ibv_td,
+    pub comp_mask: u32,
+    pub alloc: ::std::option::Option<
+        unsafe extern "C" fn(
+            pd: *mut ibv_pd,
+            pd_context: *mut libc::c_void,
+            size: usize,
+            alignment: usize,
+            resource_type: u64,
+        ) -> *mut libc::c_void,
+    >,
+    pub free: ::std::option::Option<
+        unsafe extern "C" fn(
+            pd: *mut ibv_pd,
+            pd_context: *mut libc::c_void,
+            ptr: *mut libc::c_void,
+            resource_type: u64,
+        ),
+    >,
+    pub pd_context: *mut libc::c_void,
+}
+impl Default for ibv_parent_domain_init_attr {
+    fn default() -> Self {
+        let mut s = ::std::mem::MaybeUninit::<Self>::uninit();
+        unsafe {
+            ::std::ptr::write_bytes(s.as_mut_ptr(), 0, 1);
+            s.assume_init()
+        }
+    }
+}
+#[repr(C)]
+pub struct verbs_context {
+    pub query_port: ::std::option::Option<
+        unsafe extern "C" fn(
+            context: *mut ibv_context,
+            port_num: u8,
+            port_attr: *mut ibv_port_attr,
+            port_attr_len: usize,
+        ) -> libc::c_int,
+    >,
+    pub advise_mr: ::std::option::Option<
+        unsafe extern "C" fn(
+            pd: *mut ibv_pd,
+            advice: ib_uverbs_advise_mr_advice,
+            flags: u32,
+            sg_list: *mut ibv_sge,
+            num_sges: u32,
+        ) -> libc::c_int,
+    >,
+    pub alloc_null_mr: ::std::option::Option<unsafe extern "C" fn(pd: *mut ibv_pd) -> *mut ibv_mr>,
+    pub read_counters: ::std::option::Option<
+        unsafe extern "C" fn(
+            counters: *mut ibv_counters,
+            counters_value: *mut u64,
+            ncounters: u32,
+            flags: u32,
+        ) -> libc::c_int,
+    >,
+    pub attach_counters_point_flow: ::std::option::Option<
+        unsafe extern "C" fn(
+            counters: *mut ibv_counters,
+            attr: *mut ibv_counter_attach_attr,
+            flow: *mut ibv_flow,
+        ) -> libc::c_int,
+    >,
+    pub create_counters: ::std::option::Option<
+        unsafe extern "C" fn(
+            context: *mut ibv_context,
+            init_attr: *mut ibv_counters_init_attr,
+        ) -> *mut ibv_counters,
+    >,
+    pub destroy_counters:
+        ::std::option::Option<unsafe extern "C" fn(counters: *mut ibv_counters) -> libc::c_int>,
+    pub reg_dm_mr: ::std::option::Option<
+        unsafe extern "C" fn(
+            pd: *mut ibv_pd,
+            dm: *mut ibv_dm,
+            dm_offset: u64,
+            length: usize,
+            access: libc::c_uint,
+        ) -> *mut ibv_mr,
+    >,
+    pub alloc_dm: ::std::option::Option<
+        unsafe extern "C" fn(
+            context: *mut ibv_context,
+            attr: *mut ibv_alloc_dm_attr,
+        ) -> *mut ibv_dm,
+    >,
+    pub free_dm: ::std::option::Option<unsafe extern "C" fn(dm: *mut ibv_dm) -> libc::c_int>,
+    pub modify_flow_action_esp: ::std::option::Option<
+        unsafe extern "C" fn(
+            action: *mut ibv_flow_action,
+            attr: *mut ibv_flow_action_esp_attr,
+        ) -> libc::c_int,
+    >,
+    pub destroy_flow_action:
+        ::std::option::Option<unsafe extern "C" fn(action: *mut ibv_flow_action) -> libc::c_int>,
+    pub create_flow_action_esp: ::std::option::Option<
+        unsafe extern "C" fn(
+            context: *mut ibv_context,
+            attr: *mut ibv_flow_action_esp_attr,
+        ) -> *mut ibv_flow_action,
+    >,
+    pub modify_qp_rate_limit: ::std::option::Option<
+        unsafe extern "C" fn(qp: *mut ibv_qp, attr: *mut ibv_qp_rate_limit_attr) -> libc::c_int,
+    >,
+    pub alloc_parent_domain: ::std::option::Option<
+        unsafe extern "C" fn(
+            context: *mut ibv_context,
+            attr: *mut ibv_parent_domain_init_attr,
+        ) -> *mut ibv_pd,
+    >,
+    pub dealloc_td: ::std::option::Option<unsafe extern "C" fn(td: *mut ibv_td) -> libc::c_int>,
+    pub alloc_td: ::std::option::Option<
+        unsafe extern "C" fn(
+            context: *mut ibv_context,
+            init_attr: *mut ibv_td_init_attr,
+        ) -> *mut ibv_td,
+    >,
+    pub modify_cq: ::std::option::Option<
+        unsafe extern "C" fn(cq: *mut ibv_cq, attr: *mut ibv_modify_cq_attr) -> libc::c_int,
+    >,
+    pub post_srq_ops: ::std::option::Option<
+        unsafe extern "C" fn(
+            srq: *mut ibv_srq,
+            op: *mut ibv_ops_wr,
+            bad_op: *mut *mut ibv_ops_wr,
+        ) -> libc::c_int,
+    >,
+    pub destroy_rwq_ind_table: ::std::option::Option<
+        unsafe extern "C" fn(rwq_ind_table: *mut ibv_rwq_ind_table) -> libc::c_int,
+    >,
+    pub create_rwq_ind_table: ::std::option::Option<
+        unsafe extern "C" fn(
+            context: *mut ibv_context,
+            init_attr: *mut ibv_rwq_ind_table_init_attr,
+        ) -> *mut ibv_rwq_ind_table,
+    >,
+    pub destroy_wq: ::std::option::Option<unsafe extern "C" fn(wq: *mut ibv_wq) -> libc::c_int>,
+    pub modify_wq: ::std::option::Option<
+        unsafe extern "C" fn(wq: *mut ibv_wq, wq_attr: *mut ibv_wq_attr) -> libc::c_int,
+    >,
+    pub create_wq: ::std::option::Option<
+        unsafe extern "C" fn(
+            context: *mut ibv_context,
+            wq_init_attr: *mut ibv_wq_init_attr,
+        ) -> *mut ibv_wq,
+    >,
+    pub query_rt_values: ::std::option::Option<
+        unsafe extern "C" fn(context: *mut ibv_context, values: *mut ibv_values_ex) -> libc::c_int,
+    >,
+    pub create_cq_ex: ::std::option::Option<
+        unsafe extern "C" fn(
+            context: *mut ibv_context,
+            init_attr: *mut ibv_cq_init_attr_ex,
+        ) -> *mut ibv_cq_ex,
+    >,
+    pub priv_: *mut verbs_ex_private,
+    pub query_device_ex: ::std::option::Option<
+        unsafe extern "C" fn(
+            context: *mut ibv_context,
+            input: *const ibv_query_device_ex_input,
+            attr: *mut ibv_device_attr_ex,
+            attr_size: usize,
+        ) -> libc::c_int,
+    >,
+    pub ibv_destroy_flow:
+        ::std::option::Option<unsafe extern "C" fn(flow: *mut ibv_flow) -> libc::c_int>,
+    pub ABI_placeholder2: ::std::option::Option<unsafe extern "C" fn()>,
+    pub ibv_create_flow: ::std::option::Option<
+        unsafe extern "C" fn(qp: *mut ibv_qp, flow_attr: *mut ibv_flow_attr) -> *mut ibv_flow,
+    >,
+    pub ABI_placeholder1: ::std::option::Option<unsafe extern "C" fn()>,
+    pub open_qp: ::std::option::Option<
+        unsafe extern "C" fn(context: *mut ibv_context, attr: *mut ibv_qp_open_attr) -> *mut ibv_qp,
+    >,
+    pub create_qp_ex: ::std::option::Option<
+        unsafe extern "C" fn(
+            context: *mut ibv_context,
+            qp_init_attr_ex: *mut ibv_qp_init_attr_ex,
+        ) -> *mut ibv_qp,
+    >,
+    pub get_srq_num: ::std::option::Option<
+        unsafe extern "C" fn(srq: *mut ibv_srq, srq_num: *mut u32) -> libc::c_int,
+    >,
+    pub create_srq_ex: ::std::option::Option<
+        unsafe extern "C" fn(
+            context: *mut ibv_context,
+            srq_init_attr_ex: *mut ibv_srq_init_attr_ex,
+        ) -> *mut ibv_srq,
+    >,
+    pub open_xrcd: ::std::option::Option<
+        unsafe extern "C" fn(
+            context: *mut ibv_context,
+            xrcd_init_attr: *mut ibv_xrcd_init_attr,
+        ) -> *mut ibv_xrcd,
+    >,
+    pub close_xrcd: ::std::option::Option<unsafe extern "C" fn(xrcd: *mut ibv_xrcd) -> libc::c_int>,
+    pub _ABI_placeholder3: u64,
+    pub sz: usize,
+    pub context: ibv_context,
+}
 pub struct Ibverbs {
     __library: ::libloading::Library,
     pub ibv_wc_status_str: unsafe extern "C" fn(status: ibv_wc_status) -> *const libc::c_char,
@@ -703,6 +1014,9 @@ pub struct Ibverbs {
     pub ibv_free_device_list: unsafe extern "C" fn(list: *mut *mut ibv_device),
     pub ibv_open_device: unsafe extern "C" fn(device: *mut ibv_device) -> *mut ibv_context,
     pub ibv_close_device: unsafe extern "C" fn(context: *mut ibv_context) -> libc::c_int,
+    pub ibv_get_async_event:
+        unsafe extern "C" fn(context: *mut ibv_context, event: *mut ibv_async_event) -> libc::c_int,
+    pub ibv_ack_async_event: unsafe extern "C" fn(event: *mut ibv_async_event),
     pub ibv_query_device: unsafe extern "C" fn(
         context: *mut ibv_context,
         device_attr: *mut ibv_device_attr,
@@ -719,8 +1033,21 @@ pub struct Ibverbs {
         flags: u32,
         entry_size: usize,
     ) -> isize,
+    pub ibv_query_pkey: unsafe extern "C" fn(
+        context: *mut ibv_context,
+        port_num: u8,
+        index: libc::c_int,
+        pkey: *mut __be16,
+    ) -> libc::c_int,
     pub ibv_alloc_pd: unsafe extern "C" fn(context: *mut ibv_context) -> *mut ibv_pd,
     pub ibv_dealloc_pd: unsafe extern "C" fn(pd: *mut ibv_pd) -> libc::c_int,
+    pub ibv_reg_mr_iova2: unsafe extern "C" fn(
+        pd: *mut ibv_pd,
+        addr: *mut libc::c_void,
+        length: usize,
+        iova: u64,
+        access: libc::c_uint,
+    ) -> *mut ibv_mr,
     pub ibv_reg_mr: unsafe extern "C" fn(
         pd: *mut ibv_pd,
         addr: *mut libc::c_void,
@@ -763,6 +1090,7 @@ pub struct Ibverbs {
     pub ibv_create_ah: unsafe extern "C" fn(pd: *mut ibv_pd, attr: *mut ibv_ah_attr) -> *mut ibv_ah,
     pub ibv_destroy_ah: unsafe extern "C" fn(ah: *mut ibv_ah) -> libc::c_int,
     pub ibv_fork_init: unsafe extern "C" fn() -> libc::c_int,
+    pub ibv_event_type_str: unsafe extern "C" fn(event: ibv_event_type) -> *const libc::c_char,
 }
 impl Ibverbs {
     pub unsafe fn new<P>(path: P) -> Result<Self, ::libloading::Error>
@@ -783,11 +1111,15 @@ impl Ibverbs {
         let ibv_free_device_list = __library.get(b"ibv_free_device_list\0").map(|sym| *sym)?;
         let ibv_open_device = __library.get(b"ibv_open_device\0").map(|sym| *sym)?;
         let ibv_close_device = __library.get(b"ibv_close_device\0").map(|sym| *sym)?;
+        let ibv_get_async_event = __library.get(b"ibv_get_async_event\0").map(|sym| *sym)?;
+        let ibv_ack_async_event = __library.get(b"ibv_ack_async_event\0").map(|sym| *sym)?;
         let ibv_query_device = __library.get(b"ibv_query_device\0").map(|sym| *sym)?;
         let ibv_query_port = __library.get(b"ibv_query_port\0").map(|sym| *sym)?;
         let _ibv_query_gid_table = __library.get(b"_ibv_query_gid_table\0").map(|sym| *sym)?;
+        let ibv_query_pkey = __library.get(b"ibv_query_pkey\0").map(|sym| *sym)?;
         let ibv_alloc_pd = __library.get(b"ibv_alloc_pd\0").map(|sym| *sym)?;
         let ibv_dealloc_pd = __library.get(b"ibv_dealloc_pd\0").map(|sym| *sym)?;
+        let ibv_reg_mr_iova2 = __library.get(b"ibv_reg_mr_iova2\0").map(|sym| *sym)?;
         let ibv_reg_mr = __library.get(b"ibv_reg_mr\0").map(|sym| *sym)?;
         let ibv_dereg_mr = __library.get(b"ibv_dereg_mr\0").map(|sym| *sym)?;
         let ibv_create_comp_channel =
@@ -807,6 +1139,7 @@ impl Ibverbs {
         let ibv_create_ah = __library.get(b"ibv_create_ah\0").map(|sym| *sym)?;
         let ibv_destroy_ah = __library.get(b"ibv_destroy_ah\0").map(|sym| *sym)?;
         let ibv_fork_init = __library.get(b"ibv_fork_init\0").map(|sym| *sym)?;
+        let ibv_event_type_str = __library.get(b"ibv_event_type_str\0").map(|sym| *sym)?;
         Ok(Ibverbs {
             __library,
             ibv_wc_status_str,
@@ -814,11 +1147,15 @@ impl Ibverbs {
             ibv_free_device_list,
             ibv_open_device,
             ibv_close_device,
+            ibv_get_async_event,
+            ibv_ack_async_event,
             ibv_query_device,
             ibv_query_port,
             _ibv_query_gid_table,
+            ibv_query_pkey,
             ibv_alloc_pd,
             ibv_dealloc_pd,
+            ibv_reg_mr_iova2,
             ibv_reg_mr,
             ibv_dereg_mr,
             ibv_create_comp_channel,
@@ -836,6 +1173,7 @@ impl Ibverbs {
             ibv_create_ah,
             ibv_destroy_ah,
             ibv_fork_init,
+            ibv_event_type_str,
         })
     }
     pub unsafe fn ibv_wc_status_str(&self, status: ibv_wc_status) -> *const libc::c_char {
@@ -855,6 +1193,16 @@ impl Ibverbs {
     }
     pub unsafe fn ibv_close_device(&self, context: *mut ibv_context) -> libc::c_int {
         (self.ibv_close_device)(context)
+    }
+    pub unsafe fn ibv_get_async_event(
+        &self,
+        context: *mut ibv_context,
+        event: *mut ibv_async_event,
+    ) -> libc::c_int {
+        (self.ibv_get_async_event)(context, event)
+    }
+    pub unsafe fn ibv_ack_async_event(&self, event: *mut ibv_async_event) {
+        (self.ibv_ack_async_event)(event)
     }
     pub unsafe fn ibv_query_device(
         &self,
@@ -881,11 +1229,30 @@ impl Ibverbs {
     ) -> isize {
         (self._ibv_query_gid_table)(context, entries, max_entries, flags, entry_size)
     }
+    pub unsafe fn ibv_query_pkey(
+        &self,
+        context: *mut ibv_context,
+        port_num: u8,
+        index: libc::c_int,
+        pkey: *mut __be16,
+    ) -> libc::c_int {
+        (self.ibv_query_pkey)(context, port_num, index, pkey)
+    }
     pub unsafe fn ibv_alloc_pd(&self, context: *mut ibv_context) -> *mut ibv_pd {
         (self.ibv_alloc_pd)(context)
     }
     pub unsafe fn ibv_dealloc_pd(&self, pd: *mut ibv_pd) -> libc::c_int {
         (self.ibv_dealloc_pd)(pd)
+    }
+    pub unsafe fn ibv_reg_mr_iova2(
+        &self,
+        pd: *mut ibv_pd,
+        addr: *mut libc::c_void,
+        length: usize,
+        iova: u64,
+        access: libc::c_uint,
+    ) -> *mut ibv_mr {
+        (self.ibv_reg_mr_iova2)(pd, addr, length, iova, access)
     }
     pub unsafe fn ibv_reg_mr(
         &self,
@@ -971,5 +1338,8 @@ impl Ibverbs {
     }
     pub unsafe fn ibv_fork_init(&self) -> libc::c_int {
         (self.ibv_fork_init)()
+    }
+    pub unsafe fn ibv_event_type_str(&self, event: ibv_event_type) -> *const libc::c_char {
+        (self.ibv_event_type_str)(event)
     }
 }
