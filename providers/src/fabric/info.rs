@@ -2,12 +2,13 @@
 
 use std::ffi::{CStr, CString, c_char};
 use std::net::{IpAddr, Ipv4Addr};
+use std::path::Path;
 use std::{env, ptr};
 
-use super::efa;
 use super::library::{API_VERSION, Library};
 use super::sys::*;
-use crate::{Config, Device, Error, Fault, Result};
+use super::{efa, locality};
+use crate::{Config, Device, Error, Fault, Result, allowed_cpus};
 
 /// The providers that listen on the kernel's sockets, and so can keep to loopback.
 const SOCKET_PROVIDERS: [&str; 4] = ["tcp", "sockets", "net", "udp"];
@@ -117,7 +118,7 @@ impl InfoList {
         }
     }
 
-    /// The offer on the device that `config` names, or else on one that reaches every rank.
+    /// The offer on the device that `config` names, or else on the nearest that reaches every rank.
     pub fn choose(&self, config: &Config) -> Result<Info<'_>> {
         let offers = self.best_by_device();
         let provider = offers[0].provider();
@@ -127,6 +128,12 @@ impl InfoList {
             Some(name) => (find(&|offer| offer.device() == *name), format!("device `{name}`")),
             None if config.loopback_suffices && on_sockets => {
                 (find(&|offer| offer.is_loopback()), "loopback interface".into())
+            }
+            // All their NICs are on one network, which those of other providers need not be.
+            None if [FI_PROTO_CXI, FI_PROTO_EFA, FI_PROTO_OPX].contains(&offers[0].protocol()) => {
+                let (sysfs, cpus) = (Path::new("/sys"), allowed_cpus());
+                let devices = Vec::from_iter(offers.iter().map(|offer| offer.device()));
+                return Ok(offers[locality::nearest(sysfs, &devices, &cpus, config.local_rank)]);
             }
             None => (find(&|offer| !offer.is_loopback()), "device that reaches other nodes".into()),
         };
@@ -219,6 +226,11 @@ impl Info<'_> {
             is_efa: provider == efa::NAME,
             is_bare_tcp: provider == "tcp" && transmit.iov_limit >= 2,
         }
+    }
+
+    fn protocol(self) -> u32 {
+        // SAFETY: an offer has all its attributes.
+        unsafe { (*self.0.ep_attr).protocol }
     }
 
     fn is_loopback(self) -> bool {

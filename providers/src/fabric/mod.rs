@@ -11,6 +11,7 @@ mod endpoint;
 mod failure;
 mod info;
 mod library;
+mod locality;
 mod object;
 mod peer;
 mod post;
