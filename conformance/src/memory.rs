@@ -1,6 +1,6 @@
 //! What windows hold, and when their memory comes back.
 
-use farside::raw::{Allocation, Assert, Window};
+use farside::raw::{Allocation, Assert, COUNTERS_MAX, Window};
 use farside::{ErrorKind, Flavour, Hints, LockKind, Result, World};
 use nix::sys::resource::{Resource, getrlimit, setrlimit};
 
@@ -15,6 +15,7 @@ crate::cases!(
     untouched_windows_count_against_memory: 1,
     dropped_windows_are_reclaimed: 1,
     a_dropped_window_stays_reachable: 2,
+    control_words_grow: 1,
     too_much_memory_fails_everywhere: 1,
     running_out_spares_earlier_windows: 1,
 );
@@ -98,6 +99,8 @@ fn dropped_windows_are_reclaimed(check: &Check) -> Result<()> {
         std::fs::read_to_string("/proc/self/maps")
             .map_or(0, |maps| maps.lines().filter(|line| line.contains("memfd:farside")).count())
     };
+    // The last small segment is kept for the next.
+    check.window::<u64>(1)?.free()?;
     let before = mappings();
     for round in 0..40 {
         let window = check.window::<u64>(1)?;
@@ -121,6 +124,24 @@ fn a_dropped_window_stays_reachable(check: &Check) -> Result<()> {
         check.equal(window.swap_if(5, 6, check.last(), 0)?, 5);
     }
     Ok(())
+}
+
+/// Some ranks fill their first control words with counters, so that the blocks of one window lie in
+/// different extensions.
+fn control_words_grow(check: &Check) -> Result<()> {
+    let (next, counters) = (check.next(), if check.rank() % 3 == 1 { 1 } else { COUNTERS_MAX });
+    let mut windows = Vec::new();
+    for _ in 0..8 {
+        let mut window = Window::allocate(check, 8, 8, &Hints::default())?;
+        window.set_counters(counters)?;
+        window.lock(LockKind::Exclusive, next, Assert::NONE)?;
+        // SAFETY: so few bytes are copied at once.
+        unsafe { window.put_notify([7_u8; 8].as_ptr(), 8, next, 0, window.counters(next)? - 1) }?;
+        window.unlock(next)?;
+        check.equal(window.counter(counters - 1)?.wait(1)?, 1);
+        windows.push(window);
+    }
+    windows.into_iter().try_for_each(Window::free)
 }
 
 fn too_much_memory_fails_everywhere(check: &Check) -> Result<()> {

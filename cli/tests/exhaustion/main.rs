@@ -4,7 +4,11 @@
 
 mod cycles;
 mod flood;
+mod fork;
+mod growth;
 mod huge;
+mod limits;
+mod returns;
 mod shortage;
 #[path = "../support/mod.rs"]
 mod support;
@@ -12,13 +16,25 @@ mod usage;
 
 use std::process::Command;
 
-use support::{command, this_test_on_ranks};
+use farside::{Result, World};
+use support::{Run, command, is_rank, this_test_on_ranks};
 
 /// The calling test on each rank of a job.
 fn job(options: &str) -> Command {
     let mut job = this_test_on_ranks(options, &[]);
     job.arg("--include-ignored");
     job
+}
+
+/// Runs `body` on the ranks of a job on one node, and of one on two.
+fn on_one_node_and_two(body: fn(&World) -> Result<()>) -> Result<()> {
+    if is_rank() {
+        return body(&World::init()?);
+    }
+    for options in ["-n 2", "-n 3 --provider tcp --ranks-per-node 2"] {
+        job(options).run().succeeds();
+    }
+    Ok(())
 }
 
 /// The same on two nodes with SoftRoCE, without root's right to ignore the locked-memory limit.

@@ -246,9 +246,8 @@ fn of_address_space() {
         trial.refuses(&[Allocate(Unified), Shared], MIB, "map shared memory");
         trial.refuses(&SEGMENTS, MIB, "map shared memory");
         // The separate model needs a public copy, and then a third to compare the two with.
-        trial.refuses(&[Allocate(Separate)], LARGE + MIB, "map shared memory");
-        trial.refuses(&[Allocate(Separate)], 2 * LARGE + MIB, "separate model");
-        trial.refuses(&[Create(Separate), Attach(Separate)], LARGE + MIB, "separate model");
+        trial.refuses(&[Allocate(Separate)], 2 * LARGE + MIB, "map shared memory");
+        trial.refuses(&[Create(Separate), Attach(Separate)], LARGE + MIB, "map shared memory");
         trial.grants(&[Create(Unified), Dynamic, Attach(Unified), Counters, Register], MIB);
         trial.grants(&[Allocate(Unified), Shared], LARGE + MIB);
         trial.refuses_a_context_until_it_fits((0..64).map(|step| step * step * MIB / 8));
@@ -259,11 +258,7 @@ fn of_address_space() {
 fn of_private_memory() {
     on_each_victim(Some(Resource::RLIMIT_DATA), LARGE, |trial| {
         trial.add_private_windows();
-        trial.refuses(
-            &[Allocate(Separate), Create(Separate), Attach(Separate)],
-            0,
-            "separate model",
-        );
+        trial.grants(&SEGMENTS, 0);
         trial.grants(&[Allocate(Unified), Shared, Create(Unified), Dynamic, Counters], 0);
     });
 }
@@ -277,7 +272,7 @@ fn of_descriptors() {
         trial.add_private_windows();
         // A large segment needs one for a moment, to ask how much memory is left.
         trial.refuses(&SEGMENTS, 0, "ulimit -n");
-        trial.refuses_a_leader("ulimit -n");
+        trial.refuses(&[Allocate(Unified), Shared], 0, "ulimit -n");
         trial.grants(&[Create(Unified), Dynamic, Attach(Unified), Counters, Register], 0);
         trial.refuses_a_context_until_it_fits(0..64);
     });
@@ -302,13 +297,15 @@ fn of_shared_memory() {
 
 #[test]
 fn of_control_words() {
-    on_each_victim(None, SMALL, |trial| {
+    on_each_victim(Some(Resource::RLIMIT_FSIZE), 8, |trial| {
         trial.add_private_windows();
         let alone = trial.world.split(trial.is_victim().then_some(0), 0).unwrap();
         let make = || Window::dynamic(alone.as_ref()?, &Hints::default()).ok();
+        let limit = trial.limit(0);
         let hoard: Vec<_> = std::iter::from_fn(make).collect();
-        let things = [Allocate(Unified), Shared, Create(Unified), Dynamic, Counters];
-        trial.refuses(&things, 0, "too many windows");
+        drop(limit);
+        let things = [Create(Unified), Dynamic, Counters];
+        trial.refuses(&things, 0, "ulimit -f");
         hoard.into_iter().for_each(|window| window.free().unwrap());
         trial.grants(&things, 0);
     });

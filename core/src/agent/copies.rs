@@ -1,6 +1,6 @@
 //! An origin's copies of the regions that others have attached to a dynamic window.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::ops::Deref;
 use std::sync::Arc;
 
@@ -28,6 +28,15 @@ struct Table {
     /// The one that was used last. It is in the map too, so dropping it frees nothing.
     recent: Option<Arc<Region>>,
     revocations: u64,
+    /// For each look-up under way, by peer and number, where that peer has revoked regions since.
+    look_ups: BTreeMap<(usize, u64), BTreeSet<usize>>,
+    look_ups_begun: u64,
+}
+
+/// The time between asking for a region and keeping the answer, which may be revoked meanwhile.
+pub(crate) struct LookUp<'a> {
+    copies: &'a Copies,
+    name: (usize, u64),
 }
 
 /// What an operation holds while it is being issued, and a revocation waits for.
@@ -60,24 +69,22 @@ impl Copies {
         Self(OwnerLock::new(Table::default()))
     }
 
-    /// The copy of `peer`'s region around `address`, if there is one, and what `remember` needs.
+    /// The copy of `peer`'s region around `address`, if there is one.
     #[inline(always)]
-    pub(crate) fn find(&self, peer: usize, address: usize) -> (Option<InUse<'_>>, u64) {
+    pub(crate) fn find(&self, peer: usize, address: usize) -> Option<InUse<'_>> {
         let mut table = self.0.lock();
         let recent = table.recent.take_if(|region| region.holds(peer, address));
-        let (region, revocations) =
-            (recent.or_else(|| table.search(peer, address)), table.revocations);
-        (region.is_some().then(|| InUse { region, copies: self, revocations }), revocations)
+        let region = recent.or_else(|| table.search(peer, address));
+        region.is_some().then(|| InUse { region, copies: self, revocations: table.revocations })
     }
 
-    /// Keeps what was learnt of a region, unless a revocation since `find` may have been about it.
-    pub(crate) fn remember(&self, region: Region, revocations: u64) {
+    /// To be called before anything is learnt of a region of `peer`'s.
+    pub(crate) fn begin_look_up(&self, peer: usize) -> LookUp<'_> {
         let mut table = self.0.lock();
-        if table.revocations == revocations {
-            // Another thread's copy stays, since a revocation must find all who use the region.
-            let key = (region.site.peer(), region.address);
-            table.by_peer_and_address.entry(key).or_insert_with(|| Arc::new(region));
-        }
+        table.look_ups_begun += 1;
+        let name = (peer, table.look_ups_begun);
+        table.look_ups.insert(name, BTreeSet::new());
+        LookUp { copies: self, name }
     }
 
     /// Gives the copy away. Once that is its only reference, no operation is being issued on it.
@@ -85,7 +92,28 @@ impl Copies {
         let mut table = self.0.lock();
         table.revocations += 1;
         table.recent = None;
+        for (_, revoked) in table.look_ups.range_mut((peer, 0)..(peer + 1, 0)) {
+            revoked.insert(address);
+        }
         table.by_peer_and_address.remove(&(peer, address))
+    }
+}
+
+impl LookUp<'_> {
+    /// Keeps what was learnt of a region, unless that very region has been revoked meanwhile.
+    pub(crate) fn remember(self, region: Region) {
+        let mut table = self.copies.0.lock();
+        if !table.look_ups[&self.name].contains(&region.address) {
+            // Another thread's copy stays, since a revocation must find all who use the region.
+            let key = (region.site.peer(), region.address);
+            table.by_peer_and_address.entry(key).or_insert_with(|| Arc::new(region));
+        }
+    }
+}
+
+impl Drop for LookUp<'_> {
+    fn drop(&mut self) {
+        self.copies.0.lock().look_ups.remove(&self.name);
     }
 }
 
@@ -116,20 +144,34 @@ mod tests {
     use super::*;
     use crate::site::Route;
 
+    fn region(peer: u32, address: usize, serial: u64) -> Region {
+        let (start, remote) = (std::ptr::null_mut(), Remote { address: 0, key: 0 });
+        let site = Site { start, bytes: 16, remote, peer, route: Route::Node, takes_locks: true };
+        Region { address, site, serial, _mapping: None }
+    }
+
     /// Regions of 16 bytes, by peer and address. Their serials count from zero.
     fn knowing(regions: &[(u32, usize)]) -> Copies {
         let copies = Copies::new();
         for (serial, &(peer, address)) in (0..).zip(regions) {
-            let (start, remote) = (std::ptr::null_mut(), Remote { address: 0, key: 0 });
-            let site =
-                Site { start, bytes: 16, remote, peer, route: Route::Node, takes_locks: true };
-            copies.remember(Region { address, site, serial, _mapping: None }, 0);
+            copies.begin_look_up(peer as usize).remember(region(peer, address, serial));
         }
         copies
     }
 
     fn serial_at(copies: &Copies, peer: usize, address: usize) -> Option<u64> {
-        copies.find(peer, address).0.map(|region| region.serial)
+        copies.find(peer, address).map(|region| region.serial)
+    }
+
+    #[test]
+    fn only_its_own_regions_revocation_voids_a_look_up() {
+        for (peer, address, kept) in [(1, 100, None), (1, 84, Some(7)), (2, 100, Some(7))] {
+            let copies = Copies::new();
+            let look_up = copies.begin_look_up(1);
+            copies.forget(peer, address);
+            look_up.remember(region(1, 100, 7));
+            assert_eq!(serial_at(&copies, 1, 108), kept);
+        }
     }
 
     #[test]
@@ -156,7 +198,7 @@ mod tests {
     fn a_revocation_waits_for_every_user_and_none_brings_the_region_back() {
         let copies = knowing(&[(1, 100)]);
         assert_eq!(serial_at(&copies, 1, 100), Some(0));
-        let users = [copies.find(1, 100).0.unwrap(), copies.find(1, 100).0.unwrap()];
+        let users = [copies.find(1, 100).unwrap(), copies.find(1, 100).unwrap()];
         let mut revoked = copies.forget(1, 100).unwrap();
         for user in users {
             assert!(Arc::get_mut(&mut revoked).is_none());

@@ -4,7 +4,7 @@
 //! asked, and before a detach returns, each of them has dropped its copy and flushed. Once a region
 //! has a handle, any rank may have a copy: all are told, and note that the handle is stale.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::sync::{Arc, OnceLock, Weak};
 
@@ -37,7 +37,7 @@ pub(crate) type Asker = (usize, u32);
 struct Attachment {
     card: Card,
     serial: u64,
-    askers: Vec<Asker>,
+    askers: BTreeSet<Asker>,
     /// While it is being detached: how many askers have yet to let go.
     holders: Option<usize>,
     /// The number of its handle, or zero.
@@ -108,7 +108,7 @@ impl Directory {
         let serial = self.next_serial.fetch_add(1, Ordering::Relaxed);
         own.insert(
             address,
-            Attachment { card, serial, askers: Vec::new(), holders: None, handle: 0 },
+            Attachment { card, serial, askers: BTreeSet::new(), holders: None, handle: 0 },
         );
         true
     }
@@ -118,7 +118,7 @@ impl Directory {
         &self,
         address: usize,
         everyone: impl Iterator<Item = Asker>,
-    ) -> Option<(Vec<Asker>, u64)> {
+    ) -> Option<(BTreeSet<Asker>, u64)> {
         let mut own = self.own.lock();
         let attachment = own.get_mut(&address).filter(|found| found.holders.is_none())?;
         let askers = match attachment.handle {
@@ -149,9 +149,7 @@ impl Directory {
         if attachment.holders.is_some() || !holds(start, attachment.card.bytes, address, 1) {
             return None;
         }
-        if !attachment.askers.contains(&asker) {
-            attachment.askers.push(asker);
-        }
+        attachment.askers.insert(asker);
         Some(attachment.listing(start))
     }
 
@@ -173,7 +171,7 @@ impl Directory {
 
     /// Takes every copy of a region out of its table.
     pub(super) fn forget(&self, peer: usize, address: usize, handle: u64) -> Vec<Arc<Region>> {
-        // First, so that whoever finds the handle live also finds its table's count changed.
+        // First, so that whoever finds the handle live has its look-up voided below.
         if handle != 0 {
             let name = handle_name(peer, handle);
             self.stale_handles.lock().insert(name..name + 1);

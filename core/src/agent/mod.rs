@@ -5,6 +5,7 @@
 
 mod copies;
 mod directory;
+mod drops;
 mod inbox;
 pub(crate) mod wire;
 
@@ -16,11 +17,12 @@ use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
 
 use farside_providers::shm::Segment;
 use farside_sync::ordering;
-use parking_lot::Mutex;
+use parking_lot::{Mutex, RwLock};
 use rustc_hash::FxHashMap;
 
 pub(crate) use self::copies::{Copies, InUse, Region};
 pub(crate) use self::directory::{ANSWER_BYTES, Answer, Asker, Directory, Listing};
+use self::drops::Drops;
 pub(crate) use self::inbox::BROADCAST_BYTES_MAX;
 use self::inbox::Inbox;
 use self::wire::{Record, kind};
@@ -53,6 +55,9 @@ pub(crate) struct Agent {
     pub(crate) badge: u64,
     pub(crate) inbox: Inbox,
     arena: Arc<Segment>,
+    /// Each is as long as the arena. None is ever taken away.
+    extensions: RwLock<Vec<Arc<Segment>>>,
+    pub(crate) drops: Drops,
     /// By the offset of each window's control block.
     windows: OwnerLock<FxHashMap<u32, Exposure>>,
     revocations: Mutex<Vec<Revocation>>,
@@ -82,9 +87,21 @@ pub(crate) fn malformed(source: usize) -> Error {
 
 impl Agent {
     pub(crate) fn new(secret: u64, rank: usize, arena: Arc<Segment>, Alarm(alarm): Alarm) -> Self {
-        let (inbox, revocations, has_revocations) = Default::default();
+        let (inbox, revocations, has_revocations, extensions, drops) = Default::default();
         let (badge, windows) = (ElementLock::badge(rank), OwnerLock::new(FxHashMap::default()));
-        Self { secret, rank, badge, inbox, arena, windows, revocations, has_revocations, alarm }
+        Self {
+            secret,
+            rank,
+            badge,
+            inbox,
+            arena,
+            extensions,
+            drops,
+            windows,
+            revocations,
+            has_revocations,
+            alarm,
+        }
     }
 
     /// Opens memory to peers' records.
@@ -169,6 +186,9 @@ impl Agent {
             kind::REVOKED => {
                 self.with_directory(window, |directory| directory.note_revoked(offset))
             }
+            kind::DROPPED | kind::RELEASE => {
+                self.word(window as usize).map(|_| self.drops.note(window, record.kind))
+            }
             _ => return self.serve_piece(source, record, payload, answer),
         };
         served.ok_or_else(|| malformed(source))
@@ -204,10 +224,27 @@ impl Agent {
         unsafe { piece.apply(memory, || ElementLock { word, badge: self.badge }) }
     }
 
-    fn word(&self, word: usize) -> Option<&AtomicU64> {
-        let address = self.arena.start().cast::<u64>().wrapping_add(word);
-        // SAFETY: the word lies in the arena, which is only ever used atomically.
-        (word < self.arena.bytes() / 8).then(|| unsafe { AtomicU64::from_ptr(address) })
+    pub(crate) fn extend_arena(&self, extension: Arc<Segment>) {
+        self.extensions.write().push(extension);
+    }
+
+    /// A word of this rank's arena.
+    #[inline]
+    pub(crate) fn word(&self, word: usize) -> Option<&AtomicU64> {
+        let address = if word < self.arena.bytes() / 8 {
+            self.arena.start().cast::<u64>().wrapping_add(word)
+        } else {
+            self.address_in_extension(word)?
+        };
+        // SAFETY: the word lies in a segment that we keep, and is only ever used atomically.
+        Some(unsafe { AtomicU64::from_ptr(address) })
+    }
+
+    #[inline(never)]
+    fn address_in_extension(&self, word: usize) -> Option<*mut u64> {
+        let words = self.arena.bytes() / 8;
+        let start = self.extensions.read().get(word / words - 1)?.start();
+        Some(start.cast::<u64>().wrapping_add(word % words))
     }
 
     fn with_directory<T>(

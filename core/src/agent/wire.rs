@@ -45,6 +45,10 @@ pub(crate) mod kind {
     pub(crate) const ANSWER: u8 = 11;
     /// A context's address, as the first thing that it says.
     pub(crate) const HELLO: u8 = 12;
+    /// The sender and all below it in the tree have dropped the window or group `window`.
+    pub(crate) const DROPPED: u8 = 13;
+    /// Every member has.
+    pub(crate) const RELEASE: u8 = 14;
 }
 
 #[repr(C)]

@@ -5,7 +5,7 @@ use crate::Result;
 use crate::error::error;
 
 /// Goes up with every change to what ranks send each other or read in each other's memory.
-const PROTOCOL: u32 = 5;
+const PROTOCOL: u32 = 6;
 /// How much of a stranger's line an error quotes.
 const QUOTED_BYTES_MAX: usize = 64;
 

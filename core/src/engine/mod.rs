@@ -29,11 +29,13 @@ use farside_providers::shm::Segments;
 use farside_providers::{Atomics, Connector, Offload};
 
 use self::arena::Arena;
-pub(crate) use self::arena::Block;
+pub(crate) use self::arena::{Block, BlockOffset};
 use self::contexts::{Context, Contexts};
 pub(crate) use self::control::{Actor, Call, Control};
+use self::control::{Releases, Runtime};
 pub(crate) use self::farewell::Obligation;
 use self::heap::Heap;
+pub(crate) use self::heap::{Allocated, Pool};
 use self::lifelines::Lifelines;
 use self::presence::Presence;
 use self::progress::Progress;
@@ -41,7 +43,6 @@ pub(crate) use self::registration::Registration;
 pub(crate) use self::statistics::{Count, Counts};
 pub(crate) use self::stuck::name_ranks;
 use crate::agent::Agent;
-use crate::bootstrap::Bootstrap;
 use crate::link::{Activity, Link};
 use crate::owner_lock::OwnerLock;
 use crate::site::Route;
@@ -123,6 +124,7 @@ pub(crate) struct Common {
     traits: Box<[Traits]>,
     arena: Arena,
     heap: Heap,
+    releases: Releases,
     pub(crate) agent: Arc<Agent>,
     /// The network's. It is apart from the link, which serving it therefore leaves with its owner.
     connector: Option<Arc<dyn Connector>>,
@@ -143,7 +145,7 @@ pub(crate) struct Common {
     failure: OnceLock<Error>,
     /// Whether this rank knows that every rank is leaving, so that an end is no longer a loss.
     has_finished: AtomicBool,
-    bootstrap: Arc<dyn Bootstrap>,
+    bootstrap: Runtime,
 }
 
 impl Deref for Engine {
@@ -247,6 +249,7 @@ impl Engine {
     pub(crate) fn stop(&self) {
         self.halt();
         self.fail(crate::error::error!(Left, "this rank has left the job; call Farside earlier"));
+        self.stop_releasing();
         self.lifelines.close();
         self.contexts.close();
     }

@@ -1,7 +1,9 @@
 //! Memory that the network can reach as it is.
 
+use std::ops::Range;
 use std::sync::Arc;
 
+use farside_providers::shm::is_forked_child;
 use farside_providers::{Access, Region, Remote};
 
 use super::{Engine, Lane};
@@ -11,7 +13,7 @@ use crate::link::Scope;
 /// Keeps memory registered with the network provider.
 pub(crate) struct Registration {
     engine: Arc<Engine>,
-    start: usize,
+    addresses: Range<usize>,
     region: Option<Region>,
 }
 
@@ -30,8 +32,20 @@ impl Registration {
             // SAFETY: the same contract.
             Ok(Some(unsafe { link.register(start, bytes, access) }))
         })??;
-        engine.contexts.iter().for_each(|context| context.copy_regions());
-        Ok(Self { engine: engine.clone(), start: start.addr(), region: Some(region) })
+        let addresses = start.addr()..start.addr() + bytes;
+        for context in engine.contexts.iter() {
+            context.link(Lane::Network).lock().share_region(&addresses, &region);
+        }
+        Ok(Self { engine: engine.clone(), addresses, region: Some(region) })
+    }
+
+    /// Keeps new operations from using it for their origin buffers. Unlike dropping, it does not wait.
+    pub(super) fn retire(&self) {
+        let region = self.region.as_ref().expect("only dropping takes it");
+        let retire = |on: &Engine| on.link(Lane::Network).lock().retire(&self.addresses, region);
+        // In this order, since a new context copies the first link's list.
+        retire(&self.engine);
+        self.engine.contexts.iter().for_each(|context| retire(&context));
     }
 
     /// How peers name the first byte.
@@ -42,12 +56,13 @@ impl Registration {
 
 impl Drop for Registration {
     fn drop(&mut self) {
-        let (link, region) = (&self.engine.links[Lane::Network as usize], self.region.take());
-        let Some(region) = region else { return };
-        link.lock().retire(self.start, &region);
-        self.engine.contexts.iter().for_each(|context| context.copy_regions());
+        if is_forked_child() {
+            return;
+        }
+        self.retire();
         // Operations on other windows may have their origin buffers here. A failure stops them too.
         let _ = self.engine.flush_every_context(Scope::Local);
-        link.lock().deregister(region);
+        let region = self.region.take().expect("it drops once");
+        self.engine.link(Lane::Network).lock().deregister(region);
     }
 }

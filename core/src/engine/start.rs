@@ -11,7 +11,7 @@ use serde::{Deserialize, Serialize};
 
 use super::arena::Arena;
 use super::lifelines::{Address, Lifelines};
-use super::{Common, Engine, Traits};
+use super::{Common, Engine, Runtime, Traits};
 use crate::agent::{Agent, Alarm};
 use crate::agreement::{agree, exchange};
 use crate::bootstrap::{self, Bootstrap, Placement, nodes};
@@ -221,6 +221,7 @@ impl Engine {
             traits: links.iter().map(|link| Traits::of(link, settings.batches)).collect(),
             arena: Arena::new(arenas, cards.iter().map(|card| card.arena).collect()),
             heap: Default::default(),
+            releases: Default::default(),
             agent,
             connector,
             contexts: Default::default(),
@@ -235,7 +236,7 @@ impl Engine {
             lifelines: keepalive,
             failure: OnceLock::new(),
             has_finished: false.into(),
-            bootstrap: bootstrap.clone(),
+            bootstrap: Runtime(bootstrap.clone()),
         });
         let engine = Self::new(common, links, None);
         tracing::info!(provider = %engine.provider, is_crowded, "connected");
@@ -302,7 +303,7 @@ fn connect_network(link: &mut Link, cards: &[NetworkCard], settings: &Settings) 
 type Arenas = Box<[Option<Arc<Segment>>]>;
 
 fn connect_node(
-    Own { mut segments, shm, arena: _still_mapped, .. }: Own,
+    Own { mut segments, shm, arena: _still_mapped, placement }: Own,
     greetings: &[Greeting],
     is_neighbour: impl Fn(usize) -> bool,
     agent: &Arc<Agent>,
@@ -313,6 +314,12 @@ fn connect_node(
         neighbours().map(|greeting| greeting.map(of).cloned().unwrap_or_default()).collect()
     };
     segments.connect(&addresses(|greeting| &greeting.segments))?;
+    let is_in_sight = |&(peer, greeting): &(usize, &Greeting)| {
+        let ((boot, processes, _), own) = (greeting.placement.place(), placement.place());
+        peer != agent.rank && (boot, processes) == (own.0, own.1)
+    };
+    let on_machine = greetings.iter().enumerate().filter(is_in_sight);
+    segments.share_machine_with(on_machine.map(|(_, greeting)| &greeting.segments[..]));
     let mut link = Link::new(Endpoint::Shm(shm), greetings.len(), agent.clone())?;
     link.connect(&addresses(|greeting| &greeting.mailbox))?;
     let map = |greeting: Option<&Greeting>| greeting.map(|g| segments.map(g.arena, 1)).transpose();

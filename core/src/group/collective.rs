@@ -3,6 +3,7 @@
 
 use std::borrow::Cow;
 use std::cell::Cell;
+use std::collections::BTreeSet;
 
 use farside_sync::Words;
 use farside_sync::barrier::Leg;
@@ -26,6 +27,10 @@ pub(crate) struct Collective<'a> {
 
 impl Group {
     pub(crate) fn synchronise(&self, call: Call) -> Result<()> {
+        // Behind the last barrier a peer may be gone, so nothing more may be sent.
+        if matches!(call, Call::Exit) {
+            self.engine().stop_releasing();
+        }
         self.collective(call)?.check_call()
     }
 
@@ -168,8 +173,8 @@ impl Collective<'_> {
         prepare: impl Fn() -> Result<(Kept, Told)>,
     ) -> Result<(u64, Kept, Vec<Told>)> {
         *self.made += 1;
-        let has_remains = !self.shared.remains.lock().is_empty();
-        let early = (!has_remains).then(&prepare);
+        let dropped = std::mem::take(&mut self.shared.offspring.lock().newly_dropped);
+        let early = dropped.is_empty().then(&prepare);
         // No encoded outcome is empty.
         let ours = early.as_ref().map(encode).unwrap_or_default();
         let known = &mut Vec::new();
@@ -178,20 +183,26 @@ impl Collective<'_> {
             Some(early) if everyones.iter().all(|theirs| !theirs.is_empty()) => {
                 settle(early, &ours, &everyones)
             }
-            _ => self.make_room().and_then(|()| self.exchange(early.unwrap_or_else(prepare))),
+            _ => {
+                self.make_room(dropped).and_then(|()| self.exchange(early.unwrap_or_else(prepare)))
+            }
         };
         outcome.map(|(kept, told)| (*self.made, kept, told))
     }
 
-    /// Releases what all members have dropped.
-    fn make_room(&self) -> Result<()> {
-        let dropped: Vec<u64> = self.shared.remains.lock().keys().copied().collect();
-        let unused = self.combine(dropped, |known, news| {
-            known.retain(|serial| news.binary_search(serial).is_ok());
-        })?;
+    /// Waits for the release of what all members have dropped, which may still be on its way.
+    /// The last member to drop something is sure to name it.
+    fn make_room(&self, dropped: BTreeSet<u64>) -> Result<()> {
+        let (offspring, engine) = (&self.shared.offspring, self.shared.control.engine());
+        let mut unused = self.combine(dropped, Extend::extend)?;
+        unused.retain(|serial| !offspring.lock().live.contains(serial));
+        let unused = self.combine(unused, |known, news| known.retain(|it| news.contains(it)))?;
         for serial in &unused {
-            let remains = self.shared.remains.lock().remove(serial);
-            drop(remains);
+            let Some(witness) = offspring.lock().dropped.remove(serial) else { continue };
+            engine.wait_for(
+                || "the release of a dropped window or group".into(),
+                || engine.release_dropped().map(|()| (witness.strong_count() == 0).then_some(())),
+            )?;
         }
         Ok(())
     }

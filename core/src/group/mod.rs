@@ -4,12 +4,13 @@ mod collective;
 mod split;
 
 use std::any::Any;
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::fmt;
 use std::io::Write;
-use std::sync::Arc;
+use std::sync::{Arc, Weak};
 
 use bytemuck::Pod;
+use farside_providers::shm::is_forked_child;
 use farside_sync::Words;
 use parking_lot::Mutex;
 
@@ -26,8 +27,15 @@ use crate::error::error;
 #[derive(Clone)]
 pub struct Group(Arc<Shared>);
 
-/// What dropped windows and groups still hold, by serial number, as other ranks may yet use them.
-type Remains = BTreeMap<u64, Box<dyn Any + Send>>;
+/// The windows and groups that were made on a group, by serial number.
+#[derive(Default)]
+struct Offspring {
+    live: BTreeSet<u64>,
+    /// Those that this rank has dropped. Each entry is dead once its remains have been released.
+    dropped: BTreeMap<u64, Weak<()>>,
+    /// Those among them that the other members have not been told of.
+    newly_dropped: BTreeSet<u64>,
+}
 
 struct Shared {
     control: Arc<Control>,
@@ -35,7 +43,7 @@ struct Shared {
     neighbours: Arc<[u32]>,
     /// Held for the length of a collective call. Counts the windows and groups made on this one.
     turn: Mutex<u64>,
-    remains: Mutex<Remains>,
+    offspring: Mutex<Offspring>,
     origin: Origin,
 }
 
@@ -57,10 +65,10 @@ impl Group {
     }
 
     pub(crate) fn new(control: Control, origin: Origin) -> Self {
-        let (turn, remains) = Default::default();
+        let (turn, offspring) = Default::default();
         let is_near = |member| control.engine().lane_to(control.peer(member)) == Lane::Node;
         let neighbours = (0..control.members() as u32).filter(|&m| is_near(m as usize)).collect();
-        Self(Arc::new(Shared { control: Arc::new(control), neighbours, turn, remains, origin }))
+        Self(Arc::new(Shared { control: Arc::new(control), neighbours, turn, offspring, origin }))
     }
 
     /// This process's number in the group.
@@ -174,22 +182,41 @@ impl Group {
         }
     }
 
-    /// Keeps what a dropped window or group holds until every member has dropped it.
-    pub(crate) fn bury(&self, serial: u64, remains: impl Any + Send) {
-        self.0.remains.lock().insert(serial, Box::new(remains));
+    /// Notes a new window or group, which must be buried or forgotten in the end.
+    pub(crate) fn adopt(&self, serial: u64) {
+        self.0.offspring.lock().live.insert(serial);
+    }
+
+    /// Notes that all members have freed it together.
+    pub(crate) fn forget(&self, serial: u64) {
+        self.0.offspring.lock().live.remove(&serial);
+    }
+
+    /// Keeps what a dropped window or group holds, among it `control`, until every member of that
+    /// has dropped it.
+    pub(crate) fn bury(&self, serial: u64, control: &Control, remains: impl Any + Send) {
+        let witness = Arc::new(());
+        let mut offspring = self.0.offspring.lock();
+        offspring.dropped.insert(serial, Arc::downgrade(&witness));
+        offspring.newly_dropped.insert(serial);
+        offspring.live.remove(&serial);
+        drop(offspring);
+        control.release_once_dropped(Box::new((remains, witness)));
     }
 }
 
 impl Drop for Shared {
     fn drop(&mut self) {
-        let remains = (std::mem::take(self.remains.get_mut()), self.control.clone());
-        let is_healthy = self.control.check_health().is_ok();
+        let control = &self.control;
+        let is_healthy = !is_forked_child() && control.check_health().is_ok();
         match &self.origin {
-            Origin::Split(parent, serial) if is_healthy => parent.bury(*serial, remains),
+            Origin::Split(parent, serial) if is_healthy => {
+                parent.bury(*serial, control, control.clone());
+            }
             // Each collective call has waited for all that it sends here, and none is to come.
-            Origin::Assembled if is_healthy && remains.0.is_empty() => {}
+            Origin::Assembled if is_healthy => {}
             // Nobody can tell when the other ranks are done with it.
-            _ => crate::leak::keep_for_ever(remains),
+            _ => crate::leak::keep_for_ever(control.clone()),
         }
     }
 }

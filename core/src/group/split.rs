@@ -16,13 +16,11 @@ impl Group {
 
         let block = colour.map(|_| Block::allocate(self.engine(), members.len())).transpose();
         let (block, offsets) = collective.exchange(block.map(|block| {
-            let offset = block.as_ref().map_or(0, Block::offset);
+            let offset = block.as_ref().map(Block::offset).unwrap_or_default();
             (block, offset)
         }))?;
-        let Some(block) = block else {
-            self.bury(serial, ());
-            return Ok(None);
-        };
+        let Some(block) = block else { return Ok(None) };
+        self.adopt(serial);
         let rank = members.iter().position(|&m| m == self.rank()).expect("our colour is our own");
         let peers = members.iter().map(|&member| self.peers()[member]).collect();
         let offsets = members.iter().map(|&member| offsets[member]).collect();

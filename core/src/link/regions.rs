@@ -2,50 +2,59 @@
 //!
 //! This is no cache: an entry lives exactly as long as its registration, so none can be stale.
 
-use farside_providers::{Access, Region, Transport};
+use std::cell::Cell;
+use std::collections::BTreeSet;
+use std::ops::Range;
+
+use farside_providers::{Access, Region, Registration, Transport};
 
 use super::Link;
 use crate::Result;
 
-#[derive(Clone)]
-struct Known {
-    start: usize,
-    end: usize,
-    descriptor: usize,
-    /// Of this entry and those before it, the place of the one that ends last.
-    widest: usize,
-}
+/// The logarithm of a region's length, and its start, end and descriptor. Regions may overlap, but
+/// among those of like length only the last few before an address can hold it.
+type Known = (u32, usize, usize, usize);
 
 pub(super) struct Regions {
-    /// Sorted by start.
-    known: Vec<Known>,
+    known: BTreeSet<Known>,
+    /// The start, end and descriptor of the one that was used last.
+    recent: Cell<(usize, usize, usize)>,
     /// The most that is registered for one operation. It shrinks to fit the locked-memory limit.
     pub(super) transient_bytes_max: usize,
 }
 
 impl Default for Regions {
     fn default() -> Self {
-        Self { known: Vec::new(), transient_bytes_max: 64 << 20 }
+        Self { known: BTreeSet::new(), recent: Cell::default(), transient_bytes_max: 64 << 20 }
     }
 }
 
 impl Regions {
     /// The descriptor of a region around the buffer.
     pub(super) fn around(&self, start: *mut u8, bytes: usize) -> Option<usize> {
-        let after = self.known.partition_point(|known| known.start <= start.addr());
-        let known = &self.known[self.known[..after].last()?.widest];
-        (start.addr() + bytes <= known.end).then_some(known.descriptor)
+        let (start, end) = (start.addr(), start.addr() + bytes);
+        let (low, high, descriptor) = self.recent.get();
+        if low <= start && end <= high { Some(descriptor) } else { self.search(start, end) }
     }
 
-    fn find_widest(&mut self) {
-        let mut widest = 0;
-        for place in 0..self.known.len() {
-            if self.known[place].end > self.known[widest].end {
-                widest = place;
+    #[inline(never)]
+    fn search(&self, start: usize, end: usize) -> Option<usize> {
+        let mut next = self.known.last();
+        while let Some(&(class, ..)) = next {
+            let lowest = (class, start.saturating_sub(2 << class), 0, 0);
+            let mut near = self.known.range(lowest..(class, start + 1, 0, 0));
+            if let Some(&(_, low, high, descriptor)) = near.rfind(|known| end <= known.2) {
+                self.recent.set((low, high, descriptor));
+                return Some(descriptor);
             }
-            self.known[place].widest = widest;
+            next = self.known.range(..(class, 0, 0, 0)).next_back();
         }
+        None
     }
+}
+
+fn known(addresses: &Range<usize>, descriptor: usize) -> Known {
+    (addresses.len().ilog2(), addresses.start, addresses.end, descriptor)
 }
 
 impl Link {
@@ -59,32 +68,53 @@ impl Link {
     ) -> Result<Region> {
         // SAFETY: the same contract.
         let region = unsafe { self.endpoint.register(start, bytes, access) }?;
-        let known = &mut self.regions.known;
-        let (start, descriptor) = (start.addr(), region.descriptor);
-        let place = known.partition_point(|known| known.start <= start);
-        known.insert(place, Known { start, end: start + bytes, descriptor, widest: 0 });
-        self.regions.find_widest();
+        self.list_region(&(start.addr()..start.addr() + bytes), &region);
         Ok(region)
     }
 
-    /// Keeps new operations from using a region for their origin buffers.
-    pub(crate) fn retire(&mut self, start: usize, region: &Region) {
-        let is_it = |k: &Known| k.start == start && k.descriptor == region.descriptor;
-        if let Some(place) = self.regions.known.iter().position(is_it) {
-            self.regions.known.remove(place);
-            self.regions.find_widest();
+    fn list_region(&mut self, addresses: &Range<usize>, region: &Region) {
+        if self.capabilities.registration().covers_local_buffers() {
+            self.regions.known.insert(known(addresses, region.descriptor));
         }
     }
 
-    /// Lets a context's link use the regions of its rank's first link, if the provider allows.
+    /// Lets a context's link use a region of its rank's first link, if the provider allows.
+    pub(crate) fn share_region(&mut self, addresses: &Range<usize>, region: &Region) {
+        if self.capabilities.registration() == Registration::Local {
+            self.list_region(addresses, region);
+        }
+    }
+
+    /// The same for all those regions, when the context is new.
     pub(crate) fn copy_regions(&mut self, first: &Self) {
-        if self.capabilities.registration() == farside_providers::Registration::Local {
+        if self.capabilities.registration() == Registration::Local {
             self.regions.known.clone_from(&first.regions.known);
         }
+    }
+
+    /// Keeps new operations from using a region for their origin buffers.
+    pub(crate) fn retire(&mut self, addresses: &Range<usize>, region: &Region) {
+        self.regions.known.remove(&known(addresses, region.descriptor));
+        self.regions.recent.take();
     }
 
     /// Ends the registration of a retired region that no operation uses any more.
     pub(crate) fn deregister(&mut self, region: Region) {
         self.endpoint.deregister(region);
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_buffer_finds_a_region_around_it_among_overlapping_ones() {
+        let mut regions = Regions::default();
+        let all = [100..1000, 200..900, 990..1010, 1005..1006];
+        regions.known.extend(all.iter().enumerate().map(|(number, it)| known(it, number)));
+        let around = |start, bytes| regions.around(std::ptr::without_provenance_mut(start), bytes);
+        assert_eq!([around(850, 150), around(1000, 10)], [Some(0), Some(2)]);
+        assert_eq!([around(99, 2), around(989, 12), around(1010, 1)], [None; 3]);
     }
 }

@@ -92,7 +92,7 @@ impl Window {
     ) -> Result<()> {
         if piece.count == 1
             && !is_marked(piece.offset)
-            && let (Some(region), _) = self.copies().find(self.group.peer(rank), piece.offset)
+            && let Some(region) = self.copies().find(self.group.peer(rank), piece.offset)
             && let offset = piece.offset - region.address
             && piece.bytes <= region.site.bytes - offset
         {
@@ -157,14 +157,14 @@ impl Window {
     pub(super) fn region_around(&self, rank: usize, address: usize) -> Result<Option<InUse<'_>>> {
         let (copies, peer) = (self.copies(), self.group.peer(rank));
         loop {
-            let revocations = match copies.find(peer, address) {
-                (None, revocations) => revocations,
-                (region, _) => return Ok(region),
-            };
+            if let Some(region) = copies.find(peer, address) {
+                return Ok(Some(region));
+            }
+            let look_up = copies.begin_look_up(peer);
             let Some(listing) = self.look_up(rank, address)? else {
                 return Ok(None);
             };
-            copies.remember(self.open_region(peer, listing)?, revocations);
+            look_up.remember(self.open_region(peer, listing)?);
         }
     }
 

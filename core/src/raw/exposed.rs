@@ -6,9 +6,12 @@ use farside_providers::Access;
 use farside_providers::shm::Segment;
 
 use super::mirror::Mirror;
-use crate::engine::{Engine, Registration};
+use crate::engine::{Allocated, Engine, Pool, Registration};
 use crate::site::Card;
 use crate::{MemoryModel, Result};
+
+/// Up to this size the separate model's copies share mappings, of which a process can have few.
+const POOLED_BYTES_MAX: usize = 256 << 10;
 
 pub(super) struct Exposed {
     pub(super) card: Card,
@@ -16,6 +19,7 @@ pub(super) struct Exposed {
     /// Declared before the memory, so that it ends first.
     _registration: Option<Registration>,
     _segment: Option<Arc<Segment>>,
+    _copies: Option<Allocated>,
 }
 
 impl Exposed {
@@ -28,18 +32,30 @@ impl Exposed {
         model: MemoryModel,
         spans_nodes: bool,
     ) -> Result<Self> {
-        let (mut public, mut mirror) = (start, None);
+        let (mut public, mut mirror, mut _copies) = (start, None, None);
         let shared = match model {
             MemoryModel::Unified => engine.segments.around(start, bytes),
             MemoryModel::Separate => {
                 // Elements that are aligned in one copy are aligned in the other.
                 let offset = start.addr() % 16;
-                let segment = engine.segments.create(bytes.saturating_add(offset), 1)?;
-                segment.commit(offset, bytes)?;
-                public = segment.start().wrapping_add(offset);
-                // SAFETY: the segment is new, and is kept as long as the mirror.
-                mirror = Some(unsafe { Mirror::new(start, public, bytes) }?);
-                Some((segment, offset))
+                // The public copy, and behind it the mirror's.
+                let length = bytes.saturating_mul(2).saturating_add(offset);
+                let (segment, at) = if length <= POOLED_BYTES_MAX {
+                    let copies = _copies.insert(engine.allocate(Pool::Plain, length, 16)?).start();
+                    // SAFETY: the allocation is new, and that long.
+                    unsafe { copies.write_bytes(0, length) };
+                    engine.segments.around(copies, length).expect("a chunk is a segment")
+                } else {
+                    let segment = engine.segments.create(length, 1)?;
+                    segment.commit(offset, bytes)?;
+                    // A forked child makes no operation, and so needs neither.
+                    segment.set_own_part(Some(0..0));
+                    (segment, 0)
+                };
+                public = segment.start().wrapping_add(at + offset);
+                // SAFETY: the copies are new, and are kept as long as the mirror.
+                mirror = Some(unsafe { Mirror::new(start, public, public.add(bytes), bytes) });
+                Some((segment, at + offset))
             }
         };
         // SAFETY: the memory is the caller's or the segment's, and outlives the registration.
@@ -52,6 +68,6 @@ impl Exposed {
             shared: shared.as_ref().map(|(segment, offset)| (segment.extent(), *offset)),
         };
         let segment = shared.map(|(segment, _)| segment);
-        Ok(Self { card, mirror, _registration: registration, _segment: segment })
+        Ok(Self { card, mirror, _registration: registration, _segment: segment, _copies })
     }
 }

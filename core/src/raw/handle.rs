@@ -107,7 +107,7 @@ impl Window {
         self.target(rank).map_err(|_| foreign())?;
         let (peer, copies) = (self.group.peer(rank), self.copies());
         loop {
-            let (copy, revocations) = copies.find(peer, address);
+            let copy = copies.find(peer, address);
             let named = (handle.serial, address, handle.bytes());
             if copy.is_some_and(|copy| (copy.serial, copy.address, copy.site.bytes) == named) {
                 break;
@@ -115,6 +115,7 @@ impl Window {
             if handle.seal != handle.seal(directory) {
                 return Err(foreign());
             }
+            let look_up = copies.begin_look_up(peer);
             if directory.is_stale(peer, handle.number) {
                 return Err(error!(
                     Range,
@@ -128,7 +129,7 @@ impl Window {
             }
             let card = postcard::from_bytes(&handle.card).expect("it is sealed");
             let listing = Listing { address, serial: handle.serial, card };
-            copies.remember(self.open_region(peer, listing)?, revocations);
+            look_up.remember(self.open_region(peer, listing)?);
         }
         if offset_bytes.checked_add(bytes).is_none_or(|end| end > handle.bytes()) {
             return Err(error!(

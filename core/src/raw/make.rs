@@ -94,9 +94,10 @@ impl Window {
             let (block, mut wish) = Wish::new(group, flavour, bytes, unit_bytes, hints)?;
             let own = match (allocates, wish.has_neighbours) {
                 (false, _) => Some(open(&block, None)?),
-                (true, false) => {
-                    Some(open(&block, Some(allocate_alone(engine, bytes, hints.alignment)?))?)
-                }
+                (true, false) => Some(open(
+                    &block,
+                    Some(allocate_alone(engine, flavour, bytes, hints.alignment)?),
+                )?),
                 (true, true) => None,
             };
             wish.card = own.as_ref().map(|own| own.exposed.card);
@@ -188,6 +189,7 @@ impl Window {
             serial,
             needs_burial: true,
         };
+        group.adopt(serial);
         engine.note_obligation(&window.epochs);
         window.count(Count::Windows);
         Ok(window)

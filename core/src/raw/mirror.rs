@@ -3,9 +3,6 @@
 use farside_providers::copy::copy;
 use parking_lot::Mutex;
 
-use crate::Result;
-use crate::error::error;
-
 /// Copies are compared this much at a time, and byte by byte only where they differ.
 const STEP_BYTES: usize = 1024;
 
@@ -13,7 +10,7 @@ pub(super) struct Mirror {
     private: *mut u8,
     public: *mut u8,
     /// What both copies held when they last agreed. It tells which of them has changed a byte.
-    agreed: Mutex<Box<[u8]>>,
+    agreed: Mutex<*mut [u8]>,
 }
 
 // SAFETY: the pointers lead to a window's memory, which threads share anyway.
@@ -23,18 +20,18 @@ unsafe impl Sync for Mirror {}
 
 impl Mirror {
     /// # Safety
-    /// Both copies must stay valid for as long as this is used, and the public one be zeroes.
-    pub(super) unsafe fn new(private: *mut u8, public: *mut u8, bytes: usize) -> Result<Self> {
-        let agreed = bytemuck::try_zeroed_slice_box(bytes).map_err(|()| {
-            error!(
-                Exhausted,
-                "cannot allocate {bytes} more bytes for the separate model; use the unified one, \
-                 or ask for less memory"
-            )
-        })?;
-        let mirror = Self { private, public, agreed: Mutex::new(agreed) };
+    /// The three copies must stay valid for as long as this is used. The last two must be zeroes,
+    /// and `agreed` be this one's alone.
+    pub(super) unsafe fn new(
+        private: *mut u8,
+        public: *mut u8,
+        agreed: *mut u8,
+        bytes: usize,
+    ) -> Self {
+        let agreed = Mutex::new(std::ptr::slice_from_raw_parts_mut(agreed, bytes));
+        let mirror = Self { private, public, agreed };
         mirror.publish();
-        Ok(mirror)
+        mirror
     }
 
     /// Shows the owner's stores to origins.
@@ -50,7 +47,9 @@ impl Mirror {
     /// Bytes that `from` has not changed are left alone, since `to` may have.
     fn carry_changes(&self, from: *mut u8, to: *mut u8) {
         let mut snapshot = [0; STEP_BYTES];
-        let mut agreed = self.agreed.lock();
+        let mut turn = self.agreed.lock();
+        // SAFETY: it is valid, and only the holder of the lock uses it.
+        let agreed = unsafe { &mut **turn };
         for (agreed, start) in agreed.chunks_mut(STEP_BYTES).zip((0..).step_by(STEP_BYTES)) {
             let now = &mut snapshot[..agreed.len()];
             // SAFETY: the step lies within the copy.

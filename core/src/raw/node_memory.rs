@@ -18,11 +18,19 @@ fn neighbours(group: &Group) -> impl DoubleEndedIterator<Item = usize> {
 }
 
 /// For a rank that is its node's only member.
-pub(super) fn allocate_alone(engine: &Engine, bytes: usize, alignment: usize) -> Result<Part> {
+pub(super) fn allocate_alone(
+    engine: &Engine,
+    flavour: Flavour,
+    bytes: usize,
+    alignment: usize,
+) -> Result<Part> {
     let create =
         if engine.may_keep_memory_private { Segments::create_private } else { Segments::create };
     let segment = create(&engine.segments, bytes, alignment)?;
     segment.commit(0, bytes)?;
+    if flavour == Flavour::Shared {
+        segment.set_own_part(None);
+    }
     Ok((segment, 0))
 }
 
@@ -49,17 +57,22 @@ pub(super) fn allocate_on_node(
     // A byte more keeps an empty last part inside the segment.
     let is_last_empty = neighbours(group).next_back().is_some_and(|last| wishes[last].bytes == 0);
     let node_bytes = bytes_before(group.size()).saturating_add(is_last_empty.into());
-    let made =
-        (rank == leader && is_needed).then(|| engine.segments.create(node_bytes, hints.alignment));
-    let (_made, extents) =
-        collective.exchange(made.transpose().map_err(Into::into).map(|made| {
-            let extent = made.as_ref().map(|segment| segment.extent());
-            (made, extent)
-        }))?;
+    let prepare = || {
+        // Each rank reserves its own part, since a page is charged to whoever touches it first.
+        let reservation = is_needed.then(|| engine.segments.reserve(padded(rank))).transpose()?;
+        let create = || engine.segments.create_unreserved(node_bytes, hints.alignment);
+        let made = (rank == leader && is_needed).then(create).transpose()?;
+        let extent = made.as_ref().map(|segment| segment.extent());
+        Ok(((reservation, made), extent))
+    };
+    let ((reservation, _made), extents) = collective.exchange(prepare())?;
     let Some(extent) = extents[leader] else { return Ok(Ok(None)) };
     let own = engine.segments.map(extent, hints.alignment);
     Ok(own.map_err(Into::into).and_then(|segment| {
-        segment.commit(bytes_before(rank), wishes[rank].bytes)?;
-        Ok(Some((segment, bytes_before(rank))))
+        let start = bytes_before(rank);
+        reservation.into_iter().for_each(|reservation| segment.keep(reservation));
+        segment.set_own_part((flavour != Flavour::Shared).then(|| start..start + padded(rank)));
+        segment.commit(start, wishes[rank].bytes)?;
+        Ok(Some((segment, start)))
     }))
 }

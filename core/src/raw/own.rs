@@ -58,9 +58,9 @@ impl<'a> Own<'a> {
             None => Exposure::Fixed { address: exposed.card.address, bytes },
         };
         // SAFETY: it is withdrawn before the memory goes.
-        unsafe { engine.agent.expose(block.offset(), exposure) };
+        unsafe { engine.agent.expose(block.name(), exposure) };
         let (exposure, segment) =
-            (Withdrawal(&engine.agent, block.offset()), part.map(|part| part.0));
+            (Withdrawal(&engine.agent, block.name()), part.map(|part| part.0));
         Ok(Self { exposure, exposed, base, segment, directory })
     }
 }

@@ -7,8 +7,7 @@ use std::mem::ManuallyDrop;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU8, AtomicU32, Ordering};
 
-use farside_providers::shm::Segment;
-use farside_sync::Words;
+use farside_providers::shm::{Segment, is_forked_child};
 use parking_lot::Mutex;
 
 use super::counter::Counters;
@@ -51,7 +50,7 @@ pub struct SharedMemory {
 /// Memory that each rank of a group exposes to the others.
 ///
 /// Threads may share a window. Dropping one does not wait: its memory stays until every rank has
-/// dropped it and the group makes another. [`free`](Self::free) gives it back at once.
+/// dropped it. [`free`](Self::free) waits for that.
 pub struct Window {
     pub(super) targets: Arc<[Target]>,
     pub(super) epochs: Arc<Epochs>,
@@ -97,7 +96,7 @@ pub(super) struct Shared {
 
 impl Shared {
     fn withdraw(&self) {
-        self.control.engine().agent.withdraw(self.control.name_at(self.control.rank()));
+        self.control.engine().agent.withdraw(self.control.name());
         // Ending a registration waits, so not under the lock.
         let _exposed = std::mem::take(&mut *self.exposed.lock());
     }
@@ -206,6 +205,7 @@ impl Window {
             self.reconcile(Mirror::refresh);
         }
         self.needs_burial = false;
+        self.group.forget(self.serial);
         // Now, since a forgotten context would keep the memory registered for ever.
         self.shared.withdraw();
         Ok(())
@@ -263,10 +263,13 @@ impl Drop for Window {
         }
         // If this panics or the window is broken, nobody can tell when other ranks are done with it.
         let shared = ManuallyDrop::new((self.shared.clone(), self.counters.clone()));
+        if is_forked_child() {
+            return;
+        }
         self.skip_unused_fence();
         self.abandon();
         if self.check_health().is_ok() {
-            self.group.bury(self.serial, ManuallyDrop::into_inner(shared));
+            self.group.bury(self.serial, &self.shared.control, ManuallyDrop::into_inner(shared));
         } else {
             crate::leak::keep_for_ever(ManuallyDrop::into_inner(shared));
         }

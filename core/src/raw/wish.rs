@@ -3,7 +3,7 @@
 use serde::{Deserialize, Serialize};
 
 use super::make::check_alignment;
-use crate::engine::Block;
+use crate::engine::{Block, BlockOffset};
 use crate::error::error;
 use crate::site::Card;
 use crate::{Flavour, Group, Hints, MemoryModel, Result};
@@ -13,7 +13,7 @@ use crate::{Flavour, Group, Hints, MemoryModel, Result};
 pub(super) struct Wish {
     pub(super) bytes: usize,
     pub(super) unit_bytes: u32,
-    pub(super) block: u32,
+    pub(super) block: BlockOffset,
     alignment: usize,
     is_separate: bool,
     pub(super) no_locks: bool,

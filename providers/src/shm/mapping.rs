@@ -150,15 +150,14 @@ impl Mapping {
         // SAFETY: the advice changes no contents.
         unsafe { libc::madvise(self.reserved, self.reserved_bytes, libc::MADV_HUGEPAGE) };
     }
+}
 
-    /// How much of its first `bytes`, a whole number of pages, has memory.
-    pub(super) fn resident_bytes(&self, bytes: usize) -> Result<usize> {
-        let mut pages = vec![0_u8; bytes / page_bytes()];
-        // SAFETY: there is a byte for each page.
-        let status = unsafe { libc::mincore(self.start.cast(), bytes, pages.as_mut_ptr()) };
-        checked(status, "size a window's memory")?;
-        Ok(pages.iter().filter(|&page| page & 1 != 0).count() * page_bytes())
-    }
+/// How much of the mapped pages from `address` on has memory.
+pub(super) fn resident_bytes(address: usize, bytes: usize) -> usize {
+    let mut pages = vec![0_u8; bytes.div_ceil(page_bytes())];
+    // SAFETY: there is a byte for each page. If it fails, none counts.
+    unsafe { libc::mincore(ptr::without_provenance_mut(address), bytes, pages.as_mut_ptr()) };
+    pages.iter().filter(|&page| page & 1 != 0).count() * page_bytes()
 }
 
 impl Drop for Mapping {

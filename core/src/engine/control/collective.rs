@@ -137,7 +137,7 @@ impl Control {
 
     /// The next message from `member`.
     pub(crate) fn receive(&self, member: usize) -> Result<Vec<u8>> {
-        let (engine, peer, group) = (self.engine(), self.peer(member), self.block.offset());
+        let (engine, peer, group) = (self.engine(), self.peer(member), self.name());
         let what = || format!("rank {peer} to send its part of {}", self.call());
         let take =
             |bytes| engine.wait_for(what, || Ok(engine.agent.inbox.take(peer, group, bytes)));

@@ -1,6 +1,7 @@
 //! The control words of a group or window, as the protocols of `farside-sync` use them.
 
 mod collective;
+mod release;
 mod remote;
 
 use std::sync::Arc;
@@ -13,8 +14,9 @@ use farside_sync::{Awaited, Word, Words, ordering};
 use parking_lot::Mutex;
 
 pub(crate) use self::collective::Call;
-use super::arena::Mapped;
-use super::{Block, Engine, Lane};
+pub(super) use self::release::{Releases, Runtime};
+use super::arena::{HEADER_WORDS, Mapped};
+use super::{Block, BlockOffset, Engine, Lane};
 use crate::agent::ELEMENT_LOCK_WORD;
 use crate::element_lock::ElementLock;
 use crate::error::error;
@@ -34,7 +36,9 @@ pub(crate) enum Actor {
 
 pub(crate) struct Control {
     block: Block,
+    /// The segments that hold the members' blocks, and those that hold the arenas' headers.
     arenas: Mapped,
+    headers: Mapped,
     /// What names this process in an element lock.
     badge: u64,
     rank: usize,
@@ -58,16 +62,27 @@ impl Control {
         block: Block,
         rank: usize,
         peers: Arc<[u32]>,
-        offsets: Box<[u32]>,
+        offsets: Box<[BlockOffset]>,
         actor: Actor,
     ) -> Self {
         let (sequence, is_broken, stepped_back) = Default::default();
+        let headers = block.engine.arena.mapped.clone();
+        let (arenas, offsets) = match block.engine.open_blocks(&peers, &offsets) {
+            Ok(arenas) => (arenas, offsets.iter().map(|offset| offset.word).collect()),
+            // The others have their window or group by now, so the job fails, and with it every
+            // call. All that counts then is that the words lie in mapped memory.
+            Err(error) => {
+                block.engine.fail(error);
+                (headers.clone(), vec![HEADER_WORDS as u32; offsets.len()].into())
+            }
+        };
         let (engine, call) = (&block.engine, AtomicU8::new(Call::Barrier as u8));
         engine.note_successor(peers[(rank + 1) % peers.len()]);
         let is_near = |&peer: &u32| engine.lane_to(peer as usize) == Lane::Node;
         let is_crowded = engine.is_crowded && peers.len() > 2 && peers.iter().all(is_near);
         Self {
-            arenas: engine.arena.mapped.clone(),
+            arenas,
+            headers,
             badge: engine.agent.badge,
             block,
             rank,
@@ -98,6 +113,11 @@ impl Control {
         self.peers[member] as usize
     }
 
+    /// What this rank's agent calls this group or window.
+    pub(crate) fn name(&self) -> u32 {
+        self.block.name()
+    }
+
     /// What a member's agent calls this group or window.
     #[inline]
     pub(crate) fn name_at(&self, member: usize) -> u32 {
@@ -124,7 +144,7 @@ impl Control {
     /// That of a rank of this node, by its number in the world.
     #[inline(always)]
     pub(crate) fn element_lock(&self, peer: usize) -> Option<ElementLock<'_>> {
-        Some(ElementLock { word: self.arenas.word(peer, ELEMENT_LOCK_WORD)?, badge: self.badge })
+        Some(ElementLock { word: self.headers.word(peer, ELEMENT_LOCK_WORD)?, badge: self.badge })
     }
 
     /// # Safety

@@ -1,5 +1,8 @@
 #include "check.h"
 
+#include <sys/wait.h>
+#include <unistd.h>
+
 CASE(a_window_of_24_bytes) {
     double *base, fetched = -1;
     MPI_Win win;
@@ -211,4 +214,44 @@ CASE(an_empty_part_that_lies_apart_has_no_address) {
     CHECK(bytes == 0 && part == NULL);
     MPI_Win_free(&win);
     MPI_Info_free(&info);
+}
+
+CASE(a_forked_child_has_its_own_copy) {
+    volatile int *block, *part;
+    int gate[2], status;
+    char byte;
+    MPI_Win win;
+    MPI_Alloc_mem(sizeof(int), MPI_INFO_NULL, (void *)&block);
+    MPI_Win_allocate(sizeof(int), 1, MPI_INFO_NULL, MPI_COMM_WORLD, (void *)&part, &win);
+    *block = *part = 1;
+    EQUAL(pipe(gate), 0);
+    pid_t child = fork();
+    if (child == 0) {
+        bool is_as_at_the_fork = read(gate[0], &byte, 1) == 1 && *block == 1 && *part == 1;
+        *block = *part = 3;
+        MPI_Free_mem((void *)block);
+        _exit(!is_as_at_the_fork);
+    }
+    *block = *part = 2;
+    EQUAL(write(gate[1], "", 1), 1);
+    EQUAL(waitpid(child, &status, 0), child);
+    EQUAL(status, 0);
+    CHECK(*block == 2 && *part == 2);
+    for (int end = 0; end < 2; end++) close(gate[end]);
+    MPI_Win_free(&win);
+    MPI_Free_mem((void *)block);
+}
+
+/* MPICH has about 2,040 communicators to give. */
+CASE(many_windows_are_alive_at_once) {
+    enum { COUNT = 1900 };
+    static MPI_Win windows[COUNT];
+    static int cells[COUNT];
+    for (int i = 0; i < COUNT; i++)
+        MPI_Win_create(&cells[i], sizeof(int), 1, MPI_INFO_NULL, MPI_COMM_WORLD, &windows[i]);
+    MPI_Win_fence(0, windows[COUNT - 1]);
+    MPI_Put(&rank, 1, MPI_INT, right, 0, 1, MPI_INT, windows[COUNT - 1]);
+    MPI_Win_fence(0, windows[COUNT - 1]);
+    EQUAL(cells[COUNT - 1], left);
+    for (int i = 0; i < COUNT; i++) MPI_Win_free(&windows[i]);
 }
