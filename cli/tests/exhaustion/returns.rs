@@ -2,11 +2,13 @@
 
 use std::time::{Duration, Instant};
 
-use farside::raw::Allocation;
+use farside::raw::{self, Allocation, Assert};
 use farside::{Hints, Result, Window, World};
+use farside_libibverbs::Network;
 
-use crate::on_one_node_and_two;
+use crate::support::{Run, is_rank};
 use crate::usage::Usage;
+use crate::{job, on_one_node_and_two};
 
 const MIB: usize = 1 << 20;
 
@@ -35,6 +37,40 @@ fn however_the_survivors_lie() -> Result<()> {
         assert!(survivors.iter().all(|it| first_bytes(it) == [7; 64]));
         world.barrier()
     })
+}
+
+/// The model of an adapter aborts if it is given a registration whose pages have been replaced.
+#[test]
+fn from_pinned_chunks_which_are_then_used_again() -> Result<()> {
+    const BYTES: usize = MIB / 4;
+    if !is_rank() {
+        let (network, mut job) = (Network::new(), job("-n 2 --provider verbs --ranks-per-node 1"));
+        job.envs(network.variables("ports=a")).run().succeeds();
+        return Ok(());
+    }
+    let world = World::init()?;
+    let window = raw::Window::allocate(&world, BYTES, 1, &Hints::default())?;
+    let (before, other, mut survivors) = (Usage::now().shared_bytes, 1 - world.rank(), Vec::new());
+    window.lock_all(Assert::NONE)?;
+    for round in 0..2 {
+        let mut freed = Vec::new();
+        for _ in 0..100 {
+            let block = filled(&world, BYTES)?;
+            // SAFETY: the flush ends the loan.
+            unsafe { window.put(block.start(), BYTES, other, 0) }?;
+            window.flush(other)?;
+            freed.push(block);
+            if round == 0 {
+                // Too long for the gap at the end of an earlier chunk.
+                survivors.push(filled(&world, 30_000)?);
+            }
+        }
+        drop(freed);
+        let kept_bytes = Usage::now().shared_bytes - before;
+        assert!(kept_bytes < 12 * MIB as u64, "{kept_bytes}");
+    }
+    window.unlock_all()?;
+    window.free()
 }
 
 #[test]
