@@ -90,7 +90,9 @@ fn untouched_windows_count_against_memory(check: &Check) -> Result<()> {
     let bytes = (system.ram_total() + system.swap_total()) as usize / 4;
     let make = |_| Window::allocate(&alone, bytes, 1, &Hints::default());
     let windows: Vec<_> = (0..5).map(make).collect();
-    check.equal(windows[4].as_ref().err().map(farside::Error::kind), Some(ErrorKind::Exhausted));
+    // Which of them fits depends on what the machine's other ranks hold meanwhile.
+    let refusal = windows.iter().find_map(|window| window.as_ref().err());
+    check.equal(refusal.map(farside::Error::kind), Some(ErrorKind::Exhausted));
     windows.into_iter().flatten().try_for_each(Window::free)
 }
 

@@ -45,7 +45,7 @@ fn from_pinned_chunks_which_are_then_used_again() -> Result<()> {
     const BYTES: usize = MIB / 4;
     if !is_rank() {
         let (network, mut job) = (Network::new(), job("-n 2 --provider verbs --ranks-per-node 1"));
-        job.envs(network.variables("ports=a")).run().succeeds();
+        job.envs(network.variables("ports=a srq=1 inline=220")).run().succeeds();
         return Ok(());
     }
     let world = World::init()?;
