@@ -2,8 +2,8 @@
 
 use std::ffi::{c_int, c_void};
 
-use crate::fault::{Subject, fault};
-use crate::host::{Code, Handle, HandlePlace, host};
+use crate::fault::Subject;
+use crate::host::{Code, Handle, HandlePlace, host, lacking};
 use crate::requests::{advance, any_pending};
 
 type Int = *mut c_int;
@@ -109,8 +109,7 @@ macro_rules! tests {
         pub(crate) unsafe extern "C-unwind" fn $function($($argument: $type),+) -> Code {
             let test: Option<unsafe extern "C-unwind" fn($($type),+) -> Code> = host().$name.into();
             let Some(test) = test else {
-                let fault = fault!(Unsupported, "the MPI library lacks this call; use a later one");
-                return fault.raise(stringify!($name), Subject::None);
+                return lacking().raise(stringify!($name), Subject::None);
             };
             // SAFETY: as above.
             after_advancing(|| unsafe { test($($argument),+) })

@@ -2,11 +2,15 @@
 
 use std::arch::naked_asm;
 use std::ffi::c_int;
+use std::sync::LazyLock;
+use std::sync::atomic::{AtomicPtr, Ordering};
 
-use crate::window::{attributes, epochs, info, life};
+use crate::fault::Subject;
+use crate::host::{Code, Handle, host, lacking};
+use crate::window::{attributes, create, epochs, info, is_hosts, life};
 use crate::{
-    accumulates, completion, counters, datatype, express, fault, groups, job, memory, thresholds,
-    transfers,
+    accumulates, completion, counters, datatype, express, fault, groups, job, memory, sessions,
+    thresholds, transfers,
 };
 
 /// The count of the large-count forms.
@@ -14,18 +18,24 @@ type Large = i64;
 
 /// Each symbol is a jump, so that a function can have many names and its signature stands once.
 macro_rules! symbols {
+    (through $entry:ident => $($symbol:expr),+) => {$(
+        symbols!($symbol, $entry, "jmp qword ptr [rip + {0}]", "adrp x16, {0}; ldr x16, [x16, :lo12:{0}]; br x16");
+    )+};
     ($function:expr => $($symbol:expr),+ $(,)?) => {$(
+        symbols!($symbol, $function, "jmp {}", "b {}");
+    )+};
+    ($symbol:expr, $operand:expr, $x86_64:literal, $aarch64:literal) => {
         const _: () = {
             #[unsafe(export_name = $symbol)]
             #[unsafe(naked)]
             unsafe extern "C" fn jump() {
                 #[cfg(target_arch = "x86_64")]
-                naked_asm!("jmp {}", sym $function);
+                naked_asm!($x86_64, sym $operand);
                 #[cfg(target_arch = "aarch64")]
-                naked_asm!("b {}", sym $function);
+                naked_asm!($aarch64, sym $operand);
             }
         };
-    )+};
+    };
 }
 
 /// Under both prefixes, since Fortran bindings and profilers call the `PMPI_` names.
@@ -35,11 +45,124 @@ macro_rules! export {
     )+};
 }
 
+/// The calls on a window, which may be the host's own. Their symbols jump straight to our functions
+/// until the host has made a window, and from then on to one that looks whose window it is given.
+///
+/// Every argument fills one register or stack slot, so it is passed on as a word, named by a letter.
+/// A program that finds its functions by weak symbols may call a large-count form that only this
+/// library has. The host then gets the form after `or`.
+macro_rules! export_on_windows {
+    ($(
+        $name:ident($($before:ident)* [win] $($after:ident)*) => $function:expr
+        $(; or $plain:ident if $suits:expr)?,
+    )+) => {
+        $(#[allow(non_snake_case, reason = "MPI's names")]
+        mod $name {
+            use super::*;
+
+            pub(super) static ENTRY: AtomicPtr<()> = AtomicPtr::new($function as *mut ());
+            symbols!(through ENTRY => concat!("MPI_", stringify!($name)), concat!("PMPI_", stringify!($name)));
+
+            pub(super) unsafe extern "C-unwind" fn dispatch(
+                $($before: usize,)* window: Handle, $($after: usize,)*
+            ) -> Code {
+                type Call = unsafe extern "C-unwind" fn($($before: usize,)* Handle, $($after: usize,)*) -> Code;
+                // SAFETY: these are the calls' words, here and below.
+                static HOSTS: LazyLock<Option<Call>> = LazyLock::new(|| unsafe { host().function(stringify!($name)) });
+                // SAFETY: as above, with the program's own arguments.
+                unsafe {
+                    let call = if is_hosts(window) {
+                        (*HOSTS)$(.or_else(|| $suits.then(|| host().function(stringify!($plain)))?))?
+                    } else {
+                        Some(std::mem::transmute::<*const (), Call>($function as *const ()))
+                    };
+                    match call {
+                        Some(call) => call($($before,)* window, $($after,)*),
+                        None => lacking().raise(stringify!($name), Subject::Window(window)),
+                    }
+                }
+            }
+        })+
+
+        /// Makes every call on a window look whose it is. A thread that is handed the host's
+        /// window learns of this with it.
+        pub(crate) fn dispatch_by_window() {
+            $($name::ENTRY.store($name::dispatch as *mut (), Ordering::Relaxed);)+
+        }
+    };
+}
+
+fn are_ints<const N: usize>(counts: [usize; N]) -> bool {
+    counts.into_iter().all(|count| c_int::try_from(count as Large).is_ok())
+}
+
+/// Zeroes a large answer, so that a host can give it as an `int`.
+unsafe fn widen(answer: usize) -> bool {
+    // SAFETY: the program's own variable.
+    let answer = unsafe { std::ptr::with_exposed_provenance_mut::<Large>(answer).as_mut() };
+    answer.map(|answer| *answer = 0).is_some()
+}
+
+export_on_windows! {
+    Win_attach([win] a b) => life::attach,
+    Win_detach([win] a) => life::detach,
+
+    Win_shared_query([win] a b c d) => attributes::shared_query::<c_int>,
+    Win_shared_query_c([win] a b c d) => attributes::shared_query::<Large>;
+        or Win_shared_query if widen(c),
+    Win_get_attr([win] a b c) => attributes::get,
+    Win_get_group([win] a) => attributes::get_group,
+    Win_get_info([win] a) => info::get,
+    Win_set_info([win] a) => info::set,
+
+    Put(a b c d e f g [win]) => express::put,
+    Put_c(a b c d e f g [win]) => transfers::put::<Large>; or Put if are_ints([b, f]),
+    Get(a b c d e f g [win]) => express::get,
+    Get_c(a b c d e f g [win]) => transfers::get::<Large>; or Get if are_ints([b, f]),
+    Rput(a b c d e f g [win] h) => transfers::request_put::<c_int>,
+    Rput_c(a b c d e f g [win] h) => transfers::request_put::<Large>; or Rput if are_ints([b, f]),
+    Rget(a b c d e f g [win] h) => transfers::request_get::<c_int>,
+    Rget_c(a b c d e f g [win] h) => transfers::request_get::<Large>; or Rget if are_ints([b, f]),
+
+    Accumulate(a b c d e f g h [win]) => express::accumulate,
+    Accumulate_c(a b c d e f g h [win]) => accumulates::accumulate::<Large>;
+        or Accumulate if are_ints([b, f]),
+    Get_accumulate(a b c d e f g h i j k [win]) => accumulates::get_accumulate::<c_int>,
+    Get_accumulate_c(a b c d e f g h i j k [win]) => accumulates::get_accumulate::<Large>;
+        or Get_accumulate if are_ints([b, e, i]),
+    Raccumulate(a b c d e f g h [win] i) => accumulates::request_accumulate::<c_int>,
+    Raccumulate_c(a b c d e f g h [win] i) => accumulates::request_accumulate::<Large>;
+        or Raccumulate if are_ints([b, f]),
+    Rget_accumulate(a b c d e f g h i j k [win] l) => accumulates::request_get_accumulate::<c_int>,
+    Rget_accumulate_c(a b c d e f g h i j k [win] l) => accumulates::request_get_accumulate::<Large>;
+        or Rget_accumulate if are_ints([b, e, i]),
+    Fetch_and_op(a b c d e f [win]) => express::fetch_and_op,
+    Compare_and_swap(a b c d e f [win]) => express::compare_and_swap,
+
+    Win_fence(a [win]) => epochs::fence,
+    Win_post(a b [win]) => epochs::post,
+    Win_start(a b [win]) => epochs::start,
+    Win_complete([win]) => epochs::complete,
+    Win_wait([win]) => epochs::wait,
+    Win_test([win] a) => epochs::test,
+    Win_lock(a b c [win]) => express::lock,
+    Win_unlock(a [win]) => express::unlock,
+    Win_lock_all(a [win]) => epochs::lock_all,
+    Win_unlock_all([win]) => epochs::unlock_all,
+    Win_flush(a [win]) => express::flush,
+    Win_flush_local(a [win]) => epochs::flush_local,
+    Win_flush_all([win]) => epochs::flush_all,
+    Win_flush_local_all([win]) => epochs::flush_local_all,
+    Win_sync([win]) => epochs::sync,
+}
+
 export! {
     "MPI_":
     Init => job::init,
     Init_thread => job::init_thread,
     Finalize => job::finalize,
+    Session_init => sessions::init,
+    Session_finalize => sessions::finalize,
     Error_string => fault::error_string,
     Alloc_mem => memory::allocate,
     Free_mem => memory::free,
@@ -47,59 +170,14 @@ export! {
     Type_free => datatype::free,
     Type_set_name => datatype::set_name,
 
-    Win_create => life::create::<c_int>,
-    Win_create_c => life::create::<Large>,
-    Win_allocate => life::allocate::<c_int>,
-    Win_allocate_c => life::allocate::<Large>,
-    Win_allocate_shared => life::allocate_shared::<c_int>,
-    Win_allocate_shared_c => life::allocate_shared::<Large>,
-    Win_create_dynamic => life::create_dynamic,
-    Win_attach => life::attach,
-    Win_detach => life::detach,
+    Win_create => create::create::<c_int>,
+    Win_create_c => create::create::<Large>,
+    Win_allocate => create::allocate::<c_int>,
+    Win_allocate_c => create::allocate::<Large>,
+    Win_allocate_shared => create::allocate_shared::<c_int>,
+    Win_allocate_shared_c => create::allocate_shared::<Large>,
+    Win_create_dynamic => create::create_dynamic,
     Win_free => life::free,
-
-    Win_shared_query => attributes::shared_query::<c_int>,
-    Win_shared_query_c => attributes::shared_query::<Large>,
-    Win_get_attr => attributes::get,
-    Win_get_group => attributes::get_group,
-    Win_get_info => info::get,
-    Win_set_info => info::set,
-
-    Put => express::put,
-    Put_c => transfers::put::<Large>,
-    Get => express::get,
-    Get_c => transfers::get::<Large>,
-    Rput => transfers::request_put::<c_int>,
-    Rput_c => transfers::request_put::<Large>,
-    Rget => transfers::request_get::<c_int>,
-    Rget_c => transfers::request_get::<Large>,
-
-    Accumulate => express::accumulate,
-    Accumulate_c => accumulates::accumulate::<Large>,
-    Get_accumulate => accumulates::get_accumulate::<c_int>,
-    Get_accumulate_c => accumulates::get_accumulate::<Large>,
-    Raccumulate => accumulates::request_accumulate::<c_int>,
-    Raccumulate_c => accumulates::request_accumulate::<Large>,
-    Rget_accumulate => accumulates::request_get_accumulate::<c_int>,
-    Rget_accumulate_c => accumulates::request_get_accumulate::<Large>,
-    Fetch_and_op => express::fetch_and_op,
-    Compare_and_swap => express::compare_and_swap,
-
-    Win_fence => epochs::fence,
-    Win_post => epochs::post,
-    Win_start => epochs::start,
-    Win_complete => epochs::complete,
-    Win_wait => epochs::wait,
-    Win_test => epochs::test,
-    Win_lock => express::lock,
-    Win_unlock => express::unlock,
-    Win_lock_all => epochs::lock_all,
-    Win_unlock_all => epochs::unlock_all,
-    Win_flush => express::flush,
-    Win_flush_local => epochs::flush_local,
-    Win_flush_all => epochs::flush_all,
-    Win_flush_local_all => epochs::flush_local_all,
-    Win_sync => epochs::sync,
 
     Wait => completion::wait,
     Waitall => completion::wait_all,

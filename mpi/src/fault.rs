@@ -35,7 +35,6 @@ pub(crate) enum Class {
     RmaAttach,
     RmaFlavor,
     RmaRange,
-    RmaShared,
     RmaSync,
     Size,
     Truncate,

@@ -44,16 +44,37 @@ impl LastGroup {
         if last.of != name {
             last.of = None;
             // SAFETY: the same contract.
-            unsafe { last.translate(group, whole) }?;
+            if !unsafe { last.translate(group, whole) }? {
+                return Err(fault!(
+                    Group,
+                    "a member of the group is not in the window; leave it out"
+                ));
+            }
             last.of = name;
         }
         Ok(MutexGuard::map(last, |last| &mut last.ranks[..]))
     }
 }
 
+/// Whether every rank of one communicator is in the other. It needs no communication.
+pub(crate) unsafe fn is_within(comm: Handle, whole: Handle) -> Result<bool> {
+    let group_of = |comm| {
+        let mut group = Handle::default();
+        // SAFETY: both are communicators.
+        unsafe { (host().Comm_group)(comm, &mut group) }.check("give a communicator's group")?;
+        // SAFETY: the group is ours.
+        Result::<_>::Ok(scopeguard::guard(group, |mut it| {
+            _ = unsafe { (host().Group_free)(&mut it) }
+        }))
+    };
+    // SAFETY: both are groups.
+    unsafe { Translation::default().translate(*group_of(comm)?, *group_of(whole)?) }
+}
+
 impl Translation {
+    /// False if a member of `group` is not in `whole`.
     #[inline(never)]
-    unsafe fn translate(&mut self, group: Handle, whole: Handle) -> Result {
+    unsafe fn translate(&mut self, group: Handle, whole: Handle) -> Result<bool> {
         let (host, mut size) = (host(), 0);
         if group.is_null(host.abi.group_null) {
             return Err(fault!(Group, "the group is null; use MPI_GROUP_EMPTY for nobody"));
@@ -68,11 +89,8 @@ impl Translation {
             (host.Group_translate_ranks)(group, size, theirs.as_ptr(), whole, ours.as_mut_ptr())
         }
         .check("read a group")?;
-        if ours.iter().any(|&rank| rank < 0) {
-            return Err(fault!(Group, "a member of the group is not in the window; leave it out"));
-        }
         self.ranks.clear();
         self.ranks.extend(ours.iter().map(|&rank| rank as usize));
-        Ok(())
+        Ok(ours.iter().all(|&rank| rank >= 0))
     }
 }

@@ -9,8 +9,8 @@ use farside::World;
 use parking_lot::Mutex;
 
 use crate::fault::{Result, Subject, fault, guard};
-use crate::hook;
-use crate::host::{Code, Communicator, Handle, host};
+use crate::host::{Code, Communicator, Handle, OnCopy, OnDelete, host};
+use crate::{groups, hook};
 
 pub(crate) struct Job {
     pub(crate) world: World,
@@ -18,6 +18,9 @@ pub(crate) struct Job {
     pub(crate) alone: Mutex<Handle>,
     /// The same of `MPI_COMM_WORLD`.
     everyone: Handle,
+    /// The key of an attribute that says that a communicator's windows can be served. Copies of the
+    /// communicator inherit it.
+    served: c_int,
     has_ended: AtomicBool,
 }
 
@@ -28,10 +31,32 @@ pub(crate) fn running() -> Option<&'static Job> {
     JOB.get().filter(|job| !job.has_ended.load(Ordering::Relaxed))
 }
 
+impl Job {
+    /// Whether the communicator is known to be of no session, and to have only this job's ranks.
+    pub(crate) unsafe fn serves(&self, comm: Handle) -> Result<bool> {
+        let mut is_set = 0;
+        // SAFETY: the program's own argument, and the places are ours.
+        unsafe { (host().Comm_get_attr)(comm, self.served, &mut null_mut(), &mut is_set) }
+            .check("read an attribute")?;
+        Ok(is_set != 0)
+    }
+
+    pub(crate) unsafe fn note_served(&self, comm: Handle) -> Result {
+        // SAFETY: the program's own argument.
+        unsafe { (host().Comm_set_attr)(comm, self.served, null_mut()) }.check("set an attribute")
+    }
+
+    /// Whether all ranks of the communicator are this job's. Others may run without Farside, so
+    /// they are not asked, and every rank finds the same.
+    pub(crate) unsafe fn contains(&self, comm: Handle) -> Result<bool> {
+        // SAFETY: the program's own argument.
+        unsafe { groups::is_within(comm, self.everyone) }
+    }
+}
+
 pub(crate) fn job() -> Result<&'static Job> {
-    running().ok_or_else(|| {
-        fault!(Unsupported, "Farside runs only from MPI_Init to MPI_Finalize; call MPI_Init too")
-    })
+    running()
+        .ok_or_else(|| fault!(Unsupported, "MPI_Finalize has ended this window; use it earlier"))
 }
 
 pub(crate) unsafe extern "C-unwind" fn init(count: *mut c_void, arguments: *mut c_void) -> Code {
@@ -85,30 +110,49 @@ fn start() -> Result {
     let (everyone, alone) = (copy(host.abi.comm_world)?, copy(host.abi.comm_self)?);
     // SAFETY: the copy lives until the world is left, and MPI delivers what it is given.
     let world = unsafe { World::init_with(Communicator::new(everyone)?) }?;
-    JOB.get_or_init(|| Job { world, alone: alone.into(), everyone, has_ended: false.into() });
+    let served = key(copy_if::<true>, forget)?;
+    let job = JOB.get_or_init(|| Job {
+        world,
+        alone: alone.into(),
+        everyone,
+        served,
+        has_ended: false.into(),
+    });
     hook::set(true);
     // `MPI_Finalize` begins by deleting these attributes, the oldest last. So libraries that free
     // their windows in the same way still find the engine running.
-    let mut key = 0;
-    // SAFETY: the callbacks have the signatures that MPI gives them.
+    let mut last = key(copy_if::<false>, end)?;
+    // SAFETY: the communicators are predefined ones, and the key is ours.
     unsafe {
-        (host.Comm_create_keyval)(never_copy as *mut c_void, end, &mut key, null_mut())
-            .check("make a key value")?;
-        (host.Comm_set_attr)(host.abi.comm_self, key, null_mut()).check("set an attribute")?;
-        (host.Comm_free_keyval)(&mut key).check("free a key value")
+        job.note_served(host.abi.comm_world)?;
+        job.note_served(host.abi.comm_self)?;
+        (host.Comm_set_attr)(host.abi.comm_last, last, null_mut()).check("set an attribute")?;
+        (host.Comm_free_keyval)(&mut last).check("free a key value")
     }
 }
 
-unsafe extern "C" fn never_copy(
+fn key(on_copy: OnCopy, on_delete: OnDelete) -> Result<c_int> {
+    let mut key = 0;
+    // SAFETY: the callbacks have the signatures that MPI gives them.
+    unsafe { (host().Comm_create_keyval)(on_copy, on_delete, &mut key, null_mut()) }
+        .check("make a key value")?;
+    Ok(key)
+}
+
+unsafe extern "C" fn copy_if<const IS_COPIED: bool>(
     _: Handle,
     _: c_int,
     _: *mut c_void,
-    _: *mut c_void,
-    _: *mut c_void,
+    value: *mut c_void,
+    copy: *mut *mut c_void,
     is_copied: *mut c_int,
 ) -> Code {
-    // SAFETY: the host's own variable.
-    unsafe { *is_copied = 0 };
+    // SAFETY: the host's own variables.
+    unsafe { (*copy, *is_copied) = (value, IS_COPIED.into()) };
+    Code::SUCCESS
+}
+
+extern "C" fn forget(_: Handle, _: c_int, _: *mut c_void, _: *mut c_void) -> Code {
     Code::SUCCESS
 }
 
@@ -121,6 +165,8 @@ unsafe extern "C" fn end(_: Handle, _: c_int, _: *mut c_void, _: *mut c_void) ->
             // SAFETY: the copies are ours, and the engine is done with them.
             unsafe { (host().Comm_free)(&mut copy) }.check("free a communicator")?;
         }
+        // SAFETY: the key is ours. The host keeps it for as long as an attribute has it.
+        unsafe { (host().Comm_free_keyval)(&mut { job.served }) }.check("free a key value")?;
         Ok(left?)
     })
 }

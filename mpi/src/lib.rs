@@ -20,6 +20,7 @@ mod job;
 mod memory;
 mod operands;
 mod requests;
+mod sessions;
 mod shortcuts;
 mod thresholds;
 mod transfers;

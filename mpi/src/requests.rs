@@ -73,7 +73,7 @@ pub(crate) unsafe fn with_request(
         }
     }
     // SAFETY: a receive from nobody touches no buffer. It is the cheapest request that is complete.
-    unsafe { (host.Irecv)(null_mut(), 0, abi.byte, abi.proc_null, 0, abi.comm_self, answer) }
+    unsafe { (host.Irecv)(null_mut(), 0, abi.byte, abi.proc_null, 0, abi.comm_world, answer) }
         .check("make a request")
 }
 

@@ -11,7 +11,9 @@ type Out = *mut Handle;
 type Int = *mut c_int;
 type Large = *mut i64;
 type Opaque = *mut c_void;
-type OnDelete = unsafe extern "C" fn(Handle, c_int, Opaque, Opaque) -> Code;
+pub(crate) type OnCopy =
+    unsafe extern "C" fn(Handle, c_int, Opaque, Opaque, *mut Opaque, Int) -> Code;
+pub(crate) type OnDelete = unsafe extern "C" fn(Handle, c_int, Opaque, Opaque) -> Code;
 type OnQuery = unsafe extern "C" fn(Opaque, Opaque) -> Code;
 type OnFree = unsafe extern "C" fn(Opaque) -> Code;
 type OnCancel = unsafe extern "C" fn(Opaque, c_int) -> Code;
@@ -61,9 +63,10 @@ functions! {
         Comm_free(Out);
         Comm_group(Handle, Out);
         Comm_test_inter(Handle, Int);
-        Comm_create_keyval(Opaque, OnDelete, Int, Opaque);
+        Comm_create_keyval(OnCopy, OnDelete, Int, Opaque);
         Comm_free_keyval(Int);
         Comm_set_attr(Handle, c_int, Opaque);
+        Comm_get_attr(Handle, c_int, *mut Opaque, Int);
         Comm_get_errhandler(Handle, Out);
         Comm_set_errhandler(Handle, Handle);
         Comm_call_errhandler(Handle, Code);
@@ -115,6 +118,8 @@ functions! {
         Request_get_status_some(c_int, HandlePlace, Int, Int, Opaque) -> Code;
         Type_get_envelope_c(Handle, Large, Large, Large, Large, Int) -> Code;
         Type_get_contents_c(Handle, i64, i64, i64, i64, Int, Large, Large, HandlePlace) -> Code;
+        Session_init(Handle, Handle, HandlePlace) -> Code;
+        Session_finalize(HandlePlace) -> Code;
         Win_f2c(c_int) -> Handle;
         Win_fromint(c_int) -> Handle;
     }

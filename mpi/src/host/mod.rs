@@ -17,9 +17,10 @@ pub(crate) use self::abi::{Abi, Attribute, Combiner, Distribution, meaning, valu
 pub(crate) use self::communicator::Communicator;
 pub(crate) use self::find::library_defining;
 use self::functions::Functions;
+pub(crate) use self::functions::{OnCopy, OnDelete};
 pub(crate) use self::handle::{Handle, HandlePlace};
 pub(crate) use self::info::{info_value, new_info};
-use crate::fault::{Fault, Result, Subject, tell};
+use crate::fault::{Fault, Result, Subject, fault, tell};
 
 pub(crate) struct Host {
     pub(crate) abi: Abi,
@@ -51,7 +52,21 @@ impl Deref for Host {
     }
 }
 
+/// For a call that this library has, and that must go to a host which does not.
+pub(crate) fn lacking() -> Fault {
+    fault!(Unsupported, "the MPI library lacks this call; use a later one")
+}
+
 impl Host {
+    /// A function that [`Functions`] does not list, by its name without a prefix.
+    ///
+    /// # Safety
+    /// `F` must be the type of a pointer to it.
+    pub(crate) unsafe fn function<F: Copy>(&self, name: &str) -> Option<F> {
+        // SAFETY: the same contract, and the library is never unloaded.
+        unsafe { self.library.get(format!("PMPI_{name}").as_bytes()) }.ok().map(|found| *found)
+    }
+
     /// Whether the subject's error handler is a fatal one.
     pub(crate) fn ends_the_job(&self, subject: Subject) -> bool {
         let mut handler = Handle::default();

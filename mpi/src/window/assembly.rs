@@ -8,11 +8,23 @@ use farside::{Group, World};
 use crate::fault::{Fault, Result};
 use crate::host::{Code, Communicator};
 
-/// Adds each rank's code to the one all-gather that assembling takes.
+/// Reasons to leave a window to the host: a rank's, or those that stand when all have been heard.
+#[derive(Clone, Copy)]
+pub(super) struct Vote {
+    /// It stands if any rank says so.
+    pub(super) needs_host: bool,
+    /// It stands if all do, since every rank of a session's communicator has a session open.
+    pub(super) may_be_in_session: bool,
+}
+
+/// A rank's code, and then its vote.
+type Answer = [u8; 6];
+
+/// Adds each rank's answer to the one all-gather that assembling takes.
 struct RollCall {
     comm: Communicator,
-    ours: Code,
-    first_failure: OnceLock<(usize, Code)>,
+    ours: Answer,
+    answers: OnceLock<Vec<Answer>>,
 }
 
 impl Bootstrap for RollCall {
@@ -25,14 +37,13 @@ impl Bootstrap for RollCall {
     }
 
     fn all_gather(&self, ours: &[u8]) -> farside::Result<Vec<Vec<u8>>> {
-        let mut all = self.comm.all_gather(&[ours, &self.ours.0.to_ne_bytes()].concat())?;
-        for (rank, theirs) in all.iter_mut().enumerate() {
-            let (rest, &code) = theirs.split_last_chunk().expect("each rank has added one");
-            if Code(i32::from_ne_bytes(code)) != Code::SUCCESS {
-                self.first_failure.get_or_init(|| (rank, Code(i32::from_ne_bytes(code))));
-            }
+        let mut all = self.comm.all_gather(&[ours, &self.ours].concat())?;
+        let take_answer = |theirs: &mut Vec<u8>| {
+            let (rest, &answer) = theirs.split_last_chunk().expect("each rank has added one");
             theirs.truncate(rest.len());
-        }
+            answer
+        };
+        self.answers.get_or_init(|| all.iter_mut().map(take_answer).collect());
         Ok(all)
     }
 }
@@ -45,15 +56,22 @@ pub(super) unsafe fn assemble<T>(
     world: &World,
     comm: Communicator,
     ours: Result<T>,
-) -> Result<(Group, T)> {
-    let code = ours.as_ref().map_or_else(Fault::code, |_| Code::SUCCESS);
-    let roll = RollCall { comm, ours: code, first_failure: OnceLock::new() };
+    mut vote: Vote,
+) -> Result<(Group, T, Vote)> {
+    let [a, b, c, d] = ours.as_ref().map_or_else(Fault::code, |_| Code::SUCCESS).0.to_ne_bytes();
+    let answer = [a, b, c, d, vote.needs_host.into(), vote.may_be_in_session.into()];
+    let roll = RollCall { comm, ours: answer, answers: OnceLock::new() };
     // SAFETY: the same contract.
     let (members, value) = (unsafe { world.assemble(&roll) }?, ours?);
-    roll.first_failure.get().map_or(Ok((members, value)), |&(rank, code)| {
-        Err(Fault::with_code(
-            code,
-            format_args!("rank {rank} could not make the window; see its error"),
-        ))
-    })
+    let answers = roll.answers.into_inner().unwrap_or_default();
+    for (rank, [code @ .., needs_host, may_be_in_session]) in answers.into_iter().enumerate() {
+        let code = Code(i32::from_ne_bytes(code));
+        if code != Code::SUCCESS {
+            let message = format!("rank {rank} could not make the window; see its error");
+            return Err(Fault::with_code(code, message));
+        }
+        vote.needs_host |= needs_host != 0;
+        vote.may_be_in_session &= may_be_in_session != 0;
+    }
+    Ok((members, value, vote))
 }

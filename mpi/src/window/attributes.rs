@@ -6,7 +6,7 @@ use std::sync::LazyLock;
 
 use farside::raw::Window;
 
-use super::{Win, on_window};
+use super::{Win, is_hosts, on_window};
 use crate::fault::{Result, fault, place};
 use crate::host::{Attribute, Code, Handle, HandlePlace, host, library_defining, meaning, value};
 use crate::operands;
@@ -84,11 +84,11 @@ pub(crate) unsafe extern "C-unwind" fn get_for_fortran(
     // SAFETY: the program's own arguments.
     unsafe {
         let attribute = meaning(&host.abi.attributes, *key - host.abi.fortran_key_shift);
-        if let (None, Some(get)) = (attribute, *HOSTS_FORTRAN) {
+        let convert = host.Win_f2c.or(host.Win_fromint);
+        let handle = convert.map_or(Handle::of_int(*window), |convert| convert(*window));
+        if let Some(get) = HOSTS_FORTRAN.filter(|_| attribute.is_none() || is_hosts(handle)) {
             get(window, key, answer, is_set, &mut code);
         } else {
-            let convert = host.Win_f2c.or(host.Win_fromint);
-            let handle = convert.map_or(Handle::of_int(*window), |convert| convert(*window));
             code = on_window("Win_get_attr", handle, |win| {
                 let missing =
                     || fault!(Unsupported, "MPI's Fortran library is unknown; ask from C");
@@ -124,15 +124,13 @@ pub(crate) unsafe extern "C-unwind" fn shared_query<Unit: From<c_int>>(
         if win.raw.flavour() == farside::Flavour::Dynamic {
             return Err(fault!(RmaFlavor, "a dynamic window has no base; query another kind"));
         }
-        let has_memory = |&rank: &usize| {
-            win.raw.shared_query(rank).is_ok_and(|m| m.is_some_and(|m| m.bytes > 0))
-        };
+        let has_memory = |&rank: &usize| win.raw.bytes(rank).is_ok_and(|bytes| bytes > 0);
         let first_with_memory = || (0..win.raw.group().size()).find(has_memory).unwrap_or(0);
         let rank = operands::rank(rank)?.unwrap_or_else(first_with_memory);
-        let (start, bytes) =
-            win.raw.shared_query(rank)?.map_or((null_mut(), 0), |m| (m.start, m.bytes));
         // In a contiguous window, even an empty part has its place.
-        let start = if bytes == 0 && win.raw.hints().non_contiguous { null_mut() } else { start };
+        let has_place = has_memory(&rank) || !win.raw.hints().non_contiguous;
+        let memory = if has_place { win.raw.shared_query(rank)? } else { None };
+        let (start, bytes) = memory.map_or((null_mut(), 0), |memory| (memory.start, memory.bytes));
         let unit_bytes = win.raw.unit_bytes(rank)? as c_int;
         // SAFETY: the program's own arguments.
         unsafe { (*places.0, *places.1, *places.2) = (bytes as isize, unit_bytes.into(), start) };

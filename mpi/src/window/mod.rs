@@ -3,12 +3,17 @@
 //! The handle of each is that of a *stand-in*: an empty window of the host's, on this process
 //! alone. So names, key values, attributes, error handlers and handle conversion are the host's
 //! own, in every language, and no data can reach the host's RMA.
+//!
+//! A window that Farside cannot serve is the host's own, whole: `create.rs` decides that, and
+//! `exports.rs` passes every call on it to the host.
 
 mod assembly;
 pub(crate) mod attributes;
+pub(crate) mod create;
 pub(crate) mod epochs;
 pub(crate) mod info;
 pub(crate) mod life;
+mod stand_in;
 
 use std::ptr::NonNull;
 use std::sync::atomic::AtomicU32;
@@ -43,8 +48,16 @@ pub(crate) struct Win {
     polls: AtomicU32,
 }
 
-/// The addresses of boxed windows, by handle.
-static ALL: RwLock<FxHashMap<usize, usize>> = RwLock::new(FxHashMap::with_hasher(FxBuildHasher));
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Owner {
+    /// With the address of a boxed [`Win`].
+    Farside(usize),
+    /// It stays when the window is freed, since by then the handle may be another's.
+    Host,
+}
+
+/// By handle.
+static ALL: RwLock<FxHashMap<usize, Owner>> = RwLock::new(FxHashMap::with_hasher(FxBuildHasher));
 static SHORTCUTS: Shortcuts<Win> = Shortcuts::new();
 
 impl Win {
@@ -66,15 +79,24 @@ impl Win {
 
     #[cold]
     pub(crate) fn look_up(handle: Handle) -> Result<NonNull<Self>> {
-        let address = ALL.read().get(&handle.key()).copied().unwrap_or_default();
-        NonNull::new(std::ptr::with_exposed_provenance_mut(address))
-            .ok_or_else(|| fault!(Win, "the window is null or freed; give one that exists"))
+        match ALL.read().get(&handle.key()) {
+            Some(&Owner::Farside(address)) => {
+                Ok(NonNull::new(std::ptr::with_exposed_provenance_mut(address))
+                    .expect("it is a box's"))
+            }
+            Some(Owner::Host) => Err(fault!(
+                Unsupported,
+                "Farside has left this window to the MPI library, which lacks the call; use a \
+                 window within MPI_COMM_WORLD, and see FARSIDE_LOG=info for the reason"
+            )),
+            None => Err(fault!(Win, "the window is null or freed; give one that exists")),
+        }
     }
 
     fn register(self) {
         let (handle, win) = (self.handle, NonNull::from(Box::leak(Box::new(self))));
         let mut all = ALL.write();
-        all.insert(handle.key(), win.as_ptr().expose_provenance());
+        all.insert(handle.key(), Owner::Farside(win.as_ptr().expose_provenance()));
         SHORTCUTS.offer(handle, win);
     }
 
@@ -85,12 +107,26 @@ impl Win {
         let own = unsafe { Box::from_raw(win.as_ptr()) };
         let mut all = ALL.write();
         // The stand-in has gone already, so another thread's new window may have its handle.
-        if all.get(&own.handle.key()) == Some(&win.addr().get()) {
+        if all.get(&own.handle.key()) == Some(&Owner::Farside(win.addr().get())) {
             all.remove(&own.handle.key());
             SHORTCUTS.remove(own.handle);
         }
         *own
     }
+}
+
+/// Whether the window is the host's own.
+#[inline]
+pub(crate) fn is_hosts(handle: Handle) -> bool {
+    SHORTCUTS.get(handle).is_none() && ALL.read().get(&handle.key()) == Some(&Owner::Host)
+}
+
+fn register_as_hosts(handle: Handle) {
+    let mut all = ALL.write();
+    all.insert(handle.key(), Owner::Host);
+    // Another thread may have freed a stand-in with this handle, and not yet unregistered it.
+    SHORTCUTS.remove(handle);
+    crate::exports::dispatch_by_window();
 }
 
 /// Runs the body of an MPI call on a window.

@@ -194,3 +194,15 @@ CASE(handles_convert_to_integers_and_back) {
     close_window(&a);
     close_window(&b);
 }
+
+/* A size of zero says that its part cannot be loaded from here. No other rank's will do. */
+CASE(no_rank_stands_for_the_lowest_with_memory) {
+    int *mine, *first, unit;
+    MPI_Aint bytes;
+    MPI_Win win;
+    MPI_Win_allocate(64 * (rank + 1), rank + 1, MPI_INFO_NULL, MPI_COMM_WORLD, &mine, &win);
+    MPI_Win_shared_query(win, MPI_PROC_NULL, &bytes, &unit, &first);
+    CHECK(bytes == 64 || (bytes == 0 && rank > 0));
+    EQUAL(unit, 1);
+    MPI_Win_free(&win);
+}

@@ -90,3 +90,19 @@ CASE(each_makes_windows_on_its_own_communicator) {
     on_threads(make_windows);
     for (int i = 0; i < THREADS; i++) MPI_Comm_free(&comms[i]);
 }
+
+static void *cycle_windows(void *number) {
+    for (int i = 0, memory; i < 500; i++) {
+        MPI_Win win;
+        MPI_Win_create(&memory, sizeof memory, 1, MPI_INFO_NULL, comms[*(int *)number], &win);
+        EQUAL(MPI_Win_free(&win), MPI_SUCCESS);
+    }
+    return NULL;
+}
+
+/* MPICH 5 does not survive this with windows of its own. */
+CASE(all_make_and_free_windows_at_once) {
+    for (int i = 0; i < THREADS; i++) MPI_Comm_dup(MPI_COMM_SELF, &comms[i]);
+    if (rank == 0) on_threads(cycle_windows);
+    for (int i = 0; i < THREADS; i++) MPI_Comm_free(&comms[i]);
+}
