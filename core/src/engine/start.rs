@@ -82,21 +82,36 @@ impl Own {
 fn find_nodes(
     rank: usize,
     greetings: &[Greeting],
-    all_gather: impl FnOnce(&[u8]) -> Result<Vec<Vec<u8>>>,
+    all_gather: impl Fn(&[u8]) -> Result<Vec<Vec<u8>>>,
 ) -> Result<Box<[u32]>> {
     let places = || greetings.iter().map(|greeting| greeting.placement.place());
     let here = greetings[rank].placement.place();
     let find_strangers = || {
-        let mut strangers = Vec::new();
+        let (mut strangers, mut next) = (Vec::new(), None);
         for (peer, _) in places().enumerate().filter(|&(peer, at)| at == here && peer != rank) {
             if let Some(cause) = Shm::obstacle(&greetings[peer].mailbox)? {
                 tracing::warn!(peer, %cause, "cannot open its memory: using the network");
                 strangers.push(peer as u32);
+            } else if next.is_none_or(|next| next < rank && rank < peer) {
+                next = Some(peer);
             }
         }
-        Ok(strangers)
+        let refuser = match next {
+            Some(next) if !Shm::can_copy(&greetings[next].mailbox)? => Some(next),
+            _ => None,
+        };
+        Ok((strangers, refuser))
     };
-    Ok(nodes::divide(places(), &agree(find_strangers(), all_gather)?))
+    let (strangers, refusers): (Vec<_>, Vec<_>) =
+        agree(find_strangers(), &all_gather)?.into_iter().unzip();
+    // Only a rank whose neighbour cannot copy from it changes who may, since it may allow more.
+    if refusers.contains(&Some(rank)) {
+        Shm::allow_copies();
+    }
+    if refusers.iter().any(Option::is_some) {
+        agree(Ok(()), &all_gather)?;
+    }
+    Ok(nodes::divide(places(), &strangers))
 }
 
 /// Refuses ranks that have opened different networks, or would use one in different ways.

@@ -63,10 +63,6 @@ pub struct Shm {
 impl Shm {
     /// Creates this rank's mailbox.
     pub fn open() -> Result<Self> {
-        // Under Yama, this lets the launcher's other descendants copy from and to us. Without
-        // Yama it fails and is not needed.
-        // SAFETY: neither call takes a pointer.
-        unsafe { libc::prctl(libc::PR_SET_PTRACER, libc::getppid() as libc::c_ulong) };
         let rma = Some(Rma {
             inline_bytes_max: loan::WRITE_BYTES_MIN - 1,
             transfer_bytes_max: TRANSFER_BYTES_MAX,
@@ -111,6 +107,23 @@ impl Shm {
             Err(cause) if is_refusal(cause.kind()) => Ok(Some(cause)),
             Err(cause) => Err(Error::system("open a peer's shared memory", cause)),
         }
+    }
+
+    /// Whether the kernel lets this process copy from the one at `address`.
+    pub fn can_copy(address: &[u8]) -> Result<bool> {
+        let Address { mailbox, probe, .. } = Address::read(address)?;
+        let mut byte = 0;
+        let (here, there) = (Span::of(&raw mut byte, 1), Span { address: probe, bytes: 1 });
+        // SAFETY: the sink is a live byte.
+        Ok(unsafe { kernel::copy(Direction::Read, (0, mailbox.pid as _), &[here], &[there]) }
+            .is_ok())
+    }
+
+    /// Under Yama, lets the launcher's other descendants copy from and to this process. It replaces
+    /// what an MPI library or the program has allowed, which cannot be read back.
+    pub fn allow_copies() {
+        // SAFETY: neither call takes a pointer. Without Yama it fails, and would not have helped.
+        unsafe { libc::prctl(libc::PR_SET_PTRACER, libc::getppid() as libc::c_ulong) };
     }
 
     fn peer(&self, peer: usize) -> &Peer {
