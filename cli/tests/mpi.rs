@@ -4,6 +4,7 @@
 
 mod support;
 
+use std::collections::BTreeMap;
 use std::ffi::OsStr;
 use std::path::{Path, PathBuf};
 use std::process::Command;
@@ -13,6 +14,8 @@ use std::{env, fs};
 
 use Host::{Mpich4, Mpich5, Mpich5Abi, OpenMpi4, OpenMpi5};
 use Network::{Shm, SoftRoce, Tcp};
+use farside::World;
+use libloading::os::unix::{Library, RTLD_GLOBAL, RTLD_NOW};
 use support::counts::Profile;
 use support::{FARSIDE, Outcome, Run, build_library, command, farside, newer_mpi};
 
@@ -107,7 +110,7 @@ impl Host {
     }
 
     fn job(self, ranks: usize, network: Network) -> Job {
-        Job { host: self, ranks, network }
+        Job { host: self, ranks, network, spawns: false }
     }
 }
 
@@ -153,6 +156,7 @@ struct Job {
     host: Host,
     ranks: usize,
     network: Network,
+    spawns: bool,
 }
 
 impl Job {
@@ -174,7 +178,11 @@ impl Job {
         let mut job = self.network.enclosure();
         // Ranks leave the launcher's process group, so it must be asked to end them.
         job.args(["timeout", "-k", "5", &LIMIT_SECONDS.to_string()]).arg(self.host.tool("mpiexec"));
-        job.args(self.host.launcher_options().split(' ')).args(["-n", &self.ranks.to_string()]);
+        // Open MPI's shared memory does not reach another job.
+        let transports =
+            if self.spawns { "vader,tcp --mca btl_tcp_if_include lo" } else { "vader" };
+        job.args(self.host.launcher_options().replace("vader", transports).split(' '))
+            .args(["-n", &self.ranks.to_string()]);
         job.args(wrapper).arg(program).args(arguments).env("FARSIDE_STATS", "1");
 
         let _turn = CORES.lock();
@@ -327,6 +335,133 @@ fn c_on_softroce() {
     );
 }
 
+/// The program of that name, compiled once for each host.
+fn program(host: Host, name: &'static str, build: impl FnOnce(&str) -> PathBuf) -> PathBuf {
+    static BUILT: Mutex<BTreeMap<(usize, &str), PathBuf>> = Mutex::new(BTreeMap::new());
+    let source = format!("{PROGRAMS}/{name}.c");
+    BUILT.lock().unwrap().entry((host as usize, name)).or_insert_with(|| build(&source)).clone()
+}
+
+fn hosts(host: Host) -> PathBuf {
+    program(host, "hosts", |source| host.compile(host.c_compiler(), "hosts", &[source, INCLUDE]))
+}
+
+#[test]
+fn windows_of_sessions_are_the_hosts() {
+    for host in [Mpich5, OpenMpi5] {
+        host.job(2, Shm).is_right(hosts(host), &["sessions"], &EVERY_KIND);
+    }
+}
+
+#[test]
+fn windows_with_spawned_and_connected_ranks_are_the_hosts() {
+    for host in [Mpich5, OpenMpi5] {
+        let job = Job { spawns: true, ..host.job(1, Shm) };
+        job.is_right(hosts(host), &["spawned", FARSIDE], &["gets"]);
+    }
+}
+
+#[test]
+fn a_shared_window_across_farsides_nodes_is_the_hosts() {
+    for host in [Mpich5, Mpich5Abi, OpenMpi5] {
+        host.job(2, TCP).is_right(hosts(host), &["shared"], &EVERY_KIND);
+    }
+    // As rootless containers have it. Open MPI must be told that it cannot copy between them.
+    let apart = "env OMPI_MCA_smsc=^cma FARSIDE_RANKS_PER_NODE=2 unshare --map-root-user";
+    let wrapper: Vec<_> = apart.split(' ').chain([FARSIDE, "mpi"]).collect();
+    let job = OpenMpi5.job(2, TCP);
+    job.farside_did(
+        &EVERY_KIND,
+        &job.launch_under(&wrapper, hosts(OpenMpi5), &["shared"]).succeeds(),
+    );
+}
+
+fn endings(host: Host) -> PathBuf {
+    program(host, "endings", |source| {
+        let library = host.compile("mpicc", "library", &[source, "-DLIBRARY", "-shared", "-fPIC"]);
+        host.compile("mpicc", "endings", &[source.as_ref(), library.as_path()])
+    })
+}
+
+#[test]
+fn exit_handlers_and_destructors_may_use_windows() {
+    for (host, network) in [(Mpich5, TCP), (OpenMpi5, Shm)] {
+        host.job(2, network).is_right(endings(host), &["late"], &["puts", "atomics"]);
+    }
+}
+
+#[test]
+fn on_mpich_the_worlds_attributes_may_use_windows_as_they_are_deleted() {
+    for host in [Mpich4, Mpich5] {
+        host.job(2, Shm).is_right(endings(host), &["attribute"], &["puts", "atomics"]);
+    }
+}
+
+/// Open MPI's launcher passes on the first rank's status, where MPICH's mixes in those that it kills.
+#[test]
+fn an_exit_without_finalising_keeps_its_status() {
+    for (ending, network) in [("unfinished", TCP), ("interrupted", TCP), ("interrupted", Shm)] {
+        OpenMpi5.job(2, network).launch(endings(OpenMpi5), &[ending]).exits_with(7);
+    }
+}
+
+/// Open MPI would allow every process to copy, and MPICH none.
+#[test]
+fn farside_names_a_tracer_only_where_its_copies_are_refused() {
+    let source = format!("{PROGRAMS}/yama.c");
+    let yama = Mpich5.compile("mpicc", "yama", &[&source, "-shared", "-fPIC"]);
+    let preload = format!("LD_PRELOAD={}", yama.display());
+    for (setting, calls) in [("ALLOWS_ALL=1", 0), ("ALLOWS_NONE=1", 2)] {
+        let wrapper =
+            ["env", &preload, setting, "UCX_TLS=self,posix", "FARSIDE_LOG=debug", FARSIDE, "mpi"];
+        let outcome =
+            Mpich5.job(2, Shm).launch_under(&wrapper, endings(Mpich5), &["late"]).succeeds();
+        assert_eq!(outcome.stdout.matches("names a tracer").count(), calls, "{outcome}");
+        assert!(!outcome.stderr.contains("the kernel forbids"), "{outcome}");
+    }
+}
+
+/// On a rank: starts and ends Farside and an MPI library, in the order of `steps`.
+fn take_steps(steps: &str) {
+    type Call = unsafe extern "C" fn(usize, usize) -> i32;
+    let path = env::var("MPI_LIBRARY").unwrap();
+    // SAFETY: MPI's initialisers ask nothing of the caller.
+    let library = unsafe { Library::open(Some(path), RTLD_NOW | RTLD_GLOBAL) }.unwrap();
+    for step in steps.split(',') {
+        match step {
+            "join" => World::init().unwrap().barrier().unwrap(),
+            "leave" => World::init().unwrap().leave().unwrap(),
+            // SAFETY: `MPI_Init` takes two null pointers, and `MPI_Finalize` nothing.
+            call => assert_eq!(unsafe { library.get::<Call>(call.as_bytes()).unwrap()(0, 0) }, 0),
+        }
+    }
+    library.into_raw();
+}
+
+#[test]
+fn a_program_may_share_its_launcher_with_an_mpi_library() {
+    if let Ok(steps) = env::var("STEPS") {
+        return take_steps(&steps);
+    }
+    let test = ["--exact", "--nocapture", "a_program_may_share_its_launcher_with_an_mpi_library"];
+    for (host, network, library) in [
+        (Mpich4, Shm, "libmpich.so.12".into()),
+        (Mpich5, TCP, newer_mpi("mpich").join("lib/libmpi.so")),
+        (OpenMpi5, Shm, newer_mpi("openmpi").join("lib/libmpi.so")),
+    ] {
+        for steps in [
+            "join,MPI_Init,MPI_Finalize",
+            "MPI_Init,join,MPI_Finalize",
+            "MPI_Init,join,leave,MPI_Finalize",
+        ] {
+            let settings = [format!("STEPS={steps}"), format!("MPI_LIBRARY={}", library.display())];
+            let (job, wrapper) = (host.job(2, network), ["env", &settings[0], &settings[1]]);
+            let outcome = job.launch_under(&wrapper, env::current_exe().unwrap(), &test).succeeds();
+            job.farside_did(&[], &outcome);
+        }
+    }
+}
+
 fn serves_fortran(host: Host, name: &str, source: &str, options: &[&str]) {
     let source = format!("{PROGRAMS}/{source}");
     let program = host.compile("mpifort", name, &[&[source.as_str()], options].concat());
@@ -340,6 +475,14 @@ const WITH_MODULES: [Host; 3] = [Mpich4, OpenMpi4, OpenMpi5];
 fn fortran_with_mpif_h() {
     for host in [Mpich4, Mpich5, OpenMpi4, OpenMpi5] {
         serves_fortran(host, "header", "classic.F90", &[]);
+    }
+}
+
+#[test]
+fn fortran_on_a_window_of_the_hosts() {
+    for host in [Mpich5, OpenMpi5] {
+        let program = host.compile("mpifort", "shared", &[format!("{PROGRAMS}/shared.f90")]);
+        host.job(2, TCP).is_right(program, &[], &[]);
     }
 }
 

@@ -10,6 +10,7 @@ mod version;
 
 pub(crate) use self::launcher::Launcher;
 pub(crate) use self::placement::Placement;
+pub(crate) use self::pmix::make_way_for_open_mpi;
 pub(crate) use self::version::first_all_gather;
 use crate::Result;
 use crate::error::error;

@@ -1,18 +1,23 @@
 //! A client of PMI-1: lines of `key=value` fields on an inherited socket.
+//!
+//! An MPI library in the same process may use the socket too. A launcher hangs up after the first
+//! `finalize` from either, so ours is sent only at exit, and the other's may have come before it.
 
 #[cfg(test)]
 mod tests;
 
 use std::env;
 use std::fmt::Display;
-use std::io::{self, BufRead, BufReader, Read, Write};
+use std::io::{self, BufRead, BufReader, Read};
+use std::mem::MaybeUninit;
 use std::os::fd::BorrowedFd;
 use std::os::unix::net::UnixStream;
 use std::sync::OnceLock;
-use std::sync::atomic::{AtomicU32, Ordering};
+use std::sync::atomic::{AtomicBool, AtomicU32, Ordering};
 use std::time::{Duration, Instant};
 
 use parking_lot::Mutex;
+use socket2::SockRef;
 
 use super::{Bootstrap, Launcher};
 use crate::error::error;
@@ -38,6 +43,9 @@ pub(super) struct Pmi {
     exchanges: AtomicU32,
     /// After which no reply is waited for.
     deadline: OnceLock<Instant>,
+    has_passed_last_barrier: AtomicBool,
+    /// Whether every rank came, once this one has tried to finalise.
+    finalized: OnceLock<bool>,
 }
 
 impl Read for &Pmi {
@@ -79,8 +87,19 @@ impl Pmi {
     }
 
     fn connect(socket: UnixStream, rank: usize, size: usize) -> Result<Self> {
-        let (turn, namespace, exchanges, deadline) = Default::default();
-        let mut pmi = Self { socket, turn, rank, size, namespace, exchanges, deadline };
+        let (turn, namespace, exchanges, deadline, has_passed_last_barrier, finalized) =
+            Default::default();
+        let mut pmi = Self {
+            socket,
+            turn,
+            rank,
+            size,
+            namespace,
+            exchanges,
+            deadline,
+            has_passed_last_barrier,
+            finalized,
+        };
         pmi.call("cmd=init pmi_version=1 pmi_subversion=1", "response_to_init")?;
         pmi.call("cmd=get_maxes", "maxes")?;
         let reply = pmi.call("cmd=get_my_kvsname", "my_kvsname")?;
@@ -90,9 +109,16 @@ impl Pmi {
         Ok(pmi)
     }
 
-    /// In one write, as Slurm needs.
+    /// In one write, as Slurm needs. There is room for it, since every earlier one has been answered.
     fn send(&self, request: &str) -> io::Result<()> {
-        (&self.socket).write_all(format!("{request}\n").as_bytes())
+        let line = format!("{request}\n");
+        SockRef::from(&self.socket).send_with_flags(line.as_bytes(), libc::MSG_NOSIGNAL).map(drop)
+    }
+
+    fn has_hung_up(&self) -> bool {
+        let (socket, flags) = (SockRef::from(&self.socket), libc::MSG_PEEK | libc::MSG_DONTWAIT);
+        let peeked = socket.recv_with_flags(&mut [MaybeUninit::uninit()], flags);
+        peeked.map_or_else(|cause| cause.kind() != io::ErrorKind::WouldBlock, |bytes| bytes == 0)
     }
 
     /// Sends a request and returns its reply, which must be an `answer`.
@@ -176,8 +202,7 @@ impl Bootstrap for Pmi {
     }
 
     fn finalize(&self) -> Result<()> {
-        self.barrier()?;
-        self.call("cmd=finalize", "finalize_ack").map(drop)
+        self.barrier().inspect(|()| self.has_passed_last_barrier.store(true, Ordering::Relaxed))
     }
 }
 
@@ -195,8 +220,15 @@ impl Launcher for Pmi {
 
     fn finalize_within(&self, limit: Duration) -> bool {
         self.deadline.get_or_init(|| Instant::now() + limit);
+        let finalize = || {
+            if !self.has_passed_last_barrier.load(Ordering::Relaxed) {
+                self.barrier()?;
+            }
+            self.call("cmd=finalize", "finalize_ack")
+        };
         // Another thread's call could hold us up for good.
-        !self.turn.is_locked() && self.finalize().is_ok()
+        !self.turn.is_locked()
+            && *self.finalized.get_or_init(|| finalize().is_ok() || self.has_hung_up())
     }
 
     fn abort(&self, status: u8) {

@@ -1,8 +1,14 @@
 //! Leaving the job: by a call, or as the process exits.
+//!
+//! A program's exit handlers and destructors may still use its windows, whenever they were
+//! registered. So a handler only notes the status, and the rank leaves in the program's last
+//! destructor. That runs before those of the libraries, which the providers need.
+
+mod signal;
 
 use std::ffi::{c_int, c_void};
 use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::atomic::{AtomicBool, AtomicI32, Ordering};
 use std::time::Duration;
 
 use parking_lot::Mutex;
@@ -18,6 +24,7 @@ use crate::stderr::tell;
 const GRACE: Duration = Duration::from_secs(2);
 /// How long the launcher then has to pass on what the rank printed, which an abort may discard.
 const LAST_WORDS: Duration = Duration::from_millis(500);
+const NO_LIMIT: Duration = Duration::from_secs(u32::MAX as u64);
 
 /// This process's one attempt to join a job.
 #[derive(Clone)]
@@ -30,9 +37,11 @@ pub(super) struct Membership {
 
 impl Membership {
     pub(super) fn new(world: Result<World>, launcher: Option<Arc<dyn Launcher>>) -> Self {
-        // Registered after the providers' libraries have loaded, so it runs before they clean up.
-        // SAFETY: the handler ignores its argument.
-        unsafe { on_exit(at_exit, std::ptr::null_mut()) };
+        // A runtime leaves when it ends, which may be in a library's destructor.
+        if launcher.is_some() {
+            // SAFETY: the handler ignores its argument.
+            unsafe { on_exit(note_status, std::ptr::null_mut()) };
+        }
         Self { world, pid: std::process::id(), launcher }
     }
 }
@@ -41,6 +50,12 @@ pub(super) static MEMBERSHIP: Mutex<Option<Membership>> = Mutex::new(None);
 static HAS_LEFT: AtomicBool = AtomicBool::new(false);
 /// Whether every rank left together, so that none can be waiting for this one.
 static HAVE_ALL_LEFT: AtomicBool = AtomicBool::new(false);
+static STATUS: AtomicI32 = AtomicI32::new(0);
+
+/// Destructors with a priority run after those without, and 101 is the last that a program may have.
+#[used]
+#[unsafe(link_section = ".fini_array.00101")]
+static LAST_DESTRUCTOR: extern "C" fn() = at_exit;
 
 unsafe extern "C" {
     /// Like `atexit`, but the handler learns the exit status.
@@ -55,8 +70,18 @@ impl World {
             self.engine().flush_every_context(Scope::Remote)?;
             self.engine().bid_farewell()?;
             self.synchronise(Call::Exit)?;
-            self.engine().take_leave().inspect(|()| HAVE_ALL_LEFT.store(true, Ordering::Relaxed))
+            self.wait_for_the_rest().inspect(|()| HAVE_ALL_LEFT.store(true, Ordering::Relaxed))
         })
+    }
+
+    /// Keeps serving the ranks that have yet to see that all have come.
+    fn wait_for_the_rest(&self) -> Result<()> {
+        let launcher = MEMBERSHIP.lock().as_ref().and_then(|it| it.launcher.clone());
+        let Some(launcher) = launcher else { return self.engine().take_leave() };
+        // Beside an MPI library, the connection to the launcher may be gone, and its barrier with it.
+        // Then a second one of ours stands in: a rank that is gone has seen all pass the first.
+        let met = self.synchronise(Call::Exit).and_then(|()| self.engine().take_leave());
+        met.or_else(|error| if launcher.finalize_within(GRACE) { Ok(()) } else { Err(error) })
     }
 
     fn leave_after(&self, farewell: impl FnOnce() -> Result<()>) -> Result<()> {
@@ -70,16 +95,39 @@ impl World {
     }
 }
 
-extern "C" fn at_exit(status: c_int, _: *mut c_void) {
+extern "C" fn note_status(status: c_int, _: *mut c_void) {
+    STATUS.store(status, Ordering::Relaxed);
+    at_exit();
+}
+
+/// Acts at the later of its two calls. The handler's is the later only if a library's constructor
+/// has joined the job.
+extern "C" fn at_exit() {
+    static IS_SECOND: AtomicBool = AtomicBool::new(false);
+    if !IS_SECOND.swap(true, Ordering::Relaxed) {
+        return;
+    }
     let membership = MEMBERSHIP.try_lock().and_then(|membership| membership.clone());
-    let Some(Membership { world, pid, launcher }) = membership else { return };
+    let Some(Membership { world, pid, launcher: Some(launcher) }) = membership else { return };
     if pid != std::process::id() {
         return;
     }
+    let status = STATUS.load(Ordering::Relaxed);
+    if signal::is_in_handler() {
+        // The program could not choose its moment, so it keeps its status.
+        signal::run_apart(|| _ = leave_at_exit(&world, &*launcher, status));
+    } else if !leave_at_exit(&world, &*launcher, status) {
+        flush_c_streams();
+        // SAFETY: it ends the process.
+        unsafe { libc::_exit(1) };
+    }
+}
+
+/// False if the rank should have left in good order, and could not.
+fn leave_at_exit(world: &Result<World>, launcher: &dyn Launcher, status: c_int) -> bool {
     let mut has_failed_to_leave = false;
-    if let Ok(world) = &world {
-        let leaves = status == 0 && launcher.is_some();
-        let left = match leaves.then(|| world.engine().check_obligations()) {
+    if let Ok(world) = world {
+        let left = match (status == 0).then(|| world.engine().check_obligations()) {
             Some(Ok(())) => world.leave(),
             refusal => world.leave_after(|| refusal.unwrap_or(Ok(()))),
         };
@@ -88,19 +136,17 @@ extern "C" fn at_exit(status: c_int, _: *mut c_void) {
             has_failed_to_leave = true;
         }
     }
-    if let Some(launcher) = launcher.filter(|_| !HAVE_ALL_LEFT.load(Ordering::Relaxed)) {
+    if HAVE_ALL_LEFT.load(Ordering::Relaxed) {
+        launcher.finalize_within(NO_LIMIT);
+    } else {
         if world.as_ref().is_ok_and(|world| world.engine().is_survivor()) {
             launcher.report_survival();
         }
         // A program may carry on without the world that it could not join, and so may its peers.
         let is_fatal = status != 0 || world.is_ok();
-        part_from(&*launcher, is_fatal.then_some((status as u8).max(1)));
+        part_from(launcher, is_fatal.then_some((status as u8).max(1)));
     }
-    if has_failed_to_leave {
-        flush_c_streams();
-        // SAFETY: it ends the process.
-        unsafe { libc::_exit(1) };
-    }
+    !has_failed_to_leave
 }
 
 /// Leaves no rank waiting for this one. Plain `srun` would let them wait for good, and `mpiexec`
@@ -111,7 +157,7 @@ fn part_from(launcher: &dyn Launcher, failure: Option<u8>) {
     }
     flush_c_streams();
     // Ranks that carry on without a world may finish hours apart.
-    let limit = if failure.is_some() { GRACE } else { Duration::from_secs(u32::MAX.into()) };
+    let limit = if failure.is_some() { GRACE } else { NO_LIMIT };
     if let (false, Some(status)) = (launcher.finalize_within(limit), failure) {
         tell(&format!("farside: rank {} has failed, and aborts the job\n", launcher.rank()));
         std::thread::sleep(LAST_WORDS);

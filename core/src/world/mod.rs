@@ -2,12 +2,13 @@
 
 mod assemble;
 mod exit;
+mod log;
 
 use std::ops::Deref;
 use std::sync::Arc;
 
 use self::exit::{MEMBERSHIP, Membership};
-use crate::bootstrap::{Bootstrap, launcher};
+use crate::bootstrap::{Bootstrap, launcher, make_way_for_open_mpi};
 use crate::engine::Engine;
 use crate::error::error;
 use crate::settings::Settings;
@@ -32,6 +33,7 @@ impl World {
         let join = || {
             let launcher = launcher::connect();
             let world = launcher.clone().and_then(|launcher| Self::join(launcher));
+            make_way_for_open_mpi();
             Membership::new(world, launcher.ok())
         };
         MEMBERSHIP.lock().get_or_insert_with(join).world.clone()
@@ -60,10 +62,7 @@ impl World {
         let mut settings =
             Settings::from_environment().map_err(|error| Engine::refuse(&*bootstrap, error))?;
         if let Some(filter) = settings.log.take() {
-            let logger = tracing_subscriber::fmt().with_env_filter(filter);
-            let spans = tracing_subscriber::fmt::format::FmtSpan::CLOSE;
-            // A program that has a subscriber of its own keeps it.
-            let _ = logger.with_span_events(spans).with_writer(std::io::stderr).try_init();
+            log::to_stderr(filter);
         }
         Group::of_all(&Engine::start(bootstrap, &settings)?).map(Self)
     }

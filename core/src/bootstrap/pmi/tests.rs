@@ -46,7 +46,7 @@ fn script(values: &[Vec<Vec<u8>>]) -> Vec<String> {
             format!("cmd=get_result rc=0 value={mark}{}\n", hex::encode(chunk))
         }));
     }
-    lines.extend(["cmd=barrier_out\n", "cmd=finalize_ack\n"].map(String::from));
+    lines.push("cmd=barrier_out\n".into());
     lines
 }
 

@@ -23,6 +23,22 @@ pub(super) struct Pmix {
     exchanges: AtomicU32,
 }
 
+/// The library, while this client counts among its users.
+static CONNECTION: Mutex<Option<&'static Libpmix>> = Mutex::new(None);
+
+/// Disconnects if Open MPI 5 is loaded, whose `MPI_Init` fails if it finds PMIx initialised.
+pub(crate) fn make_way_for_open_mpi() {
+    // SAFETY: it loads nothing, the symbol is not used, and the call is given no directives.
+    unsafe {
+        let open_mpi = Library::open(Some("libmpi.so.40"), RTLD_LAZY | libc::RTLD_NOLOAD);
+        if open_mpi.is_ok_and(|it| it.get::<*const c_void>(b"ompi_mpi_instance_init").is_ok())
+            && let Some(library) = CONNECTION.lock().take()
+        {
+            library.PMIx_Finalize(null(), 0);
+        }
+    }
+}
+
 /// The library stays for the life of the process, as its thread may.
 fn load() -> Result<&'static Libpmix> {
     // SAFETY: libpmix's initialisers ask nothing of the caller, and `sys` has its signatures.
@@ -77,6 +93,7 @@ impl Pmix {
         // SAFETY: the call fills in our field.
         let status = unsafe { pmix.library.PMIx_Init(&mut pmix.process, null_mut(), 0) };
         pmix.check(status, "reach the launcher")?;
+        *CONNECTION.lock() = Some(pmix.library);
         let size = pmix.get(PMIX_RANK_WILDCARD, PMIX_JOB_SIZE)?.number();
         pmix.size = size.ok_or_else(|| error!(Launcher, "PMIx gave no size for the job"))? as usize;
         Ok(pmix)
@@ -122,8 +139,9 @@ impl Pmix {
     }
 
     fn disconnect(&self) -> Result<()> {
+        let Some(library) = CONNECTION.lock().take() else { return Ok(()) };
         // SAFETY: it is given no directives.
-        self.check(unsafe { self.library.PMIx_Finalize(null(), 0) }, "leave the job")
+        self.check(unsafe { library.PMIx_Finalize(null(), 0) }, "leave the job")
     }
 }
 
@@ -162,7 +180,9 @@ impl Bootstrap for Pmix {
     }
 
     fn finalize(&self) -> Result<()> {
-        self.fence(&[])?;
+        if CONNECTION.lock().is_some() {
+            self.fence(&[])?;
+        }
         self.disconnect()
     }
 }
@@ -175,6 +195,9 @@ impl Launcher for Pmix {
         extern "C" fn note(status: pmix_status_t, _: *mut c_void) {
             *ANSWER.lock() = Some(status);
             ANSWERED.notify_one();
+        }
+        if CONNECTION.lock().is_none() {
+            return true;
         }
         // SAFETY: the callback ignores its argument.
         match unsafe { self.library.PMIx_Fence_nb(null(), 0, null(), 0, Some(note), null_mut()) } {
