@@ -124,9 +124,9 @@ impl Engine {
             return self.loss_on_node().or(missed.map(death));
         }
         // Like a stopped process, a dying one has a kernel that still answers for it.
-        let may_be_dying = || missed.is_some_and(|rank| self.lifelines.is_suspended(rank));
+        let may_be_dying = || missed.is_some_and(|rank| self.keepalive.is_suspended(rank));
         let mut rounds = (0..ROUNDS_MAX).take_while(|&round| may_be_dying() || round < ROUNDS_MIN);
-        rounds.find_map(|_| self.loss_on_node().or_else(|| self.lifelines.await_loss(ROUND)))
+        rounds.find_map(|_| self.loss_on_node().or_else(|| self.keepalive.await_loss(ROUND)))
     }
 
     /// Fails the engine for a loss that needs no tracing.
@@ -140,7 +140,7 @@ impl Engine {
         let word = self.arena.mapped.word(self.rank, LOSS_WORD).expect("our own arena is mapped");
         // The first one stays. It stands for nothing but itself.
         let _ = word.compare_exchange(0, loss.word(), Ordering::Relaxed, Ordering::Relaxed);
-        self.lifelines.spread(loss);
+        self.keepalive.spread(loss);
     }
 
     /// Whether this rank has failed only because the job has lost another.

@@ -7,7 +7,7 @@ mod farewell;
 mod flush;
 mod heap;
 mod idle;
-mod lifelines;
+mod keepalive;
 mod loss;
 mod order;
 mod presence;
@@ -36,7 +36,7 @@ use self::control::{Releases, Runtime};
 pub(crate) use self::farewell::Obligation;
 use self::heap::Heap;
 pub(crate) use self::heap::{Allocated, Pool};
-use self::lifelines::Lifelines;
+use self::keepalive::Keepalive;
 use self::presence::Presence;
 use self::progress::Progress;
 pub(crate) use self::registration::Registration;
@@ -141,7 +141,7 @@ pub(crate) struct Common {
     /// The number of the last look for dead neighbours.
     roll_call: AtomicU64,
     farewell: farewell::Farewell,
-    lifelines: Arc<Lifelines>,
+    keepalive: Arc<Keepalive>,
     failure: OnceLock<Error>,
     /// Whether this rank knows that every rank is leaving, so that an end is no longer a loss.
     has_finished: AtomicBool,
@@ -239,7 +239,7 @@ impl Engine {
     /// provider to acknowledge their last signals: they are served in the background meanwhile.
     pub(crate) fn take_leave(&self) -> Result<()> {
         // A rank may have died since it signalled the last barrier, and a launcher would wait for it.
-        let lost = self.loss_on_node().or_else(|| self.lifelines.await_loss(Duration::ZERO));
+        let lost = self.loss_on_node().or_else(|| self.keepalive.await_loss(Duration::ZERO));
         lost.map_or(Ok(()), |loss| Err(self.lose(loss)))?;
         self.has_finished.store(true, Ordering::Relaxed);
         self.bootstrap.finalize()
@@ -250,7 +250,7 @@ impl Engine {
         self.halt();
         self.fail(crate::error::error!(Left, "this rank has left the job; call Farside earlier"));
         self.stop_releasing();
-        self.lifelines.close();
+        self.keepalive.close();
         self.contexts.close();
     }
 }

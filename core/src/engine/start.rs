@@ -10,7 +10,7 @@ use farside_providers::{Access, Completion, Config, Endpoint, Registration, Remo
 use serde::{Deserialize, Serialize};
 
 use super::arena::Arena;
-use super::lifelines::{Address, Lifelines};
+use super::keepalive::{Address, Keepalive};
 use super::{Common, Engine, Runtime, Traits};
 use crate::agent::{Agent, Alarm};
 use crate::agreement::{agree, exchange};
@@ -172,7 +172,7 @@ impl Engine {
         let is_crowded = own.placement.is_crowded(&placements);
         let agent = Arc::new(Agent::new(greetings[0].secret, rank, own.arena.clone(), alarm));
 
-        let keepalive = Lifelines::new(rank, agent.secret, settings.link_timeout);
+        let keepalive = Keepalive::new(rank, agent.secret, settings.link_timeout);
         let mut network = None;
         if nodes.iter().any(|&node| node != 0) {
             let config = Config {
@@ -248,7 +248,7 @@ impl Engine {
             started: Instant::now(),
             roll_call: Default::default(),
             farewell: Default::default(),
-            lifelines: keepalive,
+            keepalive,
             failure: OnceLock::new(),
             has_finished: false.into(),
             bootstrap: Runtime(bootstrap.clone()),
@@ -264,7 +264,7 @@ impl Engine {
 
     fn watch_for_losses(self: &Arc<Self>, cards: &[NetworkCard]) -> Result<()> {
         let engine = self.clone();
-        self.lifelines.start(
+        self.keepalive.start(
             cards.iter().map(|card| card.listener.clone()).collect(),
             move |loss| {
                 // Peers that have not finished yet may still need our provider's acknowledgements.
@@ -281,7 +281,7 @@ fn open_network(
     config: &Config,
     arena: &Segment,
     agent: &Arc<Agent>,
-    keepalive: &Lifelines,
+    keepalive: &Keepalive,
 ) -> Result<(Link, NetworkCard)> {
     let provider = settings.provider.clone().unwrap_or_else(Provider::best);
     let has_fallen_back = settings.provider.is_none() && provider == Provider::Tcp;

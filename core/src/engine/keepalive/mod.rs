@@ -34,7 +34,7 @@ use crate::{Error, Result};
 /// How long start-up waits for its connections. A slower one still counts from when it is made.
 const CONNECTING: Duration = Duration::from_secs(2);
 
-pub(super) struct Lifelines {
+pub(super) struct Keepalive {
     config: Config,
     /// By rank, where each listens, once the job has exchanged that.
     addresses: OnceLock<Box<[Option<Address>]>>,
@@ -64,7 +64,7 @@ fn dialled_by(rank: usize, size: usize) -> impl Iterator<Item = usize> {
     distances.take_while(is_needed).map(move |distance| (rank + distance) % size)
 }
 
-impl Lifelines {
+impl Keepalive {
     /// It opens nothing yet.
     pub(super) fn new(rank: usize, secret: u64, timeout: Option<Duration>) -> Arc<Self> {
         let timeout = timeout.unwrap_or(Patience::default().timeout);

@@ -10,14 +10,14 @@ use crate::engine::loss::Cause;
 const SECRET: u64 = 7;
 const LIMIT: Duration = Duration::from_secs(60);
 
-fn listening(rank: usize, secret: u64) -> (Arc<Lifelines>, Option<Address>) {
-    let keepalive = Lifelines::new(rank, secret, None);
+fn listening(rank: usize, secret: u64) -> (Arc<Keepalive>, Option<Address>) {
+    let keepalive = Keepalive::new(rank, secret, None);
     let address = keepalive.listen(true, None);
     (keepalive, address)
 }
 
 /// Waits until it has so many connections that are established, and dials that are open.
-fn await_counts(keepalive: &Lifelines, counts: (usize, usize)) {
+fn await_counts(keepalive: &Keepalive, counts: (usize, usize)) {
     let differ = |state: &mut State| {
         let established = state.connections.iter().filter(|it| it.stage == Stage::Established);
         (established.count(), state.dials.len()) != counts

@@ -8,7 +8,7 @@ use socket2::Socket;
 
 use super::connection::{Connection, Event};
 use super::dial::{Dial, Purpose};
-use super::{Lifelines, State};
+use super::{Keepalive, State};
 use crate::engine::idle::{for_reading, poll};
 use crate::engine::loss::Loss;
 
@@ -27,7 +27,7 @@ fn pause(alarm: &Socket, length: Duration) -> bool {
     end[0].revents == 0
 }
 
-impl Lifelines {
+impl Keepalive {
     /// Returns the first loss, which it has passed on, or nothing at the end of `alarm`'s stream.
     pub(super) fn watch(&self, mut alarm: &Socket) -> Option<Loss> {
         let mut can_accept = true;
