@@ -222,6 +222,8 @@ unsafe impl Transport for Shm {
             address.ok_or_else(|| Error::not_a_context(rank))?;
         let file = mailbox.try_open().map_err(|cause| match cause.kind() {
             ErrorKind::NotFound => death(rank),
+            // `/proc` gives a dying process's descriptors to root.
+            _ if self.peer(rank).is_dying(rank) => death(rank),
             _ => Error::system(&format!("open a mailbox of rank {rank}"), cause),
         })?;
         self.admitted.push(Peer::new(mailbox.pid, &file, Doorbell::Closed(doorbell), probe)?);

@@ -8,7 +8,7 @@ use super::hatch::Hatch;
 use super::kernel::{self, Direction, Span};
 use super::mailbox::Mailbox;
 use super::mapping::{Descriptor, Mapping};
-use crate::{Error, Result};
+use crate::{Error, Fault, Result};
 
 /// What an endpoint shares with its node. It begins as zeroes.
 #[repr(C)]
@@ -66,6 +66,10 @@ impl Peer {
             kernel::copy(Direction::Read, (rank, self.pid), &[here], &[there])?;
             kernel::copy(Direction::Write, (rank, self.pid), &[], &[])
         }
+    }
+
+    pub(super) fn is_dying(&self, rank: usize) -> bool {
+        self.probe(rank).is_err_and(|error| error.fault() == Fault::PeerLost(rank))
     }
 
     pub(super) fn ring(&self) -> Result<()> {
