@@ -1,5 +1,6 @@
 //! The client, against launchers that say anything at all.
 
+use std::io::Write;
 use std::net::Shutdown;
 use std::os::fd::FromRawFd;
 
