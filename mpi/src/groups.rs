@@ -63,9 +63,8 @@ pub(crate) unsafe fn is_within(comm: Handle, whole: Handle) -> Result<bool> {
         // SAFETY: both are communicators.
         unsafe { (host().Comm_group)(comm, &mut group) }.check("give a communicator's group")?;
         // SAFETY: the group is ours.
-        Result::<_>::Ok(scopeguard::guard(group, |mut it| {
-            _ = unsafe { (host().Group_free)(&mut it) }
-        }))
+        let free = |mut group: Handle| _ = unsafe { (host().Group_free)(&mut group) };
+        Result::<_>::Ok(scopeguard::guard(group, free))
     };
     // SAFETY: both are groups.
     unsafe { Translation::default().translate(*group_of(comm)?, *group_of(whole)?) }
