@@ -5,7 +5,7 @@
 #[path = "../../providers/tests/layout/mod.rs"]
 mod layout;
 mod support;
-#[path = "../../core/src/bootstrap/pmix/sys.rs"]
+#[path = "../../core/src/job/bootstrap/pmix/sys.rs"]
 mod sys;
 
 use std::ffi::OsStr;

@@ -56,7 +56,9 @@ impl Variant {
     }
 
     pub(crate) fn hints(&self) -> Hints {
-        Hints::default().model(self.model).cpu_atomics(self.cpu_atomics)
+        // In a contiguous one, opening an epoch waits. The cases on shared windows make those.
+        let lies_apart = self.memory == Memory::Shared;
+        Hints::default().model(self.model).cpu_atomics(self.cpu_atomics).non_contiguous(lies_apart)
     }
 }
 

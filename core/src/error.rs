@@ -101,3 +101,14 @@ macro_rules! error {
     };
 }
 pub(crate) use error;
+
+/// "rank 3", or "ranks 3, 5 and 20 more". They count in the world.
+pub(crate) fn name_ranks(ranks: impl IntoIterator<Item = usize>) -> String {
+    const NAMED_MAX: usize = 8;
+    let ranks: Vec<_> = ranks.into_iter().map(|rank| rank.to_string()).collect();
+    match ranks.len() {
+        1 => format!("rank {}", ranks[0]),
+        ..=NAMED_MAX => format!("ranks {}", ranks.join(", ")),
+        all => format!("ranks {} and {} more", ranks[..NAMED_MAX].join(", "), all - NAMED_MAX),
+    }
+}

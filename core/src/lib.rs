@@ -29,6 +29,7 @@
 //! | avoid copies and look-ups | [`Buffer`], [`Handle`] |
 //! | load and store | [`Window::local`], [`Window::lock_local`], [`Access::shared_query`] |
 //! | build a runtime on bytes and pointers | [`raw`] |
+//! | supply a network of one's own | [`transport`] |
 //!
 //! Outside [`raw`], a put with no epoch or a read of a get's buffer before it completes does not
 //! compile, and accesses that race give wrong values at worst. `docs/semantics.md` in the
@@ -64,45 +65,40 @@
 //! wording of messages, or the crates `farside-providers` and `farside-sync`.
 
 mod address;
-mod agent;
-mod agreement;
-mod bootstrap;
-mod element_lock;
-mod engine;
+mod biased_lock;
+mod clock;
+mod data;
+#[doc(hidden)]
+pub mod embed;
 mod error;
 mod group;
 mod hints;
-mod layout;
-mod leak;
-mod link;
-mod owner_lock;
-mod piece;
-mod provider;
+mod job;
+mod message;
+mod plan;
 pub mod raw;
-mod reduce;
-mod settings;
-#[cfg(test)]
-mod simulation;
-mod site;
 mod stderr;
+pub mod transport;
 mod typed;
+mod window;
+mod worker;
 mod world;
 
 pub use address::Address;
 pub use bytemuck::{self, Pod, Zeroable};
+pub use data::reduce::Op;
 pub use error::{Error, ErrorKind, Result};
 pub use group::Group;
 pub use hints::{AccumulateOps, AccumulateOrdering, Hints, MemoryModel};
+pub use job::provider::{Device, Provider, survey};
 pub use num_complex::Complex;
-pub use provider::{Device, Provider, survey};
-pub use raw::counter::Counter;
-pub use raw::passive::LockKind;
-pub use raw::signal::Signal;
-pub use raw::window::Flavour;
-pub use reduce::Op;
 pub use typed::{
     Access, Active, Buffer, Context, Element, Exposure, Fence, Handle, Integer, Layout, LocalGuard,
     Location, LockGuard, Mapped, Pair, Passive, Promise, Remote, Request, Sink, Source, Target,
     Window,
 };
+pub use window::Flavour;
+pub use window::epoch::lock::LockKind;
+pub use window::notify::counter::Counter;
+pub use window::work::Signal;
 pub use world::World;

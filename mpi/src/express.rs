@@ -42,7 +42,7 @@ express! {
         let target = Remote::new(rank, displacement, target_count, target_datatype);
         let (_, bytes) = Local::new(start, count, datatype).same_data_as(target)?;
         // SAFETY: MPI lends the buffer, here and below.
-        unsafe { win.raw.put_express(start, bytes, rank as usize, displacement as usize) }
+        unsafe { win.raw.put_fast(start, bytes, rank as usize, displacement as usize) }
     }
 
     fn get(
@@ -52,7 +52,7 @@ express! {
         let target = Remote::new(rank, displacement, target_count, target_datatype);
         let (_, bytes) = Local::new(start, count, datatype).same_data_as(target)?;
         // SAFETY: as above.
-        unsafe { win.raw.get_express(start, bytes, rank as usize, displacement as usize) }
+        unsafe { win.raw.get_fast(start, bytes, rank as usize, displacement as usize) }
     }
 
     fn accumulate(
@@ -87,20 +87,20 @@ express! {
         }
         let (buffers, at) = ((expected, new, result), displacement as usize);
         // SAFETY: as above.
-        unsafe { win.raw.compare_swap_express(buffers, 8, rank as usize, at) }
+        unsafe { win.raw.compare_swap_fast(buffers, 8, rank as usize, at) }
     }
 
     fn flush(rank: c_int; win) else epochs::flush {
-        win.poll_quietly(|| win.raw.flush_express(rank as usize))
+        win.poll_quietly(|| win.raw.flush_fast(rank as usize))
     }
 
     fn lock(kind: c_int, rank: c_int, assert: c_int; win) else epochs::lock {
         let kind = meaning(&win.abi.locks, kind).filter(|_| assert == 0)?;
-        win.raw.lock_express(kind, rank as usize)
+        win.raw.lock_fast(kind, rank as usize)
     }
 
     fn unlock(rank: c_int; win) else epochs::unlock {
-        win.poll_quietly(|| win.raw.unlock_express(rank as usize))
+        win.poll_quietly(|| win.raw.unlock_fast(rank as usize))
     }
 }
 
@@ -117,6 +117,6 @@ impl Win {
         let op: Op = meaning(&self.abi.ops, op).filter(|_| basic.has_arithmetic())?;
         let (rank, displacement) = (rank as usize, displacement as usize);
         // SAFETY: MPI lends the buffers, which hold whole elements.
-        unsafe { self.raw.update_express(buffers, bytes, (basic.element, op), rank, displacement) }
+        unsafe { self.raw.update_fast(buffers, bytes, (basic.element, op), rank, displacement) }
     }
 }

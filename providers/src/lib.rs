@@ -4,23 +4,22 @@
 //! This crate is a part of `farside`, and its API may change in any release.
 
 mod affinity;
+mod any;
 mod capabilities;
 mod config;
 pub mod copy;
-mod endpoint;
+
 mod error;
 pub mod fabric;
 mod patience;
 pub mod shm;
-#[cfg(feature = "sim")]
-pub mod sim;
 mod transport;
 pub mod verbs;
 
 pub use affinity::allowed_cpus;
+pub use any::{AnyTransport, DynTransport};
 pub use capabilities::{Atomics, Capabilities, Completion, Offload, Order, Registration, Rma};
 pub use config::{Config, Device};
-pub use endpoint::{DynTransport, Endpoint};
 pub use error::{Error, Fault, Result};
 pub use patience::Patience;
 pub use transport::{

@@ -61,7 +61,7 @@ pub struct Local {
 }
 
 /// A byte in a peer's region.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct Remote {
     /// A virtual address or an offset, as the provider prefers.
     pub address: u64,

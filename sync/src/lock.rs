@@ -139,6 +139,8 @@ impl<'a, W: Words> Lock<'a, W> {
     }
 
     /// Releases the lock. What it protected must have been flushed, or be ordered before this.
+    ///
+    /// This member's next request may overtake the release, and then waits for it like anyone's.
     #[inline]
     pub fn release(&self, held: Held) -> Result<(), W::Error> {
         self.words.add(self.member, Word::LOCK, held.release())
@@ -153,7 +155,7 @@ impl<'a, W: Words> Lock<'a, W> {
     #[cold]
     fn enter_among_writers(&self, mut seen: State) -> Result<(), W::Error> {
         if seen.is_yielding() {
-            self.words.add(self.member, Word::LOCK, READER.wrapping_neg())?;
+            self.fetch_add(READER.wrapping_neg())?;
             let before = self.words.step_back(self.member, seen.serving());
             let deadline = self.words.now() + PATIENCE * (1 << before.min(DOUBLINGS_MAX));
             self.watch(|now| now.serving() != seen.serving() || self.words.now() >= deadline)?;
@@ -174,7 +176,7 @@ impl<'a, W: Words> Lock<'a, W> {
             seen = self.watch(|now| now.serving() == ticket)?;
         }
         while seen.has_readers() {
-            self.words.add(self.member, Word::LOCK, YIELDING)?;
+            self.fetch_add(YIELDING)?;
             self.watch(|now| !now.has_readers())?;
             // A reader may have come in since; lowering the flag tells us atomically.
             seen = self.fetch_add(YIELDING.wrapping_neg())?;

@@ -17,6 +17,8 @@ impl Word {
     pub const LOCK: Self = Self(0);
     /// The last collective call that the block's owner has entered.
     pub(crate) const ENTERED: Self = Self(LINE_WORDS);
+    /// One more than the member that has abandoned the block's window or group, or zero.
+    pub const ABANDONED: Self = Self(2 * LINE_WORDS + 1);
     /// How many access epochs on the block's owner have been completed.
     pub(crate) const COMPLETES: Self = Self(2 * LINE_WORDS);
 
@@ -81,7 +83,7 @@ pub trait Words {
     /// Stores a word. It will arrive without another call, but need not have when this returns.
     fn store(&self, member: usize, word: Word, value: u64) -> Result<(), Self::Error>;
 
-    /// Adds to a word atomically, wrapping around. It arrives as a store does, and before this
+    /// Adds to a word atomically, wrapping around. It arrives as a store does, in no order with this
     /// member's later updates of the word.
     fn add(&self, member: usize, word: Word, value: u64) -> Result<(), Self::Error>;
 

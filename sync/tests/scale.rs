@@ -3,8 +3,8 @@
 use std::cell::{Cell, RefCell};
 use std::time::Duration;
 
-use farside_providers::sim::{self, Conditions, Network, Sim, Traffic};
 use farside_providers::{Access, Atomic, Error, Events, Local, Post, Remote, Ticket, Transport};
+use farside_simulator::{self as sim, Conditions, Network, Sim, Traffic};
 use farside_sync::barrier::{Agreement, Sequence};
 use farside_sync::lock::Lock;
 use farside_sync::{Awaited, Word, Words, block_words, pscw};

@@ -11,11 +11,11 @@ use parking_lot::MutexGuard;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
+use super::control::Call;
 use super::{Group, Shared};
 use crate::Result;
-use crate::agreement::{encode, exchange, settle};
-use crate::engine::Call;
 use crate::error::error;
+use crate::job::agreement::{encode, exchange, settle};
 
 /// The right to exchange data within one collective call.
 pub(crate) struct Collective<'a> {
@@ -29,7 +29,7 @@ impl Group {
     pub(crate) fn synchronise(&self, call: Call) -> Result<()> {
         // Behind the last barrier a peer may be gone, so nothing more may be sent.
         if matches!(call, Call::Exit) {
-            self.engine().stop_releasing();
+            self.job().stop_releasing();
         }
         self.collective(call)?.check_call()
     }
@@ -193,15 +193,19 @@ impl Collective<'_> {
     /// Waits for the release of what all members have dropped, which may still be on its way.
     /// The last member to drop something is sure to name it.
     fn make_room(&self, dropped: BTreeSet<u64>) -> Result<()> {
-        let (offspring, engine) = (&self.shared.offspring, self.shared.control.engine());
+        let (offspring, job) = (&self.shared.offspring, self.shared.control.job());
         let mut unused = self.combine(dropped, Extend::extend)?;
         unused.retain(|serial| !offspring.lock().live.contains(serial));
         let unused = self.combine(unused, |known, news| known.retain(|it| news.contains(it)))?;
         for serial in &unused {
             let Some(witness) = offspring.lock().dropped.remove(serial) else { continue };
-            engine.wait_for(
+            job.worker.wait_for(
                 || "the release of a dropped window or group".into(),
-                || engine.release_dropped().map(|()| (witness.strong_count() == 0).then_some(())),
+                || {
+                    job.releases
+                        .advance(&job.worker)
+                        .map(|()| (witness.strong_count() == 0).then_some(()))
+                },
             )?;
         }
         Ok(())

@@ -1,6 +1,7 @@
 //! Sets of ranks, and the collective calls on them.
 
-mod collective;
+pub(crate) mod collective;
+mod control;
 mod split;
 
 use std::any::Any;
@@ -14,11 +15,13 @@ use farside_providers::shm::is_forked_child;
 use farside_sync::Words;
 use parking_lot::Mutex;
 
-pub(crate) use self::collective::Collective;
+pub(crate) use self::control::{Call, Control};
 use crate::Result;
-use crate::agent::BROADCAST_BYTES_MAX;
-use crate::engine::{Actor, Block, Call, Control, Engine, Lane};
 use crate::error::error;
+use crate::job::Job;
+use crate::job::block::Block;
+use crate::message::BROADCAST_BYTES_MAX;
+use crate::worker::Lane;
 
 /// A set of ranks, numbered from zero.
 ///
@@ -31,7 +34,7 @@ pub struct Group(Arc<Shared>);
 #[derive(Default)]
 struct Offspring {
     live: BTreeSet<u64>,
-    /// Those that this rank has dropped. Each entry is dead once its remains have been released.
+    /// Those that this rank has dropped. Each entry is dead once its resources have been released.
     dropped: BTreeMap<u64, Weak<()>>,
     /// Those among them that the other members have not been told of.
     newly_dropped: BTreeSet<u64>,
@@ -56,17 +59,17 @@ pub(crate) enum Origin {
 }
 
 impl Group {
-    pub(crate) fn of_all(engine: &Arc<Engine>) -> Result<Self> {
+    pub(crate) fn of_all(job: &Arc<Job>) -> Result<Self> {
         // The first block of every arena lies at the same place.
-        let block = Block::allocate(engine, engine.size())?;
-        let offsets = vec![block.offset(); engine.size()].into();
-        let peers = (0..engine.size() as u32).collect();
-        Ok(Self::new(Control::new(block, engine.rank, peers, offsets, Actor::Cpu), Origin::World))
+        let block = Block::allocate(job, job.size())?;
+        let offsets = vec![block.offset(); job.size()].into();
+        let peers = (0..job.size() as u32).collect();
+        Ok(Self::new(Control::new(block, job.rank, peers, offsets, None), Origin::World))
     }
 
     pub(crate) fn new(control: Control, origin: Origin) -> Self {
         let (turn, offspring) = Default::default();
-        let is_near = |member| control.engine().lane_to(control.peer(member)) == Lane::Node;
+        let is_near = |member| control.worker().lane_to(control.peer(member)) == Lane::Node;
         let neighbours = (0..control.members() as u32).filter(|&m| is_near(m as usize)).collect();
         Self(Arc::new(Shared { control: Arc::new(control), neighbours, turn, offspring, origin }))
     }
@@ -94,7 +97,7 @@ impl Group {
         self.synchronise(Call::Barrier)
     }
 
-    /// Copies `root`'s values over everyone else's, which must be as many, and at most 2 GiB.
+    /// RegionCache `root`'s values over everyone else's, which must be as many, and at most 2 GiB.
     /// Collective.
     pub fn broadcast<T: Pod>(&self, root: usize, values: &mut [T]) -> Result<()> {
         let collective = self.collective(Call::Broadcast)?;
@@ -142,7 +145,9 @@ impl Group {
         if rank > 0 {
             control.receive(rank - 1)?;
         }
+        let on_panic = scopeguard::guard((), |()| control.abandon());
         let outcome = body();
+        scopeguard::ScopeGuard::into_inner(on_panic);
         // Output that cannot be written has no order to keep.
         let _ = std::io::stdout().flush();
         if rank + 1 < self.size() {
@@ -151,8 +156,8 @@ impl Group {
         control.barrier(Call::InTurn).map(|()| outcome)
     }
 
-    pub(crate) fn engine(&self) -> &Arc<Engine> {
-        self.0.control.engine()
+    pub(crate) fn job(&self) -> &Arc<Job> {
+        self.0.control.job()
     }
 
     /// Each member's rank in the world.
@@ -194,14 +199,14 @@ impl Group {
 
     /// Keeps what a dropped window or group holds, among it `control`, until every member of that
     /// has dropped it.
-    pub(crate) fn bury(&self, serial: u64, control: &Control, remains: impl Any + Send) {
+    pub(crate) fn retire_child(&self, serial: u64, control: &Control, resources: impl Any + Send) {
         let witness = Arc::new(());
         let mut offspring = self.0.offspring.lock();
         offspring.dropped.insert(serial, Arc::downgrade(&witness));
         offspring.newly_dropped.insert(serial);
         offspring.live.remove(&serial);
         drop(offspring);
-        control.release_once_dropped(Box::new((remains, witness)));
+        control.release_once_dropped(Box::new((resources, witness)));
     }
 }
 
@@ -211,12 +216,12 @@ impl Drop for Shared {
         let is_healthy = !is_forked_child() && control.check_health().is_ok();
         match &self.origin {
             Origin::Split(parent, serial) if is_healthy => {
-                parent.bury(*serial, control, control.clone());
+                parent.retire_child(*serial, control, control.clone());
             }
             // Each collective call has waited for all that it sends here, and none is to come.
             Origin::Assembled if is_healthy => {}
             // Nobody can tell when the other ranks are done with it.
-            _ => crate::leak::keep_for_ever(control.clone()),
+            _ => control.job().keep_for_ever(control.clone()),
         }
     }
 }

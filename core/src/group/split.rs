@@ -1,8 +1,9 @@
 //! Making groups from a group.
 
+use super::control::Control;
 use super::{Call, Group, Origin};
 use crate::Result;
-use crate::engine::{Actor, Block, Control};
+use crate::job::block::Block;
 
 impl Group {
     /// The group of the members that give the same colour, ordered by key and then by their rank
@@ -14,7 +15,7 @@ impl Group {
         let mut members: Vec<_> = (0..self.size()).filter(|&m| choices[m].0 == colour).collect();
         members.sort_by_key(|&member| choices[member].1);
 
-        let block = colour.map(|_| Block::allocate(self.engine(), members.len())).transpose();
+        let block = colour.map(|_| Block::allocate(self.job(), members.len())).transpose();
         let (block, offsets) = collective.exchange(block.map(|block| {
             let offset = block.as_ref().map(Block::offset).unwrap_or_default();
             (block, offset)
@@ -24,13 +25,13 @@ impl Group {
         let rank = members.iter().position(|&m| m == self.rank()).expect("our colour is our own");
         let peers = members.iter().map(|&member| self.peers()[member]).collect();
         let offsets = members.iter().map(|&member| offsets[member]).collect();
-        let control = Control::new(block, rank, peers, offsets, Actor::Cpu);
+        let control = Control::new(block, rank, peers, offsets, None);
         Ok(Some(Self::new(control, Origin::Split(self.clone(), serial))))
     }
 
     /// The group of the members that share memory with this one, in their order here. Collective.
     pub fn split_by_node(&self) -> Result<Group> {
-        let node = self.split(Some(self.engine().node()), 0)?;
+        let node = self.split(Some(self.job().worker.node_of(self.job().rank)), 0)?;
         Ok(node.expect("a colour was given"))
     }
 }

@@ -44,7 +44,7 @@ impl<T: Pod> Access<'_, T> {
     /// until the target has opened its side of the epoch.
     pub fn shared_query(&self, target: usize) -> Result<Option<Mapped<'_, T>>> {
         let window = self.reach(target)?;
-        let Some(memory) = window.shared_query(target)? else { return Ok(None) };
+        let Some(memory) = window.mapped_memory(target)? else { return Ok(None) };
         // Until then the target may hold a slice.
         window.await_target(target)?;
         let elements = memory.bytes / size_of::<T>();

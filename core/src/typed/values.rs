@@ -4,7 +4,7 @@ use bytemuck::Pod;
 
 use super::operations::{Aim, Loan};
 use super::{Access, Element, Integer, Location};
-use crate::raw::COPIED_BYTES_MAX;
+use crate::worker::SMALL_BYTES;
 use crate::{Op, Result, raw};
 
 /// # Operations on values
@@ -87,7 +87,7 @@ impl<T: Pod> Access<'_, T> {
     where
         T: Element,
     {
-        const { assert!(size_of::<T>() <= COPIED_BYTES_MAX) };
+        const { assert!(size_of::<T>() <= SMALL_BYTES) };
         let origin = Loan::shared((std::slice::from_ref(&operand), None))?;
         // SAFETY: the operand is copied at once.
         unsafe { self.issue_accumulate(origin, self.aim(&target, size_of::<T>())?, op) }
@@ -132,7 +132,7 @@ impl<T: Pod> Access<'_, T> {
     ) -> Result<()> {
         let window = self.reach(rank)?;
         let issued = issue(window, (&raw const value).cast());
-        if size_of::<T>() <= COPIED_BYTES_MAX {
+        if size_of::<T>() <= SMALL_BYTES {
             return issued;
         }
         issued.and(window.flush_local(rank))

@@ -15,10 +15,10 @@ use parking_lot::Mutex;
 
 use super::World;
 use crate::Result;
-use crate::bootstrap::Launcher;
-use crate::engine::Call;
-use crate::link::Scope;
+use crate::group::Call;
+use crate::job::bootstrap::Launcher;
 use crate::stderr::tell;
+use crate::worker::Scope;
 
 /// How long a rank that exits in failure waits for the others to do so too, and say why.
 const GRACE: Duration = Duration::from_secs(2);
@@ -67,8 +67,8 @@ impl World {
     /// Whatever needs another rank fails afterwards. Collective; later calls do nothing.
     pub fn leave(&self) -> Result<()> {
         self.leave_after(|| {
-            self.engine().flush_every_context(Scope::Remote)?;
-            self.engine().bid_farewell()?;
+            self.job().worker.flush_every_context(Scope::Remote)?;
+            self.job().departure.announce()?;
             self.synchronise(Call::Exit)?;
             self.wait_for_the_rest().inspect(|()| HAVE_ALL_LEFT.store(true, Ordering::Relaxed))
         })
@@ -77,20 +77,27 @@ impl World {
     /// Keeps serving the ranks that have yet to see that all have come.
     fn wait_for_the_rest(&self) -> Result<()> {
         let launcher = MEMBERSHIP.lock().as_ref().and_then(|it| it.launcher.clone());
-        let Some(launcher) = launcher else { return self.engine().take_leave() };
+        let Some(launcher) = launcher else { return self.job().take_leave() };
         // Beside an MPI library, the connection to the launcher may be gone, and its barrier with it.
         // Then a second one of ours stands in: a rank that is gone has seen all pass the first.
-        let met = self.synchronise(Call::Exit).and_then(|()| self.engine().take_leave());
+        let met = self.synchronise(Call::Exit).and_then(|()| self.job().take_leave());
         met.or_else(|error| if launcher.finalize_within(GRACE) { Ok(()) } else { Err(error) })
     }
 
-    fn leave_after(&self, farewell: impl FnOnce() -> Result<()>) -> Result<()> {
+    fn leave_after(&self, last_steps: impl FnOnce() -> Result<()>) -> Result<()> {
         if HAS_LEFT.swap(true, Ordering::Relaxed) {
             return Ok(());
         }
-        let outcome = farewell();
-        self.engine().stop();
-        tell(&self.engine().statistics().unwrap_or_default());
+        let outcome = last_steps();
+        self.job().stop();
+        if let Some(counts) = &self.job().counts {
+            tell(&format!(
+                "farside: rank {} provider {}{}\n",
+                self.rank(),
+                self.provider(),
+                counts.describe()
+            ));
+        }
         outcome
     }
 }
@@ -127,7 +134,7 @@ extern "C" fn at_exit() {
 fn leave_at_exit(world: &Result<World>, launcher: &dyn Launcher, status: c_int) -> bool {
     let mut has_failed_to_leave = false;
     if let Ok(world) = world {
-        let left = match (status == 0).then(|| world.engine().check_obligations()) {
+        let left = match (status == 0).then(|| world.job().departure.check_obligations()) {
             Some(Ok(())) => world.leave(),
             refusal => world.leave_after(|| refusal.unwrap_or(Ok(()))),
         };
@@ -139,7 +146,7 @@ fn leave_at_exit(world: &Result<World>, launcher: &dyn Launcher, status: c_int) 
     if HAVE_ALL_LEFT.load(Ordering::Relaxed) {
         launcher.finalize_within(NO_LIMIT);
     } else {
-        if world.as_ref().is_ok_and(|world| world.engine().is_survivor()) {
+        if world.as_ref().is_ok_and(|world| world.job().is_survivor()) {
             launcher.report_survival();
         }
         // A program may carry on without the world that it could not join, and so may its peers.

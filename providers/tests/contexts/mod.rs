@@ -169,8 +169,7 @@ pub fn repeat_until(mut done: impl FnMut() -> bool) {
     let deadline = Instant::now() + Duration::from_secs(100);
     while !done() {
         assert!(Instant::now() < deadline, "no progress");
-        #[cfg(feature = "sim")]
-        farside_providers::sim::pass_turn();
+        farside_simulator::pass_turn();
         thread::yield_now();
     }
 }

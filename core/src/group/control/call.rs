@@ -1,0 +1,26 @@
+//! The kinds of collective call.
+
+use bytemuck::Contiguous;
+
+/// The collective calls. Ranks that make different ones at the same point get an error.
+#[derive(Clone, Copy, Debug, Contiguous)]
+#[repr(u8)]
+pub(crate) enum Call {
+    Barrier,
+    Broadcast,
+    AllGather,
+    InTurn,
+    Split,
+    Allocate,
+    AllocateShared,
+    Create,
+    Dynamic,
+    SetCounters,
+    Fence,
+    /// A fence that opens no epoch.
+    LastFence,
+    ToActive,
+    ToPassive,
+    Free,
+    Exit,
+}

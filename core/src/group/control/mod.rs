@@ -1,0 +1,374 @@
+//! The control words of a group or window, as the protocols of `farside-sync` use them.
+
+mod call;
+mod collective;
+mod remote;
+
+use std::any::Any;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, AtomicU8, AtomicU64, Ordering};
+use std::time::Duration;
+
+use farside_sync::barrier::Sequence;
+use farside_sync::lock::Lock;
+use farside_sync::{Awaited, Word, Words, ordering};
+use parking_lot::Mutex;
+
+pub(crate) use self::call::Call;
+use crate::data::ElementLock;
+use crate::error::error;
+use crate::job::Job;
+use crate::job::arena::{BlockOffset, HEADER_WORDS, Mapped};
+use crate::job::block::Block;
+use crate::message::ELEMENT_LOCK_WORD;
+use crate::plan::{Actor, Plan};
+use crate::worker::{Lane, Worker};
+use crate::{Error, Result};
+
+const YIELDS_TO_QUEUE_MAX: usize = 256;
+
+pub(crate) struct Control {
+    block: Block,
+    /// The segments that hold the members' blocks, and those that hold the arenas' headers.
+    arenas: Mapped,
+    headers: Mapped,
+    /// What names this process in an element lock.
+    badge: u64,
+    rank: usize,
+    /// Each member's rank in the world.
+    peers: Arc<[u32]>,
+    /// Where each member's block lies in its arena.
+    offsets: Box<[u32]>,
+    plan: Plan,
+    sequence: Mutex<Sequence>,
+    /// The last collective call, for a wait to name.
+    call: AtomicU8,
+    /// Whether all members are on this node, and take turns on its cores.
+    is_oversubscribed: bool,
+    is_broken: AtomicBool,
+    /// The lock and ticket that this rank last stepped back for, and how often in a row.
+    stepped_back: Mutex<((usize, u64), u32)>,
+}
+
+impl Control {
+    /// A window gives its plan. In anything else the processors count.
+    pub(crate) fn new(
+        block: Block,
+        rank: usize,
+        peers: Arc<[u32]>,
+        offsets: Box<[BlockOffset]>,
+        plan: Option<Plan>,
+    ) -> Self {
+        let (sequence, is_broken, stepped_back) = Default::default();
+        let headers = block.job.arena.mapped.clone();
+        let (arenas, offsets) = match block.job.open_blocks(&peers, &offsets) {
+            Ok(arenas) => (arenas, offsets.iter().map(|offset| offset.word).collect()),
+            // The others have their window or group by now, so the job fails, and with it every
+            // call. All that counts then is that the words lie in mapped memory.
+            Err(error) => {
+                block.job.worker.fail(error);
+                (headers.clone(), vec![HEADER_WORDS as u32; offsets.len()].into())
+            }
+        };
+        let (job, call) = (&block.job, AtomicU8::new(Call::Barrier as u8));
+        job.departure.note_successor(peers[(rank + 1) % peers.len()]);
+        let is_near = |&peer: &u32| job.worker.lane_to(peer as usize) == Lane::Node;
+        let is_oversubscribed =
+            job.worker.is_oversubscribed() && peers.len() > 2 && peers.iter().all(is_near);
+        Self {
+            arenas,
+            headers,
+            badge: job.worker.responder().badge,
+            plan: plan.unwrap_or_else(|| {
+                Plan::new(&job.node, job.network.as_ref(), job.may_batch).with_cpu_atomics(true)
+            }),
+            block,
+            rank,
+            peers,
+            offsets,
+            sequence,
+            call,
+            is_oversubscribed,
+            is_broken,
+            stepped_back,
+        }
+    }
+
+    #[inline]
+    pub(crate) fn job(&self) -> &Arc<Job> {
+        &self.block.job
+    }
+
+    /// The primary worker, which all control words go through.
+    #[inline]
+    pub(crate) fn worker(&self) -> &Arc<Worker> {
+        &self.block.job.worker
+    }
+
+    #[inline]
+    pub(crate) fn peers(&self) -> &Arc<[u32]> {
+        &self.peers
+    }
+
+    /// The rank in the world of a member.
+    #[inline]
+    pub(crate) fn peer(&self, member: usize) -> usize {
+        self.peers[member] as usize
+    }
+
+    /// What this rank's responder calls this group or window.
+    pub(crate) fn name(&self) -> u32 {
+        self.block.name()
+    }
+
+    /// What a member's responder calls this group or window.
+    #[inline]
+    pub(crate) fn name_at(&self, member: usize) -> u32 {
+        self.offsets[member]
+    }
+
+    /// An error if the members may be out of step, so that nothing they can reach may be released.
+    #[inline]
+    pub(crate) fn check_health(&self) -> Result<()> {
+        if self.is_broken.load(Ordering::Relaxed) {
+            return Err(error!(
+                Mismatch,
+                "the ranks fell out of step on this group or window earlier; make a new one"
+            ));
+        }
+        self.worker().check_health()
+    }
+
+    #[inline(always)]
+    pub(crate) fn is_healthy(&self) -> bool {
+        !self.is_broken.load(Ordering::Relaxed) && self.worker().failure().is_none()
+    }
+
+    /// That of a rank of this node, by its number in the world.
+    #[inline(always)]
+    pub(crate) fn element_lock(&self, peer: usize) -> Option<ElementLock<'_>> {
+        Some(ElementLock { word: self.headers.word(peer, ELEMENT_LOCK_WORD)?, badge: self.badge })
+    }
+
+    /// # Safety
+    /// `member` must be one, and on this node.
+    #[inline(always)]
+    pub(crate) unsafe fn lock_word(&self, member: usize) -> &AtomicU64 {
+        // SAFETY: the same contract, and its block lies in its arena.
+        unsafe {
+            let (peer, offset) =
+                (self.peers.get_unchecked(member), self.offsets.get_unchecked(member));
+            self.arenas.word_unchecked(*peer as usize, *offset as usize + Word::LOCK.0)
+        }
+    }
+
+    pub(crate) fn set_broken(&self) {
+        self.is_broken.store(true, Ordering::Relaxed);
+    }
+
+    /// Breaks it on every member, since this one will not make the calls that they may wait for.
+    #[cold]
+    pub(crate) fn abandon(&self) {
+        if !self.is_broken.swap(true, Ordering::Relaxed) {
+            // A failure of the job ends their waits too.
+            let _ = (0..self.members())
+                .try_for_each(|it| self.store(it, Word::ABANDONED, self.rank as u64 + 1));
+        }
+    }
+
+    /// An error if a member has abandoned it.
+    #[inline]
+    pub(crate) fn check_members(&self) -> Result<()> {
+        let Some(member) = (self.own(Word::ABANDONED) as usize).checked_sub(1) else {
+            return Ok(());
+        };
+        self.set_broken();
+        let rank = self.peers.get(member).unwrap_or(&self.peers[0]);
+        Err(error!(
+            Mismatch,
+            "rank {rank} has left an epoch or a collective call on this window or group by a panic or \
+             a drop; see its output for why, and make a new one"
+        ))
+    }
+
+    /// Like [`Worker::wait_for`], for something that depends on a member's call.
+    #[inline(always)]
+    pub(crate) fn wait_for<T>(
+        &self,
+        what: impl Fn() -> String,
+        mut attempt: impl FnMut() -> Result<Option<T>>,
+    ) -> Result<T> {
+        self.worker().wait_for(what, || {
+            attempt()?.map_or_else(|| self.check_members().map(|()| None), |it| Ok(Some(it)))
+        })
+    }
+
+    /// Drops `resources`, which keep this block, once every member has called this.
+    pub(crate) fn release_once_dropped(&self, resources: Box<dyn Any + Send>) {
+        let member = |member| (self.peer(member), self.name_at(member));
+        self.job().releases.release_once_dropped(
+            self.worker(),
+            (self.rank, self.members()),
+            member,
+            resources,
+        );
+    }
+
+    /// The member's rank in the world, and the word's place in its arena.
+    #[inline]
+    pub(crate) fn place(&self, member: usize, word: Word) -> (usize, usize) {
+        (self.peer(member), self.offsets[member] as usize + word.0)
+    }
+
+    #[inline]
+    fn mapped(&self, member: usize, word: Word) -> Option<&AtomicU64> {
+        let (peer, word) = self.place(member, word);
+        self.arenas.word(peer, word)
+    }
+
+    /// The word, if this process is the one to count on it.
+    #[inline]
+    fn countable(&self, member: usize, word: Word) -> Option<&AtomicU64> {
+        self.mapped(member, word).filter(|_| self.plan.actor() == Actor::Cpu)
+    }
+
+    #[inline(never)]
+    fn keep_waiting<T>(
+        &self,
+        awaited: Awaited,
+        attempt: impl FnMut() -> Result<Option<T>>,
+    ) -> Result<T> {
+        let needed = match awaited {
+            // A rank that leaves does come to that group's next barrier.
+            _ if self.block.is_the_worlds() => None,
+            Awaited::Barrier(it) | Awaited::Fence(it) | Awaited::Post(it) => Some(self.peer(it)),
+            Awaited::Lock(_) | Awaited::Counter(_) => None,
+        };
+        let attempt = self.job().departure.unless_deserted(needed, attempt);
+        let is_remote = match awaited {
+            Awaited::Lock(member) => self.countable(member, Word(0)).is_none(),
+            Awaited::Fence(member) => self.mapped(member, Word(0)).is_none(),
+            Awaited::Barrier(_) | Awaited::Post(_) | Awaited::Counter(_) => false,
+        };
+        if is_remote {
+            return self.wait_remotely(awaited, attempt);
+        }
+        self.wait_for(|| self.describe(awaited), attempt)
+    }
+
+    fn describe(&self, awaited: Awaited) -> String {
+        match awaited {
+            Awaited::Barrier(member) => format!("rank {} in {}", self.peer(member), self.call()),
+            Awaited::Lock(member) => format!("the lock of rank {}", self.peer(member)),
+            Awaited::Fence(member) => format!("rank {} to reach its fence", self.peer(member)),
+            Awaited::Post(member) => format!("rank {} to post", self.peer(member)),
+            Awaited::Counter(index) => format!("any rank to notify its counter {index}"),
+        }
+    }
+
+    /// Among too many ranks, a writer that loses its core while it holds a ticket holds up all
+    /// behind it, and each of those loses its core in turn. The queue then lasts for as long as they
+    /// come back. So a rank that has left it gives way, for as long as the queue moves.
+    #[inline]
+    pub(crate) fn let_queue_drain(&self, member: usize) -> Result<()> {
+        if self.worker().is_oversubscribed() { self.give_way_to_queue(member) } else { Ok(()) }
+    }
+
+    #[inline(never)]
+    fn give_way_to_queue(&self, member: usize) -> Result<()> {
+        if self.countable(member, Word(0)).is_none() {
+            return Ok(());
+        }
+        let (lock, mut first_before) = (Lock::of(self, member), None);
+        for _ in 0..YIELDS_TO_QUEUE_MAX {
+            let (writers, first) = lock.queue()?;
+            // One may well be running on another core.
+            if writers <= 1 || first_before.replace(first) == Some(first) {
+                break;
+            }
+            std::thread::yield_now();
+        }
+        Ok(())
+    }
+}
+
+impl Words for Control {
+    type Error = Error;
+
+    #[inline]
+    fn rank(&self) -> usize {
+        self.rank
+    }
+
+    #[inline]
+    fn members(&self) -> usize {
+        self.offsets.len()
+    }
+
+    #[inline]
+    fn own(&self, word: Word) -> u64 {
+        self.mapped(self.rank, word).expect("our own arena is mapped").load(ordering::LOAD)
+    }
+
+    #[inline]
+    fn load(&self, member: usize, word: Word) -> Result<u64> {
+        match self.mapped(member, word) {
+            Some(word) => Ok(word.load(ordering::LOAD)),
+            None => self.load_remotely(member, word),
+        }
+    }
+
+    #[inline]
+    fn store(&self, member: usize, word: Word, value: u64) -> Result<()> {
+        let Some(word) = self.mapped(member, word) else {
+            return self.store_remotely(member, word, value);
+        };
+        word.store(value, ordering::STORE);
+        Ok(())
+    }
+
+    #[inline]
+    fn add(&self, member: usize, word: Word, value: u64) -> Result<()> {
+        match self.countable(member, word) {
+            Some(word) => Ok(word.fetch_add(value, ordering::ADD)),
+            None => self.add_remotely(member, word, value, false),
+        }
+        .map(drop)
+    }
+
+    #[inline]
+    fn fetch_add(&self, member: usize, word: Word, value: u64) -> Result<u64> {
+        match self.countable(member, word) {
+            Some(word) => Ok(word.fetch_add(value, ordering::FETCH_ADD)),
+            None => self.add_remotely(member, word, value, true),
+        }
+    }
+
+    #[inline]
+    fn count(&self, member: usize, word: Word) -> Result<u64> {
+        match self.countable(member, word) {
+            Some(word) => Ok(word.load(ordering::LOAD)),
+            None => self.add_remotely(member, word, 0, true),
+        }
+    }
+
+    #[inline]
+    fn wait<T>(
+        &self,
+        awaited: Awaited,
+        mut attempt: impl FnMut() -> Result<Option<T>>,
+    ) -> Result<T> {
+        attempt()?.map_or_else(|| self.keep_waiting(awaited, attempt), Ok)
+    }
+
+    fn step_back(&self, member: usize, ticket: u64) -> u32 {
+        let mut last = self.stepped_back.lock();
+        let before = if last.0 == (member, ticket) { last.1 } else { 0 };
+        *last = ((member, ticket), before.saturating_add(1));
+        before
+    }
+
+    fn now(&self) -> Duration {
+        self.worker().clock().now()
+    }
+}

@@ -1,0 +1,97 @@
+//! Finds a rank that leaves in good order, but too early: while others can only wait for it.
+//!
+//! Such a rank lives on until all have left, so no lifeline breaks.
+
+use std::collections::BTreeSet;
+use std::sync::{Arc, Weak};
+
+use parking_lot::Mutex;
+
+use super::detector::Detector;
+use super::loss::{Cause, Loss};
+use crate::Result;
+use crate::error::error;
+use crate::message::wire::{Record, kind};
+use crate::worker::Worker;
+
+/// The stream of messages that announces departures. No group's block lies at this offset.
+const STREAM: u32 = 0;
+const TURNS_PER_LOOK: u32 = 128;
+
+/// Something that other ranks may wait for this one to close.
+pub(crate) trait Obligation: Send + Sync {
+    /// The call that is due, if one is.
+    fn due(&self) -> Option<&'static str>;
+}
+
+pub(crate) struct Departure {
+    worker: Arc<Worker>,
+    detector: Arc<Detector>,
+    /// Whoever follows this rank in some group, and so waits for it first in any barrier there.
+    successors: Mutex<BTreeSet<u32>>,
+    obligations: Mutex<Vec<Weak<dyn Obligation>>>,
+}
+
+impl Departure {
+    pub(super) fn new(worker: Arc<Worker>, detector: Arc<Detector>) -> Self {
+        Self { worker, detector, successors: Mutex::default(), obligations: Mutex::default() }
+    }
+
+    pub(crate) fn note_successor(&self, peer: u32) {
+        self.successors.lock().insert(peer);
+    }
+
+    pub(crate) fn note_obligation(&self, obligation: &Arc<impl Obligation + 'static>) {
+        let mut all = self.obligations.lock();
+        if all.len() == all.capacity() {
+            all.retain(|obligation| obligation.strong_count() > 0);
+            let live = all.len();
+            all.reserve(live);
+        }
+        all.push(Arc::downgrade(obligation) as _);
+    }
+
+    /// An error if this rank would leave others waiting for good.
+    pub(crate) fn check_obligations(&self) -> Result<()> {
+        let all = self.obligations.lock();
+        let due = all.iter().find_map(|it| it.upgrade()?.due()).filter(|_| self.worker.size() > 1);
+        due.map_or(Ok(()), |call| Err(error!(Epoch, "an epoch is open; call {call} before exit")))
+    }
+
+    /// Tells the successors that this rank will make no call but the last barrier. A frame arrives
+    /// behind the signals of earlier barriers, as a word that they read might not.
+    pub(crate) fn announce(&self) -> Result<()> {
+        let successors = std::mem::take(&mut *self.successors.lock());
+        let mut others =
+            successors.into_iter().map(|it| it as usize).filter(|&it| it != self.worker.rank());
+        let record = Record::new(kind::MESSAGE, STREAM, 0, 0);
+        others.try_for_each(|peer| self.worker.send_notice(peer, record, &[0], true))
+    }
+
+    /// Makes an attempt that needs a call by `peer`, if by any one rank, fail once that has left.
+    pub(crate) fn unless_deserted<T>(
+        &self,
+        peer: Option<usize>,
+        mut attempt: impl FnMut() -> Result<Option<T>>,
+    ) -> impl FnMut() -> Result<Option<T>> {
+        let mut turns = 0_u32;
+        move || {
+            turns = turns.wrapping_add(1);
+            // Before the attempt, which then sees all that the peer did before it left.
+            let gone = peer.filter(|&it| turns.is_multiple_of(TURNS_PER_LOOK) && self.has_left(it));
+            match (attempt()?, gone) {
+                (None, Some(rank)) => Err(self.worker.fail(self.detector.report(Loss {
+                    cause: Cause::Left,
+                    rank,
+                    witness: self.worker.rank(),
+                }))),
+                (outcome, _) => Ok(outcome),
+            }
+        }
+    }
+
+    #[cold]
+    fn has_left(&self, peer: usize) -> bool {
+        self.worker.responder().inbox.holds(peer, STREAM)
+    }
+}

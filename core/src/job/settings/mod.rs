@@ -1,0 +1,142 @@
+//! The `FARSIDE_` variables.
+
+mod log;
+#[cfg(test)]
+mod tests;
+mod unknown;
+
+use std::cell::RefCell;
+use std::ffi::OsString;
+use std::fmt::Display;
+use std::num::NonZeroUsize;
+use std::str::FromStr;
+use std::time::Duration;
+
+use tracing_subscriber::EnvFilter;
+
+use self::log::Log;
+use super::provider::Provider;
+use crate::Result;
+use crate::error::error;
+
+/// Ranks do wait minutes for one that reads the input.
+const STUCK_AFTER: Duration = Duration::from_secs(300);
+/// The settings that other crates read.
+const READ_ELSEWHERE: [&str; 1] = ["FARSIDE_CHECK_SEED"];
+
+/// What the environment asks for. A variable that is empty counts as unset.
+#[derive(Debug, Default)]
+pub(crate) struct Settings {
+    pub(crate) provider: Option<Provider>,
+    pub(crate) ranks_per_node: Option<NonZeroUsize>,
+    pub(crate) device: Option<String>,
+    pub(crate) port: Option<u8>,
+    pub(crate) gid_index: Option<u8>,
+    pub(crate) link_timeout: Option<Duration>,
+    pub(crate) batches: bool,
+    pub(crate) flush_reads: Option<bool>,
+    pub(crate) stats: bool,
+    pub(crate) stuck_after: Option<Duration>,
+    pub(crate) log: Option<EnvFilter>,
+    /// About what is set, but is unlikely to do what was meant.
+    pub(crate) warnings: Vec<String>,
+}
+
+impl Settings {
+    pub(crate) fn from_environment() -> Result<Self> {
+        let text = |text: OsString| text.to_string_lossy().into_owned();
+        Self::read(std::env::vars_os().map(|(name, value)| (text(name), text(value))).collect())
+    }
+
+    /// A setting is known by being read here.
+    pub(crate) fn read(environment: Vec<(String, String)>) -> Result<Self> {
+        let variables = Variables { environment, known: RefCell::new(READ_ELSEWHERE.into()) };
+        let log = variables.get("FARSIDE_LOG", "; use a tracing filter, such as debug")?;
+        let (log, log_warning) =
+            log.map_or((None, None), |Log { filter, warning }| (filter, warning));
+        let switch = |name| Ok::<_, crate::Error>(variables.get(name, "")?.map(|Switch(on)| on));
+        Ok(Self {
+            provider: variables.get("FARSIDE_PROVIDER", "")?,
+            ranks_per_node: variables.get("FARSIDE_RANKS_PER_NODE", "; use a number from 1 up")?,
+            device: variables.get("FARSIDE_DEVICE", "")?,
+            port: variables.get("FARSIDE_PORT", "; use a port number, such as 1")?,
+            gid_index: variables.get("FARSIDE_GID_INDEX", "; use a number from 0 to 255")?,
+            link_timeout: (variables.get("FARSIDE_LINK_TIMEOUT", "; use a time such as 10s"))?
+                .map(|Timeout(time)| time),
+            batches: switch("FARSIDE_BATCH")?.unwrap_or(true),
+            flush_reads: switch("FARSIDE_FLUSH_READ")?,
+            stats: switch("FARSIDE_STATS")?.unwrap_or(false),
+            stuck_after: variables
+                .get("FARSIDE_STUCK_AFTER", "; use a time such as 30s or 5min, or 0 for never")?
+                .map_or(Some(STUCK_AFTER), |Span(time)| (!time.is_zero()).then_some(time)),
+            log,
+            // Last, when every setting has been asked for.
+            warnings: variables.unknown().into_iter().chain(log_warning).collect(),
+        })
+    }
+}
+
+struct Variables {
+    environment: Vec<(String, String)>,
+    known: RefCell<Vec<&'static str>>,
+}
+
+impl Variables {
+    fn unknown(&self) -> Vec<String> {
+        let known = self.known.borrow();
+        let warning = |(name, value): &(String, String)| unknown::warning(name, value, &known);
+        self.environment.iter().filter_map(warning).collect()
+    }
+
+    /// `cure` follows the parser's own complaint.
+    fn get<T: FromStr<Err: Display>>(&self, name: &'static str, cure: &str) -> Result<Option<T>> {
+        self.known.borrow_mut().push(name);
+        let value = self.environment.iter().find(|it| it.0 == name).map_or("", |it| &it.1);
+        let parse = |value: &str| {
+            value.parse().map_err(|cause| error!(Setting, "{name}={value}: {cause}{cure}"))
+        };
+        Some(value.trim()).filter(|value| !value.is_empty()).map(parse).transpose()
+    }
+}
+
+struct Switch(bool);
+
+impl FromStr for Switch {
+    type Err = &'static str;
+
+    fn from_str(text: &str) -> Result<Self, Self::Err> {
+        match text.to_ascii_lowercase().as_str() {
+            "1" | "on" | "true" | "yes" => Ok(Self(true)),
+            "0" | "off" | "false" | "no" => Ok(Self(false)),
+            _ => Err("neither on nor off; use 1 or 0"),
+        }
+    }
+}
+
+/// A length of time. A bare number counts seconds.
+struct Span(Duration);
+
+impl FromStr for Span {
+    type Err = humantime::DurationError;
+
+    fn from_str(text: &str) -> Result<Self, Self::Err> {
+        let unit = if text.ends_with(|last: char| last.is_ascii_digit()) { "s" } else { "" };
+        humantime::parse_duration(&(text.to_ascii_lowercase() + unit)).map(Self)
+    }
+}
+
+struct Timeout(Duration);
+
+impl FromStr for Timeout {
+    type Err = String;
+
+    fn from_str(text: &str) -> Result<Self, Self::Err> {
+        // The kernel counts it in milliseconds, in 31 bits.
+        const MAX: Duration = Duration::from_secs(24 * 24 * 60 * 60);
+        match text.parse() {
+            Ok(Span(time)) if !time.is_zero() && time <= MAX => Ok(Self(time)),
+            Ok(_) => Err("it must be above zero, and at most 24 days".into()),
+            Err(cause) => Err(format!("{cause}")),
+        }
+    }
+}

@@ -1,0 +1,122 @@
+//! Puts that announce themselves in a word of the window, and waiting on such a word.
+
+use std::sync::atomic::{AtomicU64, Ordering};
+
+use crate::Result;
+use crate::data::layout::Shape;
+use crate::data::reduce::{Element, Op};
+use crate::data::{Blocks, Fragment, Operation};
+use crate::error::error;
+use crate::window::Window;
+use crate::window::memory::mirror::Mirror;
+use crate::window::ops::shaped::{Buffer, Place};
+use crate::window::work::{Notification, Signal};
+
+impl Window {
+    /// Like [`put`](Self::put), and then signals in the aligned 64-bit word at `word_displacement`
+    /// of the same target. Whoever sees the signal sees the data, and it needs no flush to arrive.
+    ///
+    /// # Safety
+    /// As for [`put`](Self::put).
+    #[inline]
+    pub unsafe fn put_signal(
+        &self,
+        origin: *const u8,
+        bytes: usize,
+        target: usize,
+        displacement: usize,
+        word_displacement: usize,
+        signal: Signal,
+    ) -> Result<()> {
+        let shape = Shape::contiguous(bytes);
+        let place = Place::new(target, displacement, shape).signalling(word_displacement, signal);
+        // SAFETY: the same contract.
+        unsafe { self.put_shaped(Buffer::new(origin, shape), place) }
+    }
+
+    /// Waits until `is_met` accepts the value of an aligned 64-bit word of this rank's, and returns
+    /// that value. It needs no epoch.
+    pub fn wait_until(
+        &self,
+        word_displacement: usize,
+        mut is_met: impl FnMut(u64) -> bool,
+    ) -> Result<u64> {
+        let offset = self.check_span(self.group.rank(), word_displacement, Some(0..8))?;
+        self.worker.send_all_batches()?;
+        let what = || format!("any rank to signal in its word at displacement {word_displacement}");
+        let value = self.worker.primary().wait_for(what, || match self.load_word(offset)? {
+            value if is_met(value) => Ok(Some(value)),
+            _ => self.keep_sending().map(|()| None),
+        })?;
+        self.reconcile(Mirror::refresh);
+        Ok(value)
+    }
+
+    /// The value of such a word now. A loop may poll with it.
+    pub fn fetch_signal(&self, word_displacement: usize) -> Result<u64> {
+        self.poll_for_news()?;
+        self.wait_until(word_displacement, |_| true)
+    }
+
+    /// Finds the word anew each time, or a wait would keep another thread from detaching it.
+    #[inline]
+    fn load_word(&self, offset: usize) -> Result<u64> {
+        let mut value = 0;
+        self.with_word(self.group.rank(), offset, |address| {
+            // SAFETY: it is an aligned word of our own, which stays attached during this call.
+            let word = unsafe { AtomicU64::from_ptr(address.cast()) };
+            // Acquire pairs with the fence that orders a signal behind its data.
+            value = word.load(Ordering::Acquire);
+            Ok(())
+        })?;
+        Ok(value)
+    }
+
+    /// What signals in a word of `rank`'s. In a dynamic window `check_word` is yet to come.
+    #[inline]
+    pub(in crate::window) fn signal_in(
+        &self,
+        rank: usize,
+        displacement: usize,
+        signal: Signal,
+    ) -> Result<Notification> {
+        let offset = self.check_span(rank, displacement, Some(0..8))?;
+        if self.regions.is_none() {
+            self.check_word(rank, offset)?;
+        }
+        Ok(Notification::Signal(offset, signal))
+    }
+
+    #[inline]
+    pub(in crate::window) fn check_word(&self, rank: usize, offset: usize) -> Result<()> {
+        self.with_word(rank, offset, |_| Ok(()))
+    }
+
+    /// Shows `visit` the address of a word inside the target's memory, if it is aligned.
+    #[inline]
+    fn with_word(
+        &self,
+        rank: usize,
+        offset: usize,
+        mut visit: impl FnMut(*mut u8) -> Result<()>,
+    ) -> Result<()> {
+        // As one element, which two attachments cannot share.
+        let whole = Fragment::block(
+            Operation::Update(Element::U64, Op::NoOp),
+            8,
+            Blocks::NONE,
+            Blocks::NONE,
+        );
+        self.for_each_region(rank, &Fragment { offset, ..whole }, |region, _, word| {
+            let address = region.start.wrapping_add(word.offset);
+            if !address.addr().is_multiple_of(8) {
+                return Err(error!(
+                    Argument,
+                    "the signal at byte {offset} of rank {rank} is not aligned; use a word at a \
+                     multiple of 8"
+                ));
+            }
+            visit(address)
+        })
+    }
+}

@@ -1,0 +1,331 @@
+//! A transport, with the record of what is in flight on it.
+//!
+//! Three streams lead to each peer: the transport's own writes, reads and atomics (`rma`), frames for
+//! the peer's responder (`frames`), and updates that take several atomics (`atomics`). None waits
+//! for another unless `order` finds that it must.
+//!
+//! Nothing here waits for more than microseconds. A method that cannot go on answers `None`, and its
+//! caller polls and repeats. Whatever is left waiting for a poll starts the endpoint's [`Timer`].
+
+mod atomics;
+mod busy;
+mod fast;
+mod flush;
+mod frames;
+mod hazards;
+mod order;
+mod peer;
+mod point;
+mod regions;
+mod registration;
+mod rma;
+mod staging;
+#[cfg(test)]
+mod tests;
+mod tracker;
+mod updates;
+
+use std::sync::Arc;
+
+use farside_providers::{
+    AnyTransport, Capabilities, Connector, Post, Remote, Sleep, Ticket, Transport,
+};
+
+pub(crate) use self::busy::Activity;
+use self::busy::BusyPeers;
+use self::peer::Peer;
+pub(crate) use self::point::{Behind, FlushPoint, Scope, Via};
+use self::regions::Regions;
+pub(crate) use self::staging::SMALL_BYTES;
+use self::staging::Staging;
+use self::tracker::Tracker;
+pub(crate) use self::updates::Change;
+use super::timer::{Ticker, Timer};
+use crate::clock::Clock;
+use crate::message::{FramePool, Responder};
+use crate::{Error, Result};
+
+/// What all endpoints of a process are made with.
+#[derive(Clone)]
+pub(crate) struct Environment {
+    pub(crate) ranks: usize,
+    pub(crate) responder: Arc<Responder>,
+    pub(crate) clock: Clock,
+    pub(crate) ticker: Ticker,
+}
+
+/// Aligned so that two threads' endpoints share no cache line.
+#[repr(align(128))]
+pub(crate) struct Endpoint {
+    transport: AnyTransport,
+    capabilities: Capabilities,
+    /// Zero unless the transport is a live adapter.
+    fast_bytes_max: u16,
+    tracker: Tracker,
+    busy: BusyPeers,
+    /// By rank, a word that only the transport's atomics change. It counts claims (see `updates`),
+    /// and adding zero to it pushes writes through.
+    scratch_words: Arc<[Remote]>,
+    /// Every peer with requests in an open frame, and some that had.
+    batching: Vec<usize>,
+    /// The peers with updates that wait for a completion in order to be posted.
+    updating: Vec<usize>,
+    /// The last peer for which the transport has queued an operation.
+    queued: Option<usize>,
+    /// Nobody else polls a context, so its timer runs for as long as a peer may need that.
+    is_context: bool,
+    timer: Arc<Timer>,
+    is_timed: bool,
+    /// How many flushes of all have begun, and have reached their points.
+    flushes_begun: u64,
+    flushes_reached: u64,
+    regions: Regions,
+    clock: Clock,
+    failure: Option<Error>,
+}
+
+// SAFETY: the pointers inside lead to the endpoint's own memory, or to buffers that it has borrowed.
+unsafe impl Send for Endpoint {}
+
+impl Endpoint {
+    /// `context` is the number of the context that it belongs to, or zero.
+    pub(crate) fn new(
+        mut transport: AnyTransport,
+        context: u16,
+        environment: &Environment,
+    ) -> Result<Self> {
+        let Environment { ranks, responder, clock, ticker } = environment.clone();
+        let capabilities = transport.capabilities().clone();
+        let inline_bytes_max = capabilities.rma.map_or(0, |rma| rma.inline_bytes_max);
+        let fast_bytes_max = transport.as_adapter().map_or(0, |_| inline_bytes_max as u16);
+        let mut peers: Vec<Peer> = (0..ranks).map(|_| Peer::default()).collect();
+        peers.iter_mut().for_each(|peer| peer.gate_fast_path(fast_bytes_max));
+        let tracker = Tracker {
+            peers,
+            contexts: Default::default(),
+            staging: Staging::new(&mut transport, ranks)?,
+            frames: FramePool::new(
+                capabilities.frame_bytes_max,
+                responder.header(context),
+                transport.address(),
+            ),
+            responder,
+            has_work: false,
+            new_contexts: Vec::new(),
+            backlog: Default::default(),
+            spent_regions: Vec::new(),
+            fault: None,
+        };
+        Ok(Self {
+            transport,
+            capabilities,
+            fast_bytes_max,
+            tracker,
+            busy: BusyPeers::default(),
+            scratch_words: Arc::default(),
+            batching: Vec::new(),
+            updating: Vec::new(),
+            queued: None,
+            is_context: context != 0,
+            timer: Timer::new(ticker).into(),
+            is_timed: false,
+            flushes_begun: 0,
+            flushes_reached: 0,
+            regions: Regions::default(),
+            clock,
+            failure: None,
+        })
+    }
+
+    /// A further endpoint to the same peers, for the context with that number.
+    pub(crate) fn open_context(&self, context: u16, environment: &Environment) -> Result<Self> {
+        let mut endpoint = Self::new(self.transport.open_context()?, context, environment)?;
+        endpoint.describe_peers(self.scratch_words.clone(), |rank| {
+            let Peer { needs_push, is_neighbour, .. } = self.tracker.peers[rank];
+            (needs_push, is_neighbour)
+        });
+        Ok(endpoint)
+    }
+
+    pub(crate) fn connect(&mut self, addresses: &[Vec<u8>]) -> Result<()> {
+        self.transport.connect(addresses)?;
+        self.capabilities = self.transport.capabilities().clone();
+        Ok(())
+    }
+
+    /// Learns each rank's scratch word, whether a write to it completes before it is visible, and
+    /// whether it is on this node. Only for the network.
+    pub(crate) fn describe_peers(
+        &mut self,
+        scratch_words: Arc<[Remote]>,
+        describe: impl Fn(usize) -> (bool, bool),
+    ) {
+        for (rank, peer) in self.tracker.peers[..scratch_words.len()].iter_mut().enumerate() {
+            (peer.needs_push, peer.is_neighbour) = describe(rank);
+            peer.gate_fast_path(self.fast_bytes_max);
+        }
+        self.scratch_words = scratch_words;
+    }
+
+    pub(crate) fn capabilities(&self) -> &Capabilities {
+        &self.capabilities
+    }
+
+    pub(crate) fn address(&self) -> Vec<u8> {
+        self.transport.address()
+    }
+
+    pub(crate) fn connector(&self) -> Option<Arc<dyn Connector>> {
+        self.transport.connector()
+    }
+
+    pub(super) fn activity(&self) -> Activity {
+        self.busy.activity.clone()
+    }
+
+    pub(super) fn timer(&self) -> Arc<Timer> {
+        self.timer.clone()
+    }
+
+    #[inline(always)]
+    pub(super) fn check_health(&self) -> Result<()> {
+        self.failure.as_ref().map_or(Ok(()), |failure| Err(failure.clone()))
+    }
+
+    /// After this, nothing touches a borrowed buffer or a window through this endpoint.
+    pub(super) fn fail(&mut self, error: Error) {
+        if self.failure.is_none() {
+            self.failure = Some(error);
+            self.transport.abort();
+            self.timer.stop();
+            // These shut the fast paths.
+            self.busy.activity.set_busy();
+            self.fast_bytes_max = 0;
+            self.tracker.peers.iter_mut().for_each(|peer| peer.gate_fast_path(0));
+        }
+    }
+
+    /// Makes progress, and says whether there was any.
+    #[inline]
+    pub(crate) fn poll(&mut self) -> Result<bool> {
+        let has_news = self.transport.poll(&mut self.tracker)?;
+        if self.tracker.has_work {
+            // An adapter needs no more than that poll. Software may need several.
+            let peers = &self.tracker.peers;
+            self.queued.take_if(|&mut it| {
+                self.fast_bytes_max > 0 || peers[it].completed >= peers[it].posted
+            });
+            self.do_work()?;
+        }
+        Ok(has_news)
+    }
+
+    /// The same for a thread that is waiting anyway, and so can spare peers some work.
+    #[inline]
+    pub(super) fn poll_and_assist(&mut self) -> Result<bool> {
+        Ok(self.transport.assist_peers() | self.poll()?)
+    }
+
+    #[inline(never)]
+    fn do_work(&mut self) -> Result<()> {
+        self.tracker.fault.take().map_or(Ok(()), Err)?;
+        self.deregister_spent();
+        // The transport numbers them in this order, as the tracker has.
+        for (rank, address) in self.tracker.new_contexts.drain(..) {
+            self.transport.admit(rank, &address)?;
+        }
+        self.send_backlog()?;
+        self.post_updates()?;
+        self.tracker.has_work = self.needs_polling();
+        if self.tracker.has_work {
+            self.start_timer();
+        } else if std::mem::take(&mut self.is_timed) {
+            self.timer.stop();
+        }
+        Ok(())
+    }
+
+    fn needs_polling(&mut self) -> bool {
+        let needs_origin = self.capabilities.needs_target_progress();
+        let is_unfinished = |peer: &Peer| {
+            peer.has_unconfirmed_frames() || (needs_origin && peer.completed < peer.posted)
+        };
+        self.queued.is_some()
+            || !self.tracker.backlog.is_empty()
+            || !self.updating.is_empty()
+            || self.has_open_frames()
+            || (self.is_context
+                && self.busy.peers.iter().any(|it| is_unfinished(&self.tracker.peers[it.0])))
+    }
+
+    /// Notes that something waits for a later poll or flush, which may never come.
+    #[inline]
+    fn start_timer(&mut self) {
+        self.tracker.has_work = true;
+        if !std::mem::replace(&mut self.is_timed, true) {
+            self.timer.start();
+        }
+    }
+
+    /// Sends all that is waiting, in place of the thread that issued it.
+    pub(super) fn send_overdue(&mut self) -> Result<()> {
+        /// Enough for a few round trips, since a loop that tries once a tick would seldom win.
+        const POLLS_MAX: usize = 2000;
+        self.send_all_frames()?;
+        if self.is_context {
+            self.begin_flush_all(Scope::Remote)?;
+        }
+        for _ in 0..POLLS_MAX {
+            if !self.poll()? && self.updating.is_empty() && self.queued.is_none() {
+                break;
+            }
+        }
+        Ok(())
+    }
+
+    /// Whether there is work that no descriptor will announce.
+    pub(super) fn has_backlog(&self) -> bool {
+        !self.tracker.backlog.is_empty()
+    }
+
+    pub(super) fn prepare_sleep(&mut self) -> Result<Sleep> {
+        Ok(self.transport.prepare_sleep()?)
+    }
+
+    /// Records a posted operation that flushes must wait for, and gives its ticket. That is zero if
+    /// it is complete already, and `None` if the transport was busy.
+    #[inline(always)]
+    fn track(&mut self, peer: usize, post: Post) -> Option<Ticket> {
+        let ticket = match post {
+            Post::InFlight(ticket) => ticket,
+            Post::Queued(ticket) => {
+                self.queued = Some(peer);
+                self.start_timer();
+                ticket
+            }
+            Post::Done => return Some(0),
+            Post::Busy => return None,
+        };
+        self.list(peer).posted = ticket;
+        Some(ticket)
+    }
+
+    #[inline(always)]
+    fn list(&mut self, peer: usize) -> &mut Peer {
+        let state = &mut self.tracker.peers[peer];
+        if !state.is_listed {
+            self.busy.add(peer, state);
+        }
+        state
+    }
+}
+
+impl Drop for Endpoint {
+    fn drop(&mut self) {
+        if self.failure.is_none() {
+            self.transport.abort();
+        }
+        self.tracker.spent_regions.extend(self.tracker.staging.region.take());
+        self.tracker.spent_regions.drain(..).for_each(|region| self.transport.deregister(region));
+    }
+}

@@ -1,0 +1,121 @@
+//! Registering memory: for as long as a window or buffer lives, or for one large operation.
+
+use std::ops::Range;
+
+use farside_providers::{Access, Fault, Local, Region, Registration, Transport};
+
+use super::Endpoint;
+use crate::Result;
+
+/// From about this size, pinning the pages costs less than copying them.
+const TRANSIENT_BYTES_MIN: usize = 256 << 10;
+/// Registrations for single operations pin memory, so few may be alive at once.
+const TRANSIENTS_MAX: usize = 4;
+
+/// How the transport gets at the first part of a caller's buffer.
+pub(super) enum Registered {
+    Lasting(Local),
+    ForOneUse(Local, Region),
+    /// It must go through a bounce buffer.
+    No,
+    /// An earlier operation must complete first.
+    NotYet,
+}
+
+impl Endpoint {
+    /// # Safety
+    /// It must stay mapped and writable until it is deregistered.
+    pub(crate) unsafe fn register(
+        &mut self,
+        start: *mut u8,
+        bytes: usize,
+        access: Access,
+    ) -> Result<Region> {
+        // SAFETY: the same contract.
+        let region = unsafe { self.transport.register(start, bytes, access) }?;
+        self.list_region(&(start.addr()..start.addr() + bytes), &region);
+        Ok(region)
+    }
+
+    fn list_region(&mut self, addresses: &Range<usize>, region: &Region) {
+        if self.capabilities.registration().covers_local_buffers() {
+            self.regions.insert(addresses, region.descriptor);
+        }
+    }
+
+    /// Lets a context's endpoint use a region of its rank's first endpoint, if the provider allows.
+    pub(crate) fn share_region(&mut self, addresses: &Range<usize>, region: &Region) {
+        if self.capabilities.registration() == Registration::Local {
+            self.list_region(addresses, region);
+        }
+    }
+
+    /// The same for all those regions, when the context is new.
+    pub(crate) fn copy_regions(&mut self, first: &Self) {
+        if self.capabilities.registration() == Registration::Local {
+            self.regions.copy_from(&first.regions);
+        }
+    }
+
+    /// Keeps new operations from using a region for their origin buffers.
+    pub(crate) fn retire(&mut self, addresses: &Range<usize>, region: &Region) {
+        self.regions.remove(addresses, region.descriptor);
+    }
+
+    /// Ends the registration of a retired region that no operation uses any more.
+    pub(crate) fn deregister(&mut self, region: Region) {
+        self.transport.deregister(region);
+    }
+
+    /// # Safety
+    /// The buffer must outlive its operation.
+    #[inline(always)]
+    pub(super) unsafe fn find_registration(
+        &mut self,
+        start: *mut u8,
+        bytes: usize,
+        access: Access,
+    ) -> Registered {
+        if let Some(descriptor) = self.regions.around(start, bytes) {
+            return Registered::Lasting(Local { start, bytes, descriptor });
+        }
+        let bytes = bytes.min(self.regions.transient_bytes_max);
+        // SAFETY: the same contract.
+        if bytes < TRANSIENT_BYTES_MIN {
+            Registered::No
+        } else {
+            unsafe { self.register_transient(start, bytes, access) }
+        }
+    }
+
+    /// Memory that cannot be registered is no error: it goes through the bounce buffers.
+    #[cold]
+    unsafe fn register_transient(
+        &mut self,
+        start: *mut u8,
+        bytes: usize,
+        access: Access,
+    ) -> Registered {
+        if self.regions.transients == TRANSIENTS_MAX || self.tracker.staging.offer(0).is_none() {
+            return Registered::NotYet;
+        }
+        // SAFETY: the same contract, and the registration ends with the operation.
+        match unsafe { self.transport.register(start, bytes, access) } {
+            Ok(region) => {
+                self.regions.transients += 1;
+                Registered::ForOneUse(Local { start, bytes, descriptor: region.descriptor }, region)
+            }
+            Err(error) => {
+                if error.fault() == Fault::LockedMemory {
+                    self.regions.transient_bytes_max = bytes / 2;
+                }
+                Registered::No
+            }
+        }
+    }
+
+    pub(super) fn deregister_spent(&mut self) {
+        self.regions.transients -= self.tracker.spent_regions.len();
+        self.tracker.spent_regions.drain(..).for_each(|region| self.transport.deregister(region));
+    }
+}

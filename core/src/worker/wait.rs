@@ -1,0 +1,167 @@
+//! The one way to wait: poll the endpoints, look again, and idle in between.
+
+use std::sync::atomic::Ordering;
+use std::time::Duration;
+
+use super::idle::Idleness;
+use super::stuck::Watch;
+use super::{Endpoint, Lane, Worker};
+use crate::Result;
+
+/// How often a wait looks after what it is not waiting for.
+const TURNS_PER_UPKEEP: u32 = 128;
+const BETWEEN_LOOKS_FOR_FAILURE: Duration = Duration::from_millis(100);
+
+impl Worker {
+    /// Runs `step` on an endpoint. An error from it fails the job.
+    #[inline(always)]
+    pub(crate) fn attempt<T>(
+        &self,
+        lane: Lane,
+        step: impl FnOnce(&mut Endpoint) -> Result<Option<T>>,
+    ) -> Result<Option<T>> {
+        let mut endpoint = self.endpoint(lane).lock();
+        let outcome = endpoint.check_health().and_then(|()| step(&mut endpoint));
+        drop(endpoint);
+        outcome.map_err(|error| self.fail(error))
+    }
+
+    /// Repeats `step` on an endpoint until it gives a value.
+    #[inline(always)]
+    pub(crate) fn drive<T>(
+        &self,
+        lane: Lane,
+        mut step: impl FnMut(&mut Endpoint) -> Result<Option<T>>,
+    ) -> Result<T> {
+        match self.attempt(lane, &mut step)? {
+            Some(value) => Ok(value),
+            None => self.keep_waiting(&move || self.describe_traffic(lane), move || {
+                self.attempt(lane, &mut step)
+            }),
+        }
+    }
+
+    /// What an endpoint says of its state.
+    #[inline(always)]
+    pub(crate) fn inspect<T>(&self, lane: Lane, look: impl FnOnce(&Endpoint) -> T) -> T {
+        look(&self.endpoint(lane).lock())
+    }
+
+    /// Repeats `attempt` until it gives a value, serving peers meanwhile. `what` completes the
+    /// sentence "it has waited for …", should this take too long.
+    #[inline(always)]
+    pub(crate) fn wait_for<T>(
+        &self,
+        what: impl Fn() -> String,
+        mut attempt: impl FnMut() -> Result<Option<T>>,
+    ) -> Result<T> {
+        attempt()?.map_or_else(move || self.keep_waiting(&what, attempt), Ok)
+    }
+
+    #[inline(never)]
+    fn keep_waiting<T>(
+        &self,
+        what: &dyn Fn() -> String,
+        mut attempt: impl FnMut() -> Result<Option<T>>,
+    ) -> Result<T> {
+        let mut idleness = Idleness::default();
+        let (mut turns, mut watch) = (0_u32, Watch::default());
+        loop {
+            turns = turns.wrapping_add(1);
+            if turns.is_multiple_of(TURNS_PER_UPKEEP) {
+                self.do_upkeep(&mut watch, what)?;
+            }
+            let has_worked = self.poll_as_waiter()?;
+            if let Some(value) = attempt()? {
+                return Ok(value);
+            }
+            if has_worked || self.idle(&mut idleness)? {
+                idleness = Idleness::default();
+            }
+        }
+    }
+
+    #[cold]
+    fn do_upkeep(&self, watch: &mut Watch, what: &dyn Fn() -> String) -> Result<()> {
+        self.look_for_failure()?;
+        self.serve_connector()?;
+        self.send_all_batches()?;
+        self.call_idle_hook();
+        self.tell_if_stuck(watch, what);
+        Ok(())
+    }
+
+    /// One turn of a wait, for a caller that polls in a loop of its own.
+    pub(crate) fn progress(&self) -> Result<()> {
+        self.look_for_failure()?;
+        self.pool.terms.supervisor.idle();
+        self.send_all_batches()?;
+        if !self.poll_as_waiter()? && self.is_oversubscribed() {
+            std::thread::yield_now();
+        }
+        Ok(())
+    }
+
+    /// Polls once for another library's wait, and says whether there was work. What is batching
+    /// leaves if that wait goes on, but not at each turn, as another thread may be adding to it.
+    pub(crate) fn serve(&self) -> Result<bool> {
+        if self.waiters.count_turn().is_multiple_of(TURNS_PER_UPKEEP) {
+            self.send_all_batches()?;
+        }
+        self.poll_as_waiter()
+    }
+
+    pub(crate) fn poll_as_waiter(&self) -> Result<bool> {
+        self.waiters.during(|| self.poll())
+    }
+
+    /// Polls each endpoint that no other thread is using, and says whether any had work.
+    pub(super) fn poll(&self) -> Result<bool> {
+        self.poll_by(Endpoint::poll_and_assist)
+    }
+
+    /// The same, for the progress thread: it takes its core from the program.
+    pub(super) fn poll_sparingly(&self) -> Result<bool> {
+        self.poll_by(Endpoint::poll)
+    }
+
+    #[inline(always)]
+    fn poll_by(&self, poll: impl Fn(&mut Endpoint) -> Result<bool>) -> Result<bool> {
+        let has_worked = self.poll_endpoints(poll)?;
+        if self.has_revocations() {
+            self.primary().advance_revocations()?;
+        }
+        self.check_health().map(|()| has_worked)
+    }
+
+    #[inline(always)]
+    pub(super) fn poll_endpoints(
+        &self,
+        poll: impl Fn(&mut Endpoint) -> Result<bool>,
+    ) -> Result<bool> {
+        let mut has_worked = false;
+        for endpoint in std::iter::once(&self.node).chain(&self.network) {
+            let polled =
+                endpoint.try_lock().map(|mut it| it.check_health().and_then(|()| poll(&mut it)));
+            has_worked |= polled.unwrap_or(Ok(false)).map_err(|error| self.fail(error))?;
+        }
+        Ok(has_worked)
+    }
+
+    /// Answers peers that are connecting.
+    pub(super) fn serve_connector(&self) -> Result<()> {
+        let served = self.pool.connector.as_ref().map_or(Ok(()), |connector| connector.serve());
+        served.map_err(|error| self.fail(error.into()))
+    }
+
+    /// Fails the job if a rank of this node has died or failed, unless it has looked just now.
+    fn look_for_failure(&self) -> Result<()> {
+        let number =
+            (self.clock().now().as_millis() / BETWEEN_LOOKS_FOR_FAILURE.as_millis()) as u64;
+        if self.pool.last_look.load(Ordering::Relaxed) == number {
+            return Ok(());
+        }
+        self.pool.last_look.store(number, Ordering::Relaxed);
+        self.pool.terms.supervisor.find_failure().map_or(Ok(()), |error| Err(self.fail(error)))
+    }
+}
