@@ -7,12 +7,13 @@ use std::process::Command;
 use farside::raw::{Assert, Window};
 use farside::{Hints, World};
 use farside_libibverbs::{Machine, Network};
+use nix::sys::signal::{Signal, kill};
+use nix::unistd::Pid;
 use support::{FARSIDE, Outcome, Run, farside, is_rank, this_test_on_ranks};
 
 #[track_caller]
 fn on_model(job: &mut Command, settings: &str) -> Outcome {
     let network = Network::new();
-    job.env("FARSIDE_DEVICE", "model0");
     job.envs(network.variables(settings)).env("FARSIDE_PROVIDER", "verbs").run()
 }
 
@@ -26,35 +27,93 @@ fn conforms(options: &str, settings: &str) {
 
 #[test]
 fn conformance_on_two_nodes() {
-    conforms("-n 2 --ranks-per-node 1", "srq=1 inline=220");
+    conforms("-n 2 --ranks-per-node 1", "");
 }
 
 #[test]
 fn conformance_with_two_ranks_a_node() {
-    conforms("-n 4 --ranks-per-node 2", "seed=1 srq=1 inline=220");
+    conforms("-n 4 --ranks-per-node 2", "seed=1 srq=1");
 }
 
 #[test]
-fn a_put_and_its_flush_take_one_request_and_one_round_trip() {
+fn conformance_on_one_roce_port_with_prompt_completions() {
+    conforms("-n 2 --ranks-per-node 1", "seed=2 ports=A srq=1 late=0");
+}
+
+#[test]
+fn info_shows_the_settings_that_are_in_force() {
+    let mut info = farside(["info"]);
+    info.envs([
+        ("FARSIDE_TRAFFIC_CLASS", "0x6A"),
+        ("FARSIDE_SERVICE_LEVEL", "3"),
+        ("FARSIDE_PKEY", "8012"),
+        ("FARSIDE_MTU", "2k"),
+    ]);
+    let outcome = on_model(&mut info, "").succeeds();
+    let expected = "MTU 2048, traffic class 106, service level 3, pkey 0x8012";
+    assert_eq!(outcome.stdout.matches(expected).count(), 2, "{outcome}");
+}
+
+/// Runs the calling test on two nodes. Rank 0 gets a window on rank 1, which it has connected to,
+/// and a function that stops rank 1's process or lets it go on.
+fn on_two_nodes(origin: impl FnOnce(&Window, &dyn Fn(Signal))) {
     if !is_rank() {
         let mut job = this_test_on_ranks("-n 2 --ranks-per-node 1", &[]);
-        on_model(&mut job, "ports=a late=20 srq=1 inline=220").succeeds();
+        on_model(job.env("FARSIDE_SERVICE_LEVEL", "5"), "ports=a late=20").succeeds();
         return;
     }
     let world = World::init().unwrap();
-    let window = Window::allocate(&world, 8, 1, &Hints::default()).unwrap();
+    let window = Window::allocate(&world, 512, 8, &Hints::default()).unwrap();
+    let pids = world.all_gather(&std::process::id()).unwrap();
     window.lock_all(Assert::NO_CHECK).unwrap();
-    // SAFETY: the source is static.
-    let put = || unsafe { window.put([1; 8].as_ptr(), 8, 1, 0) }.and_then(|()| window.flush(1));
     if world.rank() == 0 {
-        put().unwrap();
-        let machine = Machine::current();
-        machine.reset_counts();
-        (0..10).for_each(|_| put().unwrap());
-        let counts = machine.counts();
-        assert_eq!([counts.writes, counts.doorbells, counts.round_trips], [10; 3], "{counts:?}");
+        put(&window, 0..1);
+        assert_eq!(Machine::current().counts().path[1], 5);
+        origin(&window, &|signal| kill(Pid::from_raw(pids[1] as i32), signal).unwrap());
     }
     world.barrier().unwrap();
     window.unlock_all().unwrap();
     window.free().unwrap();
+}
+
+/// Puts to these words of rank 1, and flushes.
+fn put(window: &Window, words: std::ops::Range<usize>) {
+    // SAFETY: the source is static.
+    words.for_each(|word| unsafe { window.put([1; 8].as_ptr(), 8, 1, word) }.unwrap());
+    window.flush(1).unwrap();
+}
+
+#[test]
+fn a_put_and_its_flush_take_one_request_and_one_round_trip() {
+    on_two_nodes(|window, _| {
+        let machine = Machine::current();
+        machine.reset_counts();
+        (0..10).for_each(|_| put(window, 0..1));
+        let counts = machine.counts();
+        assert_eq!(
+            [counts.requests(), counts.doorbells, counts.round_trips],
+            [10; 3],
+            "{counts:?}"
+        );
+    });
+}
+
+#[test]
+fn sixty_four_puts_and_a_flush_ring_at_most_eight_doorbells() {
+    on_two_nodes(|window, _| {
+        let machine = Machine::current();
+        machine.reset_counts();
+        put(window, 0..64);
+        let counts = machine.counts();
+        assert!(counts.writes == 64 && counts.doorbells <= 8, "{counts:?}");
+    });
+}
+
+#[test]
+fn a_stopped_target_takes_puts() {
+    on_two_nodes(|window, signal| {
+        signal(Signal::SIGSTOP);
+        (0..100).for_each(|_| put(window, 0..8));
+        signal(Signal::SIGCONT);
+    });
 }

@@ -90,7 +90,8 @@ pub use data::reduce::Op;
 pub use error::{Error, ErrorKind, Result};
 pub use group::Group;
 pub use hints::{AccumulateOps, AccumulateOrdering, Hints, MemoryModel};
-pub use job::provider::{Device, Provider, survey};
+pub use job::provider::{Device, Provider};
+pub use job::survey::survey;
 pub use num_complex::Complex;
 pub use typed::{
     Access, Active, Buffer, Context, Element, Exposure, Fence, Handle, Integer, Layout, LocalGuard,

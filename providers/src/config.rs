@@ -17,12 +17,27 @@ pub struct Config {
     pub port: Option<u8>,
     /// The entry of the port's GID table (`FARSIDE_GID_INDEX`).
     pub gid_index: Option<u8>,
+    /// What the site asks of packets on an RDMA network.
+    pub path: PathSettings,
     /// Whether loopback reaches every rank. Unless a device is named, nothing else is listened on.
     pub loopback_suffices: bool,
     /// Whether the provider's own atomics will go unused where frames can do their work.
     pub prefers_frames: bool,
     /// When to give a peer up.
     pub patience: Patience,
+}
+
+/// The attributes of every path that `verbs` uses.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct PathSettings {
+    /// The traffic class, which on RoCE v2 holds the DSCP (`FARSIDE_TRAFFIC_CLASS`).
+    pub traffic_class: u8,
+    /// The service level, below 16 (`FARSIDE_SERVICE_LEVEL`).
+    pub service_level: u8,
+    /// The partition's key, unless it is the first in the port's table (`FARSIDE_PKEY`).
+    pub pkey: Option<u16>,
+    /// The MTU, unless it is the port's (`FARSIDE_MTU`).
+    pub mtu_bytes: Option<u16>,
 }
 
 /// A device or interface that a provider could use.

@@ -19,7 +19,7 @@ pub mod verbs;
 pub use affinity::allowed_cpus;
 pub use any::{AnyTransport, DynTransport};
 pub use capabilities::{Atomics, Capabilities, Completion, Offload, Order, Registration, Rma};
-pub use config::{Config, Device};
+pub use config::{Config, Device, PathSettings};
 pub use error::{Error, Fault, Result};
 pub use patience::Patience;
 pub use transport::{

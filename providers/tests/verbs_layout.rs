@@ -11,7 +11,10 @@ const HEADERS: &[&str] = &["infiniband/verbs.h"];
 fn structs_match_the_headers() {
     let mut layout = Layout::of_headers(HEADERS);
     check_struct!(layout, sys::ibv_device, "struct ibv_device": transport_type, name);
-    check_struct!(layout, sys::ibv_context, "struct ibv_context": ops);
+    check_struct!(layout, sys::ibv_context, "struct ibv_context": ops, async_fd, abi_compat);
+    check_struct!(layout, sys::ibv_async_event, "struct ibv_async_event": event_type);
+    check_struct!(layout, sys::ibv_parent_domain_init_attr, "struct ibv_parent_domain_init_attr":
+        pd, td);
     check_struct!(layout, sys::ibv_context_ops, "struct ibv_context_ops":
         poll_cq, req_notify_cq, post_srq_recv, post_send, post_recv);
     check_struct!(layout, sys::ibv_device_attr, "struct ibv_device_attr":
@@ -29,8 +32,8 @@ fn structs_match_the_headers() {
     check_struct!(layout, sys::ibv_qp_init_attr, "struct ibv_qp_init_attr":
         send_cq, recv_cq, srq, cap, qp_type, sq_sig_all);
     check_struct!(layout, sys::ibv_global_route, "struct ibv_global_route":
-        dgid, sgid_index, hop_limit);
-    check_struct!(layout, sys::ibv_ah_attr, "struct ibv_ah_attr": grh, dlid, is_global, port_num);
+        dgid, sgid_index, hop_limit, traffic_class);
+    check_struct!(layout, sys::ibv_ah_attr, "struct ibv_ah_attr": grh, dlid, sl, is_global, port_num);
     check_struct!(layout, sys::ibv_qp_attr, "struct ibv_qp_attr":
         qp_state, path_mtu, qkey, rq_psn, sq_psn, dest_qp_num, qp_access_flags, ah_attr, pkey_index,
         max_rd_atomic, max_dest_rd_atomic, min_rnr_timer, port_num, timeout, retry_cnt, rnr_retry);
@@ -51,6 +54,14 @@ fn structs_match_the_headers() {
         wr.atomic.remote_addr, wr.atomic.compare_add, wr.atomic.swap, wr.atomic.rkey);
     // Later headers lengthen this one, but the verb that we call fills only its old fields.
     check_nested!(ibv_port_attr: state, active_mtu, gid_tbl_len, max_msg_sz, lid, link_layer, flags);
+    // This one grows at its start.
+    macro_rules! check_from_end {
+        ($($field:ident),+) => {$(layout.expect(
+            concat!("offsetof(struct verbs_context, context) - offsetof(struct verbs_context, ", stringify!($field), ")"),
+            (std::mem::offset_of!(sys::verbs_context, context) - std::mem::offset_of!(sys::verbs_context, $field)) as u64,
+        );)+};
+    }
+    check_from_end!(sz, alloc_td, dealloc_td, alloc_parent_domain);
     layout.verify();
 }
 
@@ -62,7 +73,7 @@ fn constants_match_the_headers() {
         IBV_PORT_INIT, IBV_PORT_ARMED, IBV_PORT_ACTIVE, IB_UVERBS_QPF_GRH_REQUIRED,
         IBV_LINK_LAYER_ETHERNET, IBV_GID_TYPE_ROCE_V1, IBV_GID_TYPE_ROCE_V2,
         IBV_ACCESS_LOCAL_WRITE, IBV_ACCESS_REMOTE_WRITE, IBV_ACCESS_REMOTE_READ,
-        IBV_ACCESS_REMOTE_ATOMIC,
+        IBV_ACCESS_REMOTE_ATOMIC, IBV_ACCESS_RELAXED_ORDERING, IBV_EVENT_PORT_ERR,
         IBV_QPT_RC, IBV_QPT_UD, IBV_QP_QKEY, IBV_QPS_INIT, IBV_QPS_RTR, IBV_QPS_RTS,
         IBV_QP_STATE, IBV_QP_PKEY_INDEX, IBV_QP_PORT, IBV_QP_ACCESS_FLAGS, IBV_QP_AV,
         IBV_QP_PATH_MTU, IBV_QP_DEST_QPN, IBV_QP_RQ_PSN, IBV_QP_MAX_DEST_RD_ATOMIC,

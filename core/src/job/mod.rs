@@ -16,6 +16,7 @@ mod releases;
 pub(crate) mod settings;
 mod start;
 pub(crate) mod statistics;
+pub(crate) mod survey;
 
 use std::any::Any;
 use std::sync::Arc;

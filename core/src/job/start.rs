@@ -194,6 +194,7 @@ impl Job {
                 device: settings.device.clone(),
                 port: settings.port,
                 gid_index: settings.gid_index,
+                path: settings.path,
                 loopback_suffices: placements
                     .iter()
                     .all(|p| p.shares_loopback_with(&own.placement)),

@@ -5,8 +5,9 @@ use std::mem::MaybeUninit;
 use std::os::fd::RawFd;
 use std::{io, ptr};
 
+use super::address::PATH_SETTINGS;
 use super::device::Adapter;
-use super::library::{Owned, check};
+use super::library::{Owned, check, unblock};
 use super::memory::pinning_error;
 use super::sys::{self, Ibverbs};
 use super::tag::Tag;
@@ -14,7 +15,6 @@ use crate::{Error, Fault, Result};
 
 /// What an entry pins on common adapters. Only error messages rely on it.
 const ENTRY_BYTES: usize = 64;
-const MELLANOX: u32 = 0x02c9;
 
 pub struct CompletionQueue {
     pub handle: Owned<sys::ibv_cq>,
@@ -23,8 +23,6 @@ pub struct CompletionQueue {
     poll_cq: unsafe extern "C" fn(*mut sys::ibv_cq, c_int, *mut sys::ibv_wc) -> c_int,
     req_notify_cq: unsafe extern "C" fn(*mut sys::ibv_cq, c_int) -> c_int,
     library: &'static Ibverbs,
-    entries: usize,
-    entries_max: usize,
 }
 
 impl CompletionQueue {
@@ -38,9 +36,7 @@ impl CompletionQueue {
         .map_err(|cause| Error::system("create a completion channel", cause))?;
         // SAFETY: the channel is live.
         let descriptor = unsafe { (*channel.as_ptr()).fd };
-        // SAFETY: the descriptor is the channel's, and has no other flag to keep.
-        check(unsafe { libc::fcntl(descriptor, libc::F_SETFL, libc::O_NONBLOCK) })
-            .map_err(|cause| Error::system("unblock the completion channel", cause))?;
+        unblock(descriptor)?;
 
         // SAFETY: the channel is live, and is dropped after the queue.
         let handle = unsafe {
@@ -53,53 +49,12 @@ impl CompletionQueue {
         let operations = adapter.operations();
         let poll_cq = operations.poll_cq.expect("libibverbs fills every operation");
         let req_notify_cq = operations.req_notify_cq.expect("libibverbs fills every operation");
-        let entries_max = adapter.limits.max_cqe as usize;
-        Ok(Self {
-            handle,
-            channel,
-            descriptor,
-            poll_cq,
-            req_notify_cq,
-            library,
-            entries,
-            entries_max,
-        })
-    }
-
-    /// A queue of `first` entries that [`Self::reserve`] can take to `last`. Most drivers get it
-    /// whole at once: some cannot enlarge one, and Broadcom's frees the live queue if that fails.
-    pub fn growing(adapter: &Adapter, first: usize, last: usize) -> Result<Self> {
-        let can_grow = adapter.limits.vendor_id == MELLANOX || adapter.is_softroce();
-        let entries = if can_grow { first } else { last };
-        Self::new(adapter, entries.min(adapter.limits.max_cqe as usize))
-    }
-
-    /// Makes room for `entries` in all, and keeps those that the queue holds.
-    pub fn reserve(&mut self, entries: usize) -> Result<()> {
-        if entries <= self.entries {
-            return Ok(());
-        }
-        if entries > self.entries_max {
-            let message = format!(
-                "the RDMA device's completion queue ends at {} entries, too few for another peer; \
-                 let each rank talk to fewer others",
-                self.entries_max
-            );
-            return Err(Error::new(Fault::Exhausted, message));
-        }
-        // Drivers add one entry and round up to a power of two.
-        let entries = ((entries + 1).next_power_of_two() - 1).min(self.entries_max);
-        // SAFETY: the queue is live.
-        check(unsafe { self.library.ibv_resize_cq(self.handle.as_ptr(), entries as _) }).map_err(
-            |cause| pinning_error("enlarge the completion queue", bytes_of(entries), cause),
-        )?;
-        self.entries = entries;
-        Ok(())
+        Ok(Self { handle, channel, descriptor, poll_cq, req_notify_cq, library })
     }
 
     /// Takes one completion. Asking for more would delay a flush while the driver looks for a
     /// second, and a stream of writes yields few anyway.
-    #[inline]
+    #[inline(always)]
     pub fn poll<'a>(
         &self,
         room: &'a mut MaybeUninit<sys::ibv_wc>,
@@ -109,7 +64,7 @@ impl CompletionQueue {
             0 => Ok(None),
             // SAFETY: the driver has filled the fields that we read.
             1.. => Ok(Some(unsafe { room.assume_init_ref() })),
-            _ => Err(Error::new(Fault::System, "cannot poll the RDMA device; see `dmesg`")),
+            _ => Err(cannot_poll()),
         }
     }
 
@@ -165,10 +120,16 @@ impl CompletionQueue {
     }
 }
 
+#[cold]
+#[inline(never)]
+fn cannot_poll() -> Error {
+    Error::new(Fault::System, "cannot poll the RDMA device; see `dmesg`")
+}
+
 pub fn lost(rank: usize, cause: &str) -> Error {
     let message = format!(
         "an operation on rank {rank} failed: {cause}; that rank has died or cannot be reached; if \
-         it is alive, check FARSIDE_DEVICE, FARSIDE_PORT and FARSIDE_GID_INDEX at both ends"
+         it is alive, check {PATH_SETTINGS} at both ends"
     );
     Error::new(Fault::PeerLost(rank), message)
 }

@@ -1,49 +1,57 @@
-//! Finds the machine's RDMA devices, and chooses one.
+//! Finds the machine's RDMA devices, and opens them.
 
+use std::cmp::Reverse;
 use std::ffi::CStr;
-use std::path::Path;
+use std::fs;
+use std::mem::offset_of;
 
 use super::library::{self, Owned, check};
-use super::locality::{self, Candidate, Network};
 use super::port::Port;
 use super::sys::{self, Ibverbs};
 use crate::{Config, Device, Error, Fault, Result};
 
-/// The devices that could serve, InfiniBand first. Where none could, the error says why.
-pub fn devices() -> Result<Vec<Device>> {
-    let adapters = DeviceList::new()?.open_usable(&Config::default())?;
-    Ok(adapters.iter().map(Adapter::describe).collect())
+/// The devices that could serve with `config`, the best first. Where none could, the error says why.
+pub fn devices(config: &Config) -> Result<Vec<Device>> {
+    Ok(Adapter::open_all(config)?.iter().map(Adapter::describe).collect())
 }
 
 /// An open device, and the port of it that we use.
 pub struct Adapter {
     pub library: &'static Ibverbs,
     pub name: String,
+    /// Its place among all the machine's devices, by name. Like machines agree on it.
+    pub place: u8,
     pub context: Owned<sys::ibv_context>,
     pub limits: sys::ibv_device_attr,
     pub port: Port,
-    /// Whether this machine has other RDMA devices, usable or not.
-    pub has_siblings: bool,
+    /// The less, the better: InfiniBand before RoCE, then the faster.
+    pub grade: (bool, Reverse<Option<u32>>),
 }
 
 impl Adapter {
-    /// Opens the device that `config` names, or else the nearest of the best.
-    pub fn choose(config: &Config) -> Result<Self> {
+    /// Opens the device that `config` names, or else all that can satisfy it: at least one, the
+    /// best first. Names break ties, so that like machines choose alike.
+    pub fn open_all(config: &Config) -> Result<Vec<Self>> {
         let list = DeviceList::new()?;
-        let Some(wanted) = &config.device else {
-            let mut adapters = list.open_usable(config)?;
-            let candidates: Vec<_> = adapters.iter().map(Self::as_candidate).collect();
-            let cpus = crate::allowed_cpus();
-            let place = locality::choose(Path::new("/sys"), &candidates, &cpus, config.local_rank);
-            return Ok(adapters.swap_remove(place));
-        };
-        let Some(device) = list.devices().find(|device| name_of(device) == *wanted) else {
-            let names = list.devices().map(name_of).collect::<Vec<_>>().join(", ");
-            return Err(no_device(format!(
-                "there is no RDMA device named {wanted}; set FARSIDE_DEVICE to one of: {names}"
-            )));
-        };
-        list.open(device, config)
+        let mut devices = Vec::from_iter(list.devices());
+        devices.sort_by_key(|device| name_of(device));
+        let is_wanted = |device| config.device.as_ref().is_none_or(|name| *name == name_of(device));
+        let (mut adapters, mut refusals) = (Vec::new(), Vec::new());
+        for (place, device) in devices.iter().enumerate().filter(|(_, device)| is_wanted(device)) {
+            match list.open(device, place as u8, config) {
+                Ok(adapter) => adapters.push(adapter),
+                Err(refusal) => refusals.push(refusal.to_string()),
+            }
+        }
+        adapters.sort_by_key(|adapter| adapter.grade);
+        match &config.device {
+            _ if !adapters.is_empty() => Ok(adapters),
+            Some(wanted) if refusals.is_empty() => Err(no_device(format!(
+                "there is no RDMA device named {wanted}; set FARSIDE_DEVICE to one of: {}",
+                Vec::from_iter(devices.into_iter().map(name_of)).join(", ")
+            ))),
+            _ => Err(no_device(refusals.join(". "))),
+        }
     }
 
     pub fn is_softroce(&self) -> bool {
@@ -67,11 +75,17 @@ impl Adapter {
         unsafe { (*self.context.as_ptr()).ops }
     }
 
-    fn as_candidate(&self) -> Candidate<'_> {
-        let subnet = (self.port.gid.address.to_bits() >> 64) as u64;
-        let network =
-            if self.port.is_ethernet { Network::Ethernet } else { Network::InfiniBand { subnet } };
-        Candidate { device: &self.name, port: self.port.number, network }
+    /// The entry points of the newer verbs, if the driver has all that we know of.
+    pub fn newer_operations(&self) -> Option<&sys::verbs_context> {
+        let context = self.context.as_ptr();
+        // SAFETY: this mark says that the context ends a `verbs_context`. That grows at its start,
+        // and `sz` tells how much of it there is.
+        unsafe {
+            let whole = context.wrapping_byte_sub(offset_of!(sys::verbs_context, context));
+            let whole = whole.cast::<sys::verbs_context>();
+            let is_extended = (*context).abi_compat.addr() == usize::MAX;
+            (is_extended && (*whole).sz >= size_of::<sys::verbs_context>()).then(|| &*whole)
+        }
     }
 
     fn describe(&self) -> Device {
@@ -108,24 +122,7 @@ impl DeviceList {
         (0..self.count).map(|index| unsafe { &**self.first.add(index) })
     }
 
-    /// Opens every device that can satisfy `config`: at least one, InfiniBand before RoCE. Names
-    /// break ties, so that like machines choose alike.
-    fn open_usable(&self, config: &Config) -> Result<Vec<Adapter>> {
-        let (mut adapters, mut refusals) = (Vec::new(), Vec::new());
-        for device in self.devices() {
-            match self.open(device, config) {
-                Ok(adapter) => adapters.push(adapter),
-                Err(refusal) => refusals.push(refusal.to_string()),
-            }
-        }
-        if adapters.is_empty() {
-            return Err(no_device(refusals.join(". ")));
-        }
-        adapters.sort_by_key(|adapter| (adapter.port.is_ethernet, adapter.name.clone()));
-        Ok(adapters)
-    }
-
-    fn open(&self, device: &sys::ibv_device, config: &Config) -> Result<Adapter> {
+    fn open(&self, device: &sys::ibv_device, place: u8, config: &Config) -> Result<Adapter> {
         let (library, name) = (self.library, name_of(device));
         if device.transport_type != sys::IBV_TRANSPORT_IB {
             return Err(no_device(format!(
@@ -144,14 +141,14 @@ impl DeviceList {
         // SAFETY: the context is open, and `limits` is writable.
         check(unsafe { library.ibv_query_device(context.as_ptr(), &mut limits) })
             .map_err(|cause| Error::system(&format!("query {name}"), cause))?;
-        if limits.max_srq == 0 {
-            return Err(no_device(format!(
-                "{name} has no shared receive queues; choose another FARSIDE_PROVIDER"
-            )));
-        }
         let port = Port::choose(library, &context, limits.phys_port_cnt, config)
             .map_err(|error| Error::new(error.fault(), format!("{name}: {error}")))?;
-        Ok(Adapter { library, name, context, limits, port, has_siblings: self.count > 1 })
+        // As in "2.5 Gb/sec (1X SDR)".
+        let rate =
+            fs::read_to_string(format!("/sys/class/infiniband/{name}/ports/{}/rate", port.number));
+        let rate = rate.ok().and_then(|rate| rate.split([' ', '.']).next()?.parse().ok());
+        let grade = (port.is_ethernet, Reverse(rate));
+        Ok(Adapter { library, name, place, context, limits, port, grade })
     }
 }
 

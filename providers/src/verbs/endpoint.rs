@@ -1,27 +1,24 @@
-//! The endpoint, which joins the parts behind [`Transport`].
+//! The endpoint, which joins the parts behind [`Transport`], and its fast paths.
 
 use std::mem::MaybeUninit;
 use std::net::IpAddr;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use super::completion_queue::{CompletionQueue, lost};
-use super::datagrams::Datagrams;
-use super::device::Adapter;
-use super::frames::{self, FRAME_BYTES_MAX, Frames};
-use super::handshake::{Extension, FIRST, Handshakes, Line, depth_towards};
-use super::memory::{Domain, Registration};
-use super::queue_pair::{self, Blueprint, End, Token};
+use super::address::{Address, Token};
+use super::connections::{EndpointId, FIRST};
+use super::connector::Connector;
+use super::memory::Registration;
+use super::queues::Queues;
 use super::request::Operation;
-use super::self_test;
-use super::send_queues::{SendQueue, SendQueues};
-use super::switchboard::Switchboard;
-use super::sys::{self, IBV_SEND_INLINE, IBV_SEND_SIGNALED, IBV_SEND_SOLICITED};
+use super::send_queues::{SendQueue, SendQueues, cold};
+use super::stripes::{STRIPED_BYTES_MIN, Stripes};
+use super::sys;
 use super::tag::Tag;
 use super::watchdog::Watchdog;
 use crate::{
-    Access, Atomic, Atomics, Capabilities, Completion, Config, Connector, Error, Events, Fault,
-    Local, Offload, Order, Post, Region, Remote, Result, Rma, Sleep, Ticket, Transport, Wake,
+    Access, Atomic, Capabilities, Error, Events, Local, Post, Region, Remote, Result, Sleep,
+    Ticket, Transport, Wake,
 };
 
 /// How long a dropped endpoint waits for its last frames to be acknowledged: enough for one
@@ -31,219 +28,86 @@ const LINGER: Duration = Duration::from_secs(5);
 /// The send buffers that frames to contexts leave free, as a context may not be polled for long.
 const BUFFERS_FOR_RANKS: u32 = 8;
 
-/// Beside a write this long a completion costs nothing, and it shows that the link is alive.
-const SIGNALLED_BYTES_MIN: usize = 64 << 10;
-
-/// An endpoint on one port of an InfiniBand or RoCE adapter.
+/// An endpoint on one or two ports of InfiniBand or RoCE adapters.
 pub struct Verbs {
-    queues: SendQueues,
-    /// Owns the queue pairs, so ours are closed there before the three below drop, in their order.
-    switchboard: Arc<Switchboard>,
-    frames: Frames,
-    completions: CompletionQueue,
-    domain: Arc<Domain>,
+    pub(super) sends: SendQueues,
+    /// Counts down to the poll that takes the general path.
+    pub(super) fast_polls: u32,
+    pub(super) stripes: Stripes,
+    /// Owns the queue pairs, so ours are closed there before `queues` drop.
+    pub(super) connector: Arc<Connector>,
+    pub(super) queues: Queues,
 
-    extension: Extension,
-    ranks: usize,
-    /// The lines to contexts. Their send queues follow those of the ranks.
-    admitted: Vec<Line>,
-    /// How many of the ranks' send queues are open.
-    peers_reached: usize,
-    depth: u32,
-    end: End,
-    capabilities: Capabilities,
-    watchdog: Watchdog,
+    pub(super) id: EndpointId,
+    pub(super) ranks: usize,
+    /// The first endpoint's.
+    pub(super) address: Address,
+    /// By rank, and empty until the job has exchanged them.
+    pub(super) addresses: Arc<[Address]>,
+    /// The rank and the number of each context. Their send queues follow those of the ranks.
+    pub(super) admitted: Vec<(u32, EndpointId)>,
+    pub(super) watchdog: Option<Watchdog>,
+    pub(super) capabilities: Capabilities,
 }
 
 // SAFETY: the endpoint owns all that it points to, and no verbs object is tied to a thread.
 unsafe impl Send for Verbs {}
 
 impl Verbs {
-    /// Opens the device, port and GID that `config` names, and the best for those it leaves open.
-    pub fn open(config: &Config) -> Result<Self> {
-        assert!(config.rank < config.ranks, "a rank lies inside its job");
-        let _span = tracing::debug_span!("verbs_open").entered();
-        let domain = Arc::new(Domain::new(Adapter::choose(config)?)?);
-        let adapter = &domain.adapter;
-        let mut end = End::new(adapter)?;
-        let depth = queue_pair::depth(&adapter.limits, config.ranks);
-        let (completions, mut frames, mut blueprint) = own_queues(&domain, config.ranks, depth)?;
-        frames.pin(&domain)?;
-        blueprint.negotiate()?;
-        let inline_bytes = blueprint.inline_bytes;
-        let atomics = adapter.has_atomics() && self_test::atomics_are_right(&blueprint, &end)?;
-        let datagrams = Datagrams::new(&domain, end.datagram_key())?;
-        end.datagram_number = datagrams.number();
-        let switchboard = Switchboard::new(Handshakes::new(config, datagrams, blueprint))?;
-        tracing::debug!(
-            device = adapter.name,
-            depth,
-            inline_bytes,
-            atomics,
-            "opened {}",
-            adapter.port
-        );
-
-        let completion =
-            if adapter.has_siblings { Completion::Received } else { Completion::Visible };
-        let capabilities = Capabilities {
-            device: format!("{}, {}", domain.adapter.name, domain.adapter.port),
-            frame_bytes_max: FRAME_BYTES_MAX,
-            rma: Some(Rma {
-                inline_bytes_max: inline_bytes as usize,
-                transfer_bytes_max: end.transfer_bytes_max as usize,
-                offload: Offload::Full { order: Order::Connected, completion },
-                // Verbs promises an order only to a request that is fenced.
-                atomics: if atomics { Atomics::Unordered } else { Atomics::None },
-                registration: crate::Registration::Local,
-            }),
-        };
-        Ok(Self {
-            queues: SendQueues::new(config.ranks, &adapter.operations()),
-            watchdog: Watchdog::new(adapter.is_softroce().then(|| config.patience.clone())),
-            switchboard: Arc::new(switchboard),
-            frames,
-            completions,
-            domain,
-            extension: FIRST,
-            ranks: config.ranks,
-            admitted: Vec::new(),
-            peers_reached: 0,
-            depth,
-            end,
-            capabilities,
-        })
-    }
-
-    fn read_address(&mut self, address: &[u8]) -> Result<End> {
-        let far: End = postcard::from_bytes(address)
-            .map_err(|_| Error::new(Fault::System, "its address is not one of this job's"))?;
-        self.end.check_same_network(&far)?;
-        if let Some(Rma { transfer_bytes_max, .. }) = &mut self.capabilities.rma {
-            *transfer_bytes_max = (far.transfer_bytes_max as usize).min(*transfer_bytes_max);
+    /// # Safety
+    /// As for [`SendQueues::post_lone`].
+    #[inline(always)]
+    unsafe fn post(&mut self, peer: usize, operation: impl Fn() -> Operation) -> Result<Post> {
+        // SAFETY: the same contract. The operation is made twice so that the fast path stores none.
+        unsafe {
+            match self.sends.post_lone(peer, operation()) {
+                Some(answer) => answer,
+                None => post_out_of_line(move || self.post_generally(peer, operation())),
+            }
         }
-        Ok(far)
     }
 
     /// # Safety
-    /// As for [`SendQueues::post`].
+    /// As for [`SendQueues::post_lone`].
     #[inline(always)]
-    unsafe fn post(
+    unsafe fn transfer(
         &mut self,
         peer: usize,
-        operation: Operation,
-        flags: sys::ibv_send_flags,
+        operation: fn(Local, Remote) -> Operation,
+        local: Local,
+        target: Remote,
     ) -> Result<Post> {
         // SAFETY: the same contract.
-        match unsafe { self.queues.post(peer, operation, flags) } {
-            Ok(Post::Busy) => self.open_queue(peer).map(|()| Post::Busy),
-            outcome => outcome,
-        }
-    }
-
-    /// Posts a read or an atomic.
-    ///
-    /// # Safety
-    /// As for [`SendQueues::post`].
-    #[inline(always)]
-    unsafe fn fetch(&mut self, peer: usize, operation: Operation) -> Result<Post> {
-        if self.queues.by_peer[peer].holds_fetches() {
-            return Ok(Post::Busy);
-        }
-        // SAFETY: the same contract.
-        unsafe { self.post(peer, operation, IBV_SEND_SIGNALED) }
-    }
-
-    /// Works towards a connection, if the lack of one is why the queue to `peer` is full.
-    #[cold]
-    #[inline(never)]
-    fn open_queue(&mut self, peer: usize) -> Result<()> {
-        let (line, queue) = (self.line(peer), &mut self.queues.by_peer[peer]);
-        if !queue.is_open()
-            && let Some(pair) = self.switchboard.reach(line)?
-        {
-            if line.far == FIRST {
-                self.completions.reserve(entries(self.peers_reached + 1, self.depth))?;
-                self.peers_reached += 1;
+        unsafe {
+            if local.bytes >= STRIPED_BYTES_MIN {
+                return post_out_of_line(move || self.post_striped(peer, operation, local, target));
             }
-            queue.open(pair, depth_towards(line.far, self.depth));
+            self.post(peer, move || operation(local, target))
         }
-        Ok(())
-    }
-
-    fn line(&self, peer: usize) -> Line {
-        match peer.checked_sub(self.ranks) {
-            None => Line { near: self.extension, peer: peer as u32, far: FIRST },
-            Some(place) => self.admitted[place],
-        }
-    }
-
-    #[cold]
-    #[inline(never)]
-    fn failure(&self, completion: &sys::ibv_wc) -> Error {
-        self.completions.failure(completion, |peer| self.line(peer).peer as usize)
-    }
-
-    #[inline(never)]
-    fn check_for_stalls(&mut self) -> Result<()> {
-        if !self.watchdog.is_due() {
-            return Ok(());
-        }
-        // Taken out, so that it can ask this endpoint for ranks.
-        let mut watchdog = std::mem::take(&mut self.watchdog);
-        let stalled = watchdog.look(&self.queues.by_peer, |peer| self.line(peer).peer as usize);
-        self.watchdog = watchdog;
-        stalled.map_or(Ok(()), |rank| Err(lost(rank, "nothing completes")))
-    }
-
-    #[inline(never)]
-    fn probe(&mut self, peer: usize) -> Result<bool> {
-        // SAFETY: the caller has looked at this peer's queue, and a probe has no buffer.
-        Ok(unsafe { self.queues.post(peer, Operation::Probe, IBV_SEND_SIGNALED) }? != Post::Busy)
-    }
-
-    #[inline(always)]
-    fn report(&mut self, completion: &sys::ibv_wc, events: &mut impl Events) -> Result<()> {
-        if completion.status != sys::IBV_WC_SUCCESS {
-            return Err(self.failure(completion));
-        }
-        let tag = Tag(completion.wr_id);
-        let Some(queue) = self.queues.by_peer.get_mut(tag.peer()) else {
-            assert!(tag.is_receive(), "an aborted endpoint was polled");
-            // SAFETY: it is a receive's, it succeeded, and the queue yields it once.
-            return unsafe { self.frames.deliver(completion, |frame| events.frame(frame)) };
-        };
-        events.completed(tag.peer(), queue.complete(tag));
-        if let Some(buffer) = tag.buffer() {
-            self.frames.release(buffer);
-        }
-        Ok(())
     }
 }
 
-/// The queues that each endpoint has to itself, and how to make pairs on them.
-fn own_queues(
-    domain: &Arc<Domain>,
-    ranks: usize,
-    depth: u32,
-) -> Result<(CompletionQueue, Frames, Blueprint)> {
-    let completions =
-        CompletionQueue::growing(&domain.adapter, entries(1, depth), entries(ranks, depth))?;
-    let frames = Frames::new(domain)?;
-    let blueprint = Blueprint {
-        domain: domain.clone(),
-        completions: completions.handle.as_ptr(),
-        receive_queue: frames.receive_queue.as_ptr(),
-        depth,
-        inline_bytes: 0,
-    };
-    Ok((completions, frames, blueprint))
+/// Runs a general path out of line. Its answer comes back in registers: were it in memory, the
+/// fast path would have to put its own there too, and its caller could not tell what it is.
+#[inline(always)]
+fn post_out_of_line(general: impl FnOnce() -> Result<Post>) -> Result<Post> {
+    let answer = out_of_line(|| match general()? {
+        Post::InFlight(ticket) => Ok(ticket << 1),
+        Post::Queued(ticket) => Ok(ticket << 1 | 1),
+        Post::Busy => Ok(0),
+        Post::Done => unreachable!("an adapter completes nothing at once"),
+    })?;
+    Ok(match (answer >> 1, answer & 1) {
+        (0, _) => Post::Busy,
+        (ticket, 0) => Post::InFlight(ticket),
+        (ticket, _) => Post::Queued(ticket),
+    })
 }
 
-/// What the completion queue must hold once an endpoint posts to so many ranks. Contexts add
-/// nothing, as each frame to one holds a buffer: not every adapter could make room for them.
-fn entries(peers: usize, depth: u32) -> usize {
-    peers * depth as usize + usize::from(frames::BUFFERS)
+#[cold]
+#[inline(never)]
+fn out_of_line(general: impl FnOnce() -> Result<u64>) -> Result<u64> {
+    general()
 }
 
 // SAFETY: operations are reported on the adapter's completions, and aborting destroys the queue pairs.
@@ -254,73 +118,49 @@ unsafe impl Transport for Verbs {
     }
 
     fn address(&self) -> Vec<u8> {
-        match self.extension {
-            FIRST => postcard::to_stdvec(&self.end),
-            context => postcard::to_stdvec(&(self.end.token, context)),
+        match self.id {
+            FIRST => postcard::to_stdvec(&self.address),
+            context => postcard::to_stdvec(&(self.address.token, context)),
         }
         .expect("integers serialise")
     }
 
     fn ip_address(&self) -> Option<IpAddr> {
-        self.domain.adapter.port.ip_address()
+        self.queues.rails.domain(self.queues.template.primary).adapter.port.ip_address()
     }
 
     fn connect(&mut self, addresses: &[Vec<u8>]) -> Result<()> {
-        assert_eq!(addresses.len(), self.ranks, "each rank has one address");
-        let ends = addresses.iter().enumerate().map(|(peer, address)| {
-            self.read_address(address).map_err(|error| {
-                let cure = "check that both ranks use verbs, and that FARSIDE_DEVICE, \
-                            FARSIDE_PORT and FARSIDE_GID_INDEX put them on one network";
-                Error::new(error.fault(), format!("cannot connect to rank {peer}: {error}; {cure}"))
-            })
-        });
-        let ends = ends.collect::<Result<_>>()?;
-        self.switchboard.learn(ends);
-        Ok(())
+        self.learn(addresses)
     }
 
     fn open_context(&self) -> Result<Self> {
-        let (completions, frames, mut blueprint) =
-            own_queues(&self.domain, self.ranks, self.depth)?;
-        blueprint.inline_bytes = self.capabilities.rma.map_or(0, |rma| rma.inline_bytes_max) as u32;
-        Ok(Self {
-            extension: self.switchboard.enrol(blueprint)?,
-            queues: SendQueues::new(self.ranks, &self.domain.adapter.operations()),
-            switchboard: self.switchboard.clone(),
-            frames,
-            completions,
-            domain: self.domain.clone(),
-            admitted: Vec::new(),
-            peers_reached: 0,
-            end: self.end.clone(),
-            capabilities: self.capabilities.clone(),
-            watchdog: self.watchdog.for_context(),
-            ..*self
-        })
+        self.new_context()
     }
 
     fn admit(&mut self, rank: usize, address: &[u8]) -> Result<usize> {
-        let far = match postcard::take_from_bytes::<(Token, Extension)>(address) {
-            Ok(((token, far), [])) if far != FIRST && self.switchboard.knows(rank, token) => far,
+        let expected = self.addresses.get(rank).map(|address| address.token);
+        let context = match postcard::take_from_bytes::<(Token, EndpointId)>(address) {
+            Ok(((token, context), [])) if context != FIRST && Some(token) == expected => context,
             _ => return Err(Error::not_a_context(rank)),
         };
-        let peer = self.queues.by_peer.len();
-        self.queues.by_peer.push(SendQueue::closed(peer));
-        self.admitted.push(Line { near: self.extension, peer: rank as u32, far });
+        let peer = self.sends.by_peer.len();
+        self.sends.by_peer.push(SendQueue::closed(peer));
+        self.admitted.push((rank as u32, context));
         Ok(peer)
     }
 
-    fn connector(&self) -> Option<Arc<dyn Connector>> {
-        Some(self.switchboard.clone())
+    fn connector(&self) -> Option<Arc<dyn crate::Connector>> {
+        Some(self.connector.clone())
     }
 
     unsafe fn register(&mut self, start: *mut u8, bytes: usize, access: Access) -> Result<Region> {
         // SAFETY: the caller keeps the memory until `deregister`.
-        unsafe { self.domain.register(start, bytes, access) }.map(Registration::into_region)
+        unsafe { Registration::new(&self.queues.rails.domains, start, bytes, access) }
+            .map(Registration::into_region)
     }
 
     fn deregister(&mut self, region: Region) {
-        self.domain.deregister(region);
+        Registration::end(region);
     }
 
     #[inline(always)]
@@ -332,23 +172,22 @@ unsafe impl Transport for Verbs {
         target: Remote,
     ) -> Result<Post> {
         // SAFETY: the source is readable during the call.
-        unsafe { self.post(peer, Operation::InlineWrite(source, bytes, target), IBV_SEND_INLINE) }
+        unsafe { self.post(peer, move || Operation::InlineWrite(source, bytes, target)) }
     }
 
-    #[inline]
+    #[inline(always)]
     unsafe fn write(&mut self, peer: usize, source: Local, target: Remote) -> Result<Post> {
-        let flags = if source.bytes >= SIGNALLED_BYTES_MIN { IBV_SEND_SIGNALED } else { 0 };
         // SAFETY: the caller keeps the source until completion.
-        unsafe { self.post(peer, Operation::Write(source, target), flags) }
+        unsafe { self.transfer(peer, Operation::Write, source, target) }
     }
 
-    #[inline]
+    #[inline(always)]
     unsafe fn read(&mut self, peer: usize, sink: Local, target: Remote) -> Result<Post> {
         // SAFETY: the caller keeps the sink until completion.
-        unsafe { self.fetch(peer, Operation::Read(sink, target)) }
+        unsafe { self.transfer(peer, Operation::Read, sink, target) }
     }
 
-    #[inline]
+    #[inline(always)]
     unsafe fn atomic(
         &mut self,
         peer: usize,
@@ -357,73 +196,83 @@ unsafe impl Transport for Verbs {
         target: Remote,
     ) -> Result<Post> {
         // SAFETY: the caller keeps the sink until completion.
-        unsafe { self.fetch(peer, Operation::Atomic(atomic, sink, target)) }
+        unsafe { self.post(peer, move || Operation::Atomic(atomic, sink, target)) }
     }
 
     fn fence(&mut self, peer: usize) -> Result<Post> {
-        assert!(peer < self.queues.by_peer.len(), "a fence names a peer of a live endpoint");
-        // When SoftRoCE sends a fence again, that waits for later fetches too, which wait for it.
-        let is_fragile = self.domain.adapter.is_softroce();
-        let flags = sys::IBV_SEND_FENCE | if is_fragile { IBV_SEND_SIGNALED } else { 0 };
-        // SAFETY: the peer has a queue, and a probe has no buffer.
-        let post = unsafe { self.post(peer, Operation::Probe, flags) }?;
-        if is_fragile && post != Post::Busy {
-            self.queues.by_peer[peer].hold_fetches_behind_last_post();
+        self.sends.ring()?;
+        let queue = &mut self.sends.by_peer[peer];
+        // When SoftRoCE sends a fenced request again, that waits for later fetches too, which wait
+        // for it. So there the caller waits instead, which takes no more round trips.
+        let is_fragile = self.queues.rails.domain(0).adapter.is_softroce();
+        if queue.has_stripes() || is_fragile && queue.in_flight() > 0 {
+            return Ok(Post::Busy);
         }
-        Ok(post)
+        if queue.in_flight() > 0 {
+            queue.fence_next();
+        }
+        Ok(Post::Done)
     }
 
     #[inline(always)]
-    fn request_completion(&mut self, peer: usize) -> Result<bool> {
-        if self.queues.by_peer[peer].has_unsignalled_tail() { self.probe(peer) } else { Ok(true) }
+    fn request_completion(&mut self, _peer: usize) -> Result<bool> {
+        if self.sends.has_chains() { self.sends.ring().map(|()| true) } else { Ok(true) }
     }
 
     fn send(&mut self, peer: usize, frame: &[u8], wake: Wake) -> Result<bool> {
-        if self.queues.by_peer[peer].is_full() {
-            return self.open_queue(peer).map(|()| false);
+        if !self.takes_ordered(peer)? {
+            return Ok(false);
         }
-        // A context hears only from those that it has sent to, and many never send.
-        self.frames.pin(&self.domain)?;
-        // Even an inline frame is signalled, or it would leave a tail for a flush to probe.
-        let mut flags = match wake {
-            Wake::Always => IBV_SEND_SIGNALED | IBV_SEND_SOLICITED,
-            Wake::IfFree => IBV_SEND_SIGNALED,
-        };
-        let is_inline = frame.len() <= self.capabilities.rma.map_or(0, |rma| rma.inline_bytes_max);
-        if is_inline {
-            flags |= IBV_SEND_INLINE;
-        }
+        let is_inline = frame.len() <= self.queues.template.inline.granted_bytes as usize;
+        let flags = if is_inline { sys::IBV_SEND_INLINE } else { 0 }
+            | if wake == Wake::Always { sys::IBV_SEND_SOLICITED } else { 0 };
+        let buffers = self.queues.pin()?;
+        // A frame to a context always takes a buffer, so that contexts cannot use up the credits.
         let operation = if is_inline && peer < self.ranks {
             let start = frame.as_ptr().cast_mut();
-            Operation::Send(Local { start, bytes: frame.len(), descriptor: 0 }, None)
+            Operation::Send(Local { start, bytes: frame.len(), descriptor: 0 }, flags, None)
         } else {
             let spare = if peer < self.ranks { 0 } else { BUFFERS_FOR_RANKS };
-            let Some((buffer, source)) = self.frames.stage(frame, spare) else { return Ok(false) };
-            Operation::Send(source, Some(buffer))
+            let Some((buffer, source)) = buffers.stage(frame, spare) else { return Ok(false) };
+            Operation::Send(source, flags, Some(buffer))
         };
-        // SAFETY: the frame goes inline, or from a buffer that only its completion releases.
-        Ok(unsafe { self.queues.post(peer, operation, flags) }? != Post::Busy)
+        // SAFETY: the frame leaves at once: inline, or from a buffer that only its completion releases.
+        Ok(unsafe { self.post_generally(peer, operation) }? != Post::Busy)
     }
 
     #[inline(always)]
     fn poll(&mut self, events: &mut impl Events) -> Result<bool> {
+        self.fast_polls -= 1;
+        if self.fast_polls == 0 {
+            return Ok(out_of_line(move || self.poll_generally(events).map(u64::from))? != 0);
+        }
         let mut room = MaybeUninit::uninit();
-        let Some(completion) = self.completions.poll(&mut room)? else {
-            return self.check_for_stalls().map(|()| false);
+        let Some(completion) = self.queues.completions.poll(&mut room)? else { return Ok(false) };
+        if completion.status != sys::IBV_WC_SUCCESS {
+            cold();
+            return self.note_failure(completion).map(|()| true);
+        }
+        let tag = Tag(completion.wr_id);
+        let Some(queue) = self.sends.by_peer.get_mut(tag.plain_peer()) else {
+            cold();
+            return self.report(completion, events).map(|()| true);
         };
-        self.report(completion, events)?;
+        queue.completed += tag.requests();
+        self.sends.credits += 1;
+        events.completed(tag.plain_peer(), queue.completed);
         Ok(true)
     }
 
     fn prepare_sleep(&mut self) -> Result<Sleep> {
-        self.completions.arm().map(Sleep::Until)
+        self.sends.ring()?;
+        self.queues.completions.arm().map(Sleep::Until)
     }
 
     fn abort(&mut self) {
         // All access, ours or a peer's, passes through a queue pair, and destroying one waits
         // until the adapter has let go of it.
-        self.queues.by_peer.clear();
-        self.switchboard.close(self.extension);
+        self.sends.close();
+        self.connector.close(self.id);
     }
 }
 
@@ -431,7 +280,8 @@ impl Drop for Verbs {
     /// A frame has no ticket to wait for, and one still in its queue would vanish with it.
     fn drop(&mut self) {
         let deadline = Instant::now() + LINGER;
-        while self.queues.by_peer.iter().any(SendQueue::awaits_completion)
+        while !self.sends.by_peer.is_empty()
+            && self.sends.credits < self.queues.credits
             && Instant::now() < deadline
             && self.poll(&mut Unheard).is_ok()
         {

@@ -3,58 +3,31 @@
 //! Both ends follow one rule, so it does not matter who starts: on hearing an offer, join our pair
 //! to the one it names, and answer unless its sender is ready. That takes three datagrams. Only a
 //! rank that wants to post repeats its offer. One set of handshakes serves all of a rank's endpoints.
+//!
+//! An offer to a peer's primary rail leaves from our own. If that brings no answer, it is made from
+//! our other rail too, as the two machines may be cabled differently. A connection to the peer's
+//! other rail is only for stripes, so its failure is no error.
 
 use std::collections::HashMap;
+use std::collections::hash_map::Entry;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use serde::{Deserialize, Serialize};
 
+use super::address::{Address, PATH_SETTINGS, Token};
+use super::connections::{Connection, ConnectionId, Connections, Stage};
 use super::datagrams::{DATAGRAM_BYTES_MAX, Datagrams, Route};
-use super::memory::Domain;
-use super::queue_pair::{Blueprint, End, QueuePair, Token};
-use super::sys;
+use super::rails::Rails;
+use super::request::Wire;
 use crate::patience::Silence;
-use crate::{Config, Error, Fault, Patience, Result};
+use crate::{Config, Error, Fault, Result};
 
 /// The pause before an offer is repeated, at first and at last.
 pub const PAUSE_MIN: Duration = Duration::from_millis(20);
 const PAUSE_MAX: Duration = Duration::from_millis(500);
-
-/// One of a rank's endpoints. Contexts count from one.
-pub type Extension = u16;
-pub const FIRST: Extension = 0;
-
-/// A connection, as one end sees it. At least one end is a first endpoint.
-#[derive(Clone, Copy, PartialEq, Eq, Hash, Serialize, Deserialize)]
-pub struct Line {
-    pub near: Extension,
-    /// The rank at the far end.
-    pub peer: u32,
-    pub far: Extension,
-}
-
-impl Line {
-    /// How the far end sees it, if this end is on `rank`.
-    fn reversed(self, rank: usize) -> Self {
-        Self { near: self.far, peer: rank as u32, far: self.near }
-    }
-
-    fn peer(self) -> usize {
-        self.peer as usize
-    }
-}
-
-/// How far one end has come.
-#[derive(Clone, Copy, PartialEq, PartialOrd, Serialize, Deserialize)]
-enum Stage {
-    /// Its pair exists.
-    Made,
-    /// Its pair accepts the other's packets.
-    Joined,
-    /// So does the other's. A packet sent earlier could be dropped, and repeated only seconds later.
-    Ready,
-}
+/// How long one pair of rails is tried alone, and how long a connection for stripes is tried at all.
+const RAILS_TIMEOUT: Duration = Duration::from_millis(200);
 
 #[derive(Serialize, Deserialize)]
 enum Message {
@@ -67,15 +40,8 @@ struct Datagram {
     /// The receiver's, which only its job knows.
     token: Token,
     /// As the receiver sees it.
-    line: Line,
+    id: ConnectionId,
     message: Message,
-}
-
-struct Connection {
-    pair: QueuePair,
-    stage: Stage,
-    /// Whether the last try to join the other's found no route.
-    lacks_route: bool,
 }
 
 /// Our wait for a peer's answer.
@@ -83,115 +49,93 @@ struct Attempt {
     started: Instant,
     due: Instant,
     silence: Silence,
+    has_route: bool,
 }
 
-/// All of a rank's connections. Nothing here logs, as the engine may hold a lock.
+/// All of a rank's connections.
 pub struct Handshakes {
     // Fields drop in order, and each of these four depends on those below it.
-    pub datagrams: Datagrams,
-    routes: HashMap<usize, Route>,
-    connections: HashMap<Line, Connection>,
-    domain: Arc<Domain>,
+    /// By rail.
+    pub datagrams: Vec<Datagrams>,
+    /// By peer, and the rails at both ends.
+    routes: HashMap<(u32, u8, u8), Route>,
+    /// By endpoint, until that closes.
+    pub endpoints: Vec<Option<Connections>>,
+    pub rails: Arc<Rails>,
 
-    /// By extension, until that endpoint closes.
-    blueprints: Vec<Option<Blueprint>>,
-    attempts: HashMap<Line, Attempt>,
-    rank: usize,
-    patience: Patience,
+    attempts: HashMap<ConnectionId, Attempt>,
+    /// The connections that have become ready, until the connector announces them.
+    pub ready: Vec<(ConnectionId, Wire)>,
+    pub config: Config,
     /// By rank, and empty until the job has exchanged them.
-    pub ends: Vec<End>,
+    pub addresses: Arc<[Address]>,
 }
 
 // SAFETY: no verbs object is tied to a thread, and the library lets threads share them.
 unsafe impl Send for Handshakes {}
 
 impl Handshakes {
-    /// `blueprint` is the first endpoint's.
-    pub fn new(config: &Config, datagrams: Datagrams, blueprint: Blueprint) -> Self {
-        let (routes, connections, attempts, ends) = Default::default();
-        let (domain, blueprints) = (blueprint.domain.clone(), vec![Some(blueprint)]);
-        let (rank, patience) = (config.rank, config.patience.clone());
-        Self { datagrams, routes, connections, domain, blueprints, attempts, rank, patience, ends }
+    pub fn new(config: Config, rails: Arc<Rails>, datagrams: Vec<Datagrams>) -> Self {
+        let (routes, endpoints, attempts, ready, addresses) = Default::default();
+        Self { datagrams, routes, endpoints, rails, attempts, ready, config, addresses }
     }
 
-    /// Adds a context, unless the extensions have run out. None is used twice.
-    pub fn enrol(&mut self, blueprint: Blueprint) -> Option<Extension> {
-        let extension = self.blueprints.len().try_into().ok()?;
-        self.blueprints.push(Some(blueprint));
-        Some(extension)
-    }
-
-    /// Destroys one endpoint's queue pairs. Another's may be in use on another thread.
-    pub fn close(&mut self, extension: Extension) {
-        self.connections.retain(|line, _| line.near != extension);
-        self.attempts.retain(|line, _| line.near != extension);
-        self.blueprints[usize::from(extension)] = None;
-    }
-
-    pub fn are_all_closed(&self) -> bool {
-        self.blueprints.iter().all(Option::is_none)
-    }
-
-    /// The pair at our end of `line`, once it is ready. The first call starts the handshake.
-    pub fn reach(&mut self, line: Line) -> Result<Option<*mut sys::ibv_qp>> {
-        if self.ends.is_empty() {
-            return Ok(None);
-        }
-        self.serve()?;
-        let number = self.connection(line)?.pair.number();
-        if line.peer() == self.rank {
-            let back = line.reversed(self.rank);
-            let far_number = self.connection(back)?.pair.number();
-            if self.advance(back, number, Stage::Joined)? {
-                self.advance(line, far_number, Stage::Joined)?;
-            }
-        }
-        let Connection { pair, stage, .. } = &self.connections[&line];
-        if *stage == Stage::Ready {
-            return Ok(Some(pair.as_ptr()));
+    /// Starts to connect, unless that has been done.
+    pub fn start(&mut self, id: ConnectionId) {
+        let Some(connections) = self.connections(id) else { return };
+        if connections.by_id.get(&id).is_some_and(|it| it.stage == Stage::Ready) {
+            return;
         }
         let now = Instant::now();
-        let silence = Silence::since(now);
-        self.attempts.entry(line).or_insert(Attempt { started: now, due: now, silence });
-        self.repeat_offers().map(|()| None)
+        let attempt =
+            Attempt { started: now, due: now, silence: Silence::since(now), has_route: false };
+        self.attempts.entry(id).or_insert(attempt);
     }
 
     pub fn awaits_answers(&self) -> bool {
         !self.attempts.is_empty()
     }
 
-    /// Acts on every datagram that has arrived, and repeats the offers that are due.
+    /// Acts on every datagram that has arrived, and makes the offers that are due.
     pub fn serve(&mut self) -> Result<()> {
-        loop {
-            let token = self.ends.get(self.rank).map(|end| end.token);
-            let is_ours = |d: &Datagram| Some(d.token) == token && d.line.peer() < self.ends.len();
-            let parse = |bytes: &[u8]| postcard::from_bytes(bytes).ok().filter(is_ours);
-            match self.datagrams.receive(parse)? {
-                Some(Datagram { line, message, .. }) => self.hear(line, message)?,
-                None => return self.repeat_offers(),
+        for rail in 0..self.datagrams.len() {
+            while let Some(Datagram { id, message, .. }) = self.receive(rail)? {
+                self.hear(id, message)?;
             }
         }
+        self.make_offers()
     }
 
-    fn hear(&mut self, line: Line, message: Message) -> Result<()> {
+    fn receive(&mut self, rail: usize) -> Result<Option<Datagram>> {
+        let token = self.addresses.get(self.config.rank).map(|address| address.token);
+        let is_ours = |&Datagram { token: theirs, id, .. }: &Datagram| {
+            let sender = self.addresses.get(id.peer()).and_then(|it| it.port(id.far.rail));
+            Some(theirs) == token && sender.is_some() && usize::from(id.near.rail) == rail
+        };
+        self.datagrams[rail].receive(|bytes| postcard::from_bytes(bytes).ok().filter(is_ours))
+    }
+
+    fn hear(&mut self, id: ConnectionId, message: Message) -> Result<()> {
+        let is_awaited =
+            self.attempts.contains_key(&self.attempt_of(id)) && !self.is_for_stripes(id);
         match message {
             // An endpoint that has closed is as silent as a dead one.
-            _ if self.blueprint(line).is_none() => Ok(()),
+            _ if self.connections(id).is_none() => Ok(()),
             // Without a route, joining would fail too. The peer will offer again.
-            Message::Offer { .. } if !self.find_route(line.peer()) => Ok(()),
-            Message::Offer { number, stage } => match self.advance(line, number, stage) {
-                Ok(true) if stage != Stage::Ready => self.offer(line),
+            Message::Offer { .. } if !self.find_route(id) => Ok(()),
+            Message::Offer { number, stage } => match self.advance(id, number, stage) {
+                Ok(true) if stage != Stage::Ready => self.offer(id),
                 Ok(_) => Ok(()),
-                Err(error) if self.attempts.contains_key(&line) => Err(error),
+                Err(error) if is_awaited => Err(error),
                 // This rank may compute for hours, so the one that waits must report it.
                 Err(error) => {
-                    self.connections.remove(&line);
+                    self.connections(id).map(|connections| connections.by_id.remove(&id));
                     let lacks_locked_memory = error.fault() == Fault::LockedMemory;
-                    self.send(line, Message::Refusal { lacks_locked_memory })
+                    self.send(id, Message::Refusal { lacks_locked_memory })
                 }
             },
-            Message::Refusal { lacks_locked_memory } if self.attempts.contains_key(&line) => {
-                Err(refusal(line.peer(), lacks_locked_memory))
+            Message::Refusal { lacks_locked_memory } if is_awaited => {
+                Err(refusal(id.peer(), lacks_locked_memory))
             }
             Message::Refusal { .. } => Ok(()),
         }
@@ -199,89 +143,117 @@ impl Handshakes {
 
     /// Takes our end as far as the peer's, which has `far_number` and is at `far_stage`, allows.
     /// False means that it found no route, which counts as a lost datagram.
-    fn advance(&mut self, line: Line, far_number: u32, far_stage: Stage) -> Result<bool> {
-        self.connection(line)?;
-        let Connection { pair, stage, lacks_route } =
-            self.connections.get_mut(&line).expect("just made");
+    fn advance(&mut self, id: ConnectionId, far_number: u32, far_stage: Stage) -> Result<bool> {
+        let (rails, addresses) = (self.rails.clone(), self.addresses.clone());
+        let adapter = &rails.domain(id.near.rail).adapter;
+        let ports = [(self.config.rank, id.near.rail), (id.peer(), id.far.rail)]
+            .map(|(rank, rail)| addresses[rank].port(rail).expect("a connection has ports"));
+        let timeout = self.config.patience.timeout;
+        let Connection { pair, stage, .. } = self.connection(id)?;
         if *stage == Stage::Made {
-            let ends = [&self.ends[self.rank], &self.ends[line.peer()]];
-            let timeout = self.patience.timeout;
-            *lacks_route = !pair.connect(&self.domain.adapter, ends, far_number, timeout)?;
-            if *lacks_route {
+            if !pair.connect(adapter, ports, far_number, timeout)? {
                 return Ok(false);
             }
             *stage = Stage::Joined;
         }
-        if far_stage >= Stage::Joined {
-            *stage = Stage::Ready;
-            self.attempts.remove(&line);
+        if far_stage >= Stage::Joined && std::mem::replace(stage, Stage::Ready) != Stage::Ready {
+            let wire = Wire::new(adapter, pair.as_ptr(), [id.near.rail, id.far.rail]);
+            self.ready.push((id, wire));
+            self.attempts.remove(&self.attempt_of(id));
         }
         Ok(true)
     }
 
-    fn blueprint(&self, line: Line) -> Option<&Blueprint> {
-        self.blueprints.get(usize::from(line.near))?.as_ref()
+    fn is_for_stripes(&self, id: ConnectionId) -> bool {
+        id.far.rail != self.addresses[id.peer()].primary
     }
 
-    fn connection(&mut self, line: Line) -> Result<&Connection> {
-        if !self.connections.contains_key(&line) {
-            let blueprint = self.blueprint(line).ok_or_else(|| closure(self.rank))?;
-            let depth = depth_towards(line.far, blueprint.depth);
-            let pair = Blueprint { depth, ..blueprint.clone() }.create()?;
-            self.connections
-                .insert(line, Connection { pair, stage: Stage::Made, lacks_route: false });
-        }
-        Ok(&self.connections[&line])
+    /// The attempt that a connection would satisfy.
+    fn attempt_of(&self, id: ConnectionId) -> ConnectionId {
+        if self.is_for_stripes(id) { id } else { id.via(self.addresses[self.config.rank].primary) }
     }
 
-    fn repeat_offers(&mut self) -> Result<()> {
+    fn connections(&mut self, id: ConnectionId) -> Option<&mut Connections> {
+        self.endpoints.get_mut(usize::from(id.near.endpoint))?.as_mut()
+    }
+
+    fn connection(&mut self, id: ConnectionId) -> Result<&mut Connection> {
+        let (rails, rank) = (self.rails.clone(), self.config.rank);
+        self.connections(id).ok_or_else(|| closure(rank))?.get(&rails, id)
+    }
+
+    fn make_offers(&mut self) -> Result<()> {
         if !self.awaits_answers() {
             return Ok(());
         }
+        let endpoints = &self.endpoints;
+        self.attempts.retain(|id, _| endpoints[usize::from(id.near.endpoint)].is_some());
         // One pass, though a search for a route can outlast any pause.
         let now = Instant::now();
-        while let Some((&line, attempt)) = self.attempts.iter_mut().find(|(_, a)| a.due <= now) {
-            let (started, peer) = (attempt.started, line.peer());
-            if self.patience.has_run_out(peer, &mut attempt.silence, now) {
-                let has_route =
-                    self.routes.contains_key(&peer) && !self.connections[&line].lacks_route;
-                return Err(silence(peer, has_route, self.patience.for_connecting()));
+        while let Some((&id, attempt)) = self.attempts.iter_mut().find(|(_, it)| it.due <= now) {
+            let started = attempt.started;
+            if self.config.patience.has_run_out(id.peer(), &mut attempt.silence, now) {
+                return Err(silence(
+                    id.peer(),
+                    attempt.has_route,
+                    self.config.patience.for_connecting(),
+                ));
             }
-            if self.find_route(peer) {
-                self.offer(line)?;
+            let is_overdue = now - started > RAILS_TIMEOUT;
+            let has_route = if self.is_for_stripes(id) {
+                if self.reach_out(id).is_err() || is_overdue {
+                    self.attempts.remove(&id);
+                }
+                true
+            } else {
+                let other = self.rails.other(id.near.rail).filter(|_| is_overdue);
+                self.reach_out(id)?
+                    | other.map_or(Ok(false), |rail| self.reach_out(id.via(rail)))?
+            };
+            if let Some(attempt) = self.attempts.get_mut(&id) {
+                attempt.due = Instant::now() + started.elapsed().clamp(PAUSE_MIN, PAUSE_MAX);
+                attempt.has_route = has_route;
             }
-            let due = Instant::now() + started.elapsed().clamp(PAUSE_MIN, PAUSE_MAX);
-            self.attempts.get_mut(&line).expect("just found").due = due;
         }
         Ok(())
     }
 
+    /// Makes an offer, if there is a route. Inside a rank, it joins both ends at once.
+    fn reach_out(&mut self, id: ConnectionId) -> Result<bool> {
+        if id.peer() == self.config.rank {
+            let back = id.reversed(id.peer());
+            let [near, far] =
+                [self.connection(id)?.pair.number(), self.connection(back)?.pair.number()];
+            return Ok(self.advance(back, near, Stage::Made)?
+                && self.advance(id, far, Stage::Joined)?
+                && self.advance(back, near, Stage::Joined)?);
+        }
+        if self.find_route(id) { self.offer(id).map(|()| true) } else { Ok(false) }
+    }
+
     /// A failure counts as a lost datagram, which on RoCE it may well be.
-    fn find_route(&mut self, peer: usize) -> bool {
-        self.routes.contains_key(&peer)
-            || Route::new(&self.domain, &self.ends[peer])
-                .map(|route| self.routes.insert(peer, route))
-                .is_ok()
+    fn find_route(&mut self, id: ConnectionId) -> bool {
+        let Entry::Vacant(entry) = self.routes.entry((id.peer, id.near.rail, id.far.rail)) else {
+            return true;
+        };
+        let far = self.addresses[id.peer()].port(id.far.rail).expect("a connection has ports");
+        Route::new(self.rails.domain(id.near.rail), far).map(|route| entry.insert(route)).is_ok()
     }
 
-    fn offer(&mut self, line: Line) -> Result<()> {
-        let Connection { pair, stage, .. } = &self.connections[&line];
-        self.send(line, Message::Offer { number: pair.number(), stage: *stage })
+    fn offer(&mut self, id: ConnectionId) -> Result<()> {
+        let Connection { pair, stage, .. } = self.connection(id)?;
+        let message = Message::Offer { number: pair.number(), stage: *stage };
+        self.send(id, message)
     }
 
-    fn send(&mut self, line: Line, message: Message) -> Result<()> {
-        let token = self.ends[line.peer()].token;
-        let datagram = Datagram { token, line: line.reversed(self.rank), message };
+    fn send(&mut self, id: ConnectionId, message: Message) -> Result<()> {
+        let token = self.addresses[id.peer()].token;
+        let datagram = Datagram { token, id: id.reversed(self.config.rank), message };
         let mut room = [0; DATAGRAM_BYTES_MAX];
         let bytes = postcard::to_slice(&datagram, &mut room).expect("every datagram fits");
-        self.datagrams.send(&self.routes[&line.peer()], bytes)
+        let route = &self.routes[&(id.peer, id.near.rail, id.far.rail)];
+        self.datagrams[usize::from(id.near.rail)].send(route, bytes)
     }
-}
-
-/// The slots of a send queue to `far`, where one to a first endpoint has `depth`. Only frames go
-/// to a context, and a rank may serve thousands.
-pub fn depth_towards(far: Extension, depth: u32) -> u32 {
-    if far == FIRST { depth } else { depth.min(8) }
 }
 
 fn closure(rank: usize) -> Error {
@@ -293,7 +265,7 @@ fn silence(peer: usize, has_route: bool, waited: Duration) -> Error {
     let symptom = if has_route { "it has not answered" } else { "no route to it was found" };
     let message = format!(
         "cannot connect to rank {peer}: {symptom} in {} s; if that rank runs, check that \
-         FARSIDE_DEVICE, FARSIDE_PORT and FARSIDE_GID_INDEX put both ranks on one network",
+         {PATH_SETTINGS} put both ranks on one network",
         waited.as_secs()
     );
     Error::new(Fault::PeerLost(peer), message)
@@ -310,13 +282,15 @@ fn refusal(peer: usize, lacks_locked_memory: bool) -> Error {
 
 #[cfg(test)]
 mod tests {
+    use super::super::connections::Side;
     use super::*;
 
     #[test]
     fn the_longest_datagram_fits() {
         let message = Message::Offer { number: u32::MAX, stage: Stage::Ready };
-        let line = Line { near: Extension::MAX, peer: u32::MAX, far: Extension::MAX };
-        let datagram = Datagram { token: [u8::MAX; 12], line, message };
+        let side = Side { endpoint: u16::MAX, rail: u8::MAX };
+        let id = ConnectionId { near: side, peer: u32::MAX, far: side };
+        let datagram = Datagram { token: [u8::MAX; 12], id, message };
         assert!(postcard::to_stdvec(&datagram).unwrap().len() <= DATAGRAM_BYTES_MAX);
     }
 }

@@ -43,6 +43,13 @@ pub fn check(status: c_int) -> io::Result<()> {
     }
 }
 
+/// Makes reading one of the library's descriptors, which has no other flag, return at once.
+pub fn unblock(descriptor: c_int) -> Result<()> {
+    // SAFETY: the call takes no pointer.
+    check(unsafe { libc::fcntl(descriptor, libc::F_SETFL, libc::O_NONBLOCK) })
+        .map_err(|cause| Error::system("unblock a descriptor of the RDMA device", cause))
+}
+
 /// An object of the library's, destroyed on drop. Drop it before the objects it was made from.
 pub struct Owned<T> {
     object: NonNull<T>,

@@ -3,52 +3,21 @@
 use std::fs;
 use std::path::Path;
 
-/// A port that would serve.
-pub struct Candidate<'a> {
-    pub device: &'a str,
-    pub port: u8,
-    /// Ports that differ in this may well not reach each other.
-    pub network: Network,
-}
-
-#[derive(Clone, Copy, PartialEq)]
-pub enum Network {
-    InfiniBand { subnet: u64 },
-    Ethernet,
-}
-
-/// The place of the candidate for the rank that runs on `cpus`, and is number `local_rank` on its
-/// machine. Only the fastest compete, and of those only the ones on the first's network.
-pub fn choose(sysfs: &Path, candidates: &[Candidate], cpus: &[usize], local_rank: usize) -> usize {
-    let read = |place: usize, file: &str| {
-        let device = sysfs.join("class/infiniband").join(candidates[place].device);
-        fs::read_to_string(device.join(file)).unwrap_or_default()
-    };
-    let mut places: Vec<_> = (0..candidates.len()).collect();
-    keep_least(&mut places, |place| candidates[place].network == Network::Ethernet);
-    keep_least(&mut places, |place| {
-        // As in "2.5 Gb/sec (1X SDR)".
-        let rate = read(place, &format!("ports/{}/rate", candidates[place].port));
-        std::cmp::Reverse(rate.split([' ', '.']).next().and_then(|r| r.parse::<u32>().ok()))
-    });
-    let network = candidates[places[0]].network;
-    places.retain(|&place| candidates[place].network == network);
-
-    let rivals = places.len();
-    keep_least(&mut places, |place| {
-        let node = read(place, "device/numa_node").trim().parse().ok();
+/// The place among `devices` of the one for the rank that runs on `cpus`, and is number
+/// `local_rank` on its machine.
+pub fn choose(sysfs: &Path, devices: &[&str], cpus: &[usize], local_rank: usize) -> usize {
+    let distance_to = |device: &&str| {
+        let node = sysfs.join("class/infiniband").join(device).join("device/numa_node");
+        let node = fs::read_to_string(node).ok().and_then(|node| node.trim().parse().ok());
         node.and_then(|node| distance(sysfs, node, cpus)).unwrap_or(usize::MAX)
-    });
+    };
+    let distances = Vec::from_iter(devices.iter().map(distance_to));
+    let least = distances.iter().min();
+    let nearest = Vec::from_iter((0..devices.len()).filter(|&place| distances.get(place) == least));
     // Launchers may deal ranks to the sockets in turn, so that those on one have numbers that are
     // as far apart as there are groups of adapters.
-    let groups = rivals / places.len();
-    places[local_rank / groups % places.len()]
-}
-
-fn keep_least<K: Ord>(places: &mut Vec<usize>, key: impl Fn(usize) -> K) {
-    let keys: Vec<_> = places.iter().map(|&place| key(place)).collect();
-    let (least, mut keys) = (keys.iter().min(), keys.iter());
-    places.retain(|_| keys.next() == least);
+    let groups = devices.len() / nearest.len();
+    nearest[local_rank / groups % nearest.len()]
 }
 
 /// The sum of the distances between NUMA node `from` and each of `cpus`.
@@ -79,14 +48,12 @@ mod tests {
 
     use super::*;
 
-    const FABRIC: Network = Network::InfiniBand { subnet: 1 };
-
     /// A made-up sysfs: two sockets of two NUMA nodes with two cores each, and a node of memory.
-    struct Machine(PathBuf, Vec<Candidate<'static>>);
+    struct Machine(PathBuf, Vec<&'static str>);
 
     impl Machine {
-        /// Each adapter has a name, a NUMA node, a rate and a network.
-        fn with(adapters: &[(&'static str, i32, &str, Network)]) -> Self {
+        /// With an adapter on each of these NUMA nodes.
+        fn on_nodes<const N: usize>(nodes: [i32; N]) -> Self {
             let name = format!("farside-sysfs-{:x}", getrandom::u64().unwrap());
             let root = std::env::temp_dir().join(name);
             let write = |file: String, text: &str| {
@@ -104,23 +71,16 @@ mod tests {
                 write(format!("devices/system/node/node{node}/cpulist"), cpus);
                 write(format!("devices/system/node/node{node}/distance"), distances);
             }
-            let add = |&(device, node, rate, network): &(&'static str, i32, &str, Network)| {
+            let devices = ["a", "b", "c", "d"][..N].to_vec();
+            for (device, node) in devices.iter().zip(nodes) {
                 write(format!("class/infiniband/{device}/device/numa_node"), &node.to_string());
-                write(format!("class/infiniband/{device}/ports/1/rate"), &format!("{rate} Gb/sec"));
-                Candidate { device, port: 1, network }
-            };
-            let candidates = adapters.iter().map(add).collect();
-            Self(root, candidates)
-        }
-
-        fn on_nodes<const N: usize>(nodes: [i32; N]) -> Self {
-            let adapter = |(name, node)| (name, node, "100", FABRIC);
-            Self::with(&Vec::from_iter(["a", "b", "c", "d"].into_iter().zip(nodes).map(adapter)))
+            }
+            Self(root, devices)
         }
 
         /// The adapters of ranks that are bound to these sets of processors.
         fn choices<const N: usize>(&self, ranks: &[[usize; N]]) -> String {
-            let choice = |rank: usize| self.1[choose(&self.0, &self.1, &ranks[rank], rank)].device;
+            let choice = |rank: usize| self.1[choose(&self.0, &self.1, &ranks[rank], rank)];
             (0..ranks.len()).map(choice).collect()
         }
     }
@@ -152,16 +112,5 @@ mod tests {
     fn an_adapter_of_unknown_place_comes_last() {
         assert_eq!(Machine::on_nodes([-1, 4]).choices(&[[0], [1]]), "bb");
         assert_eq!(Machine::on_nodes([-1, -1]).choices(&[[0], [1]]), "ab");
-    }
-
-    #[test]
-    fn nearness_never_leads_to_a_slower_port_or_another_network() {
-        let machine = Machine::with(&[
-            ("a", 0, "2.5", FABRIC),
-            ("b", 4, "100", FABRIC),
-            ("c", 0, "100", Network::InfiniBand { subnet: 2 }),
-            ("d", 0, "400", Network::Ethernet),
-        ]);
-        assert_eq!(machine.choices(&IN_BLOCKS), "bbbbbbbb");
     }
 }

@@ -1,22 +1,32 @@
 //! Registers memory, and explains a refusal to pin it.
+//!
+//! A key or a descriptor holds one 32-bit key for each rail, the first rail's in its low half.
 
 use std::cell::UnsafeCell;
-use std::ffi::c_int;
-use std::{fs, io, ptr};
+use std::{fs, io};
 
 use super::device::Adapter;
-use super::library::{Owned, check};
+use super::events::AsyncEvents;
+use super::library::Owned;
 use super::sys;
-use super::tag::Tag;
 use crate::{Access, Error, Fault, Local, Region, Remote, Result};
+
+pub const RAILS_MAX: usize = 2;
+
+/// One rail's part of a key or a descriptor.
+#[inline(always)]
+pub fn key_on(rail: u8, keys: u64) -> u32 {
+    (keys >> (32 * rail)) as u32
+}
 
 /// A protection domain, and the adapter that it is on.
 pub struct Domain {
     pub handle: Owned<sys::ibv_pd>,
     pub adapter: Adapter,
+    pub events: AsyncEvents,
 }
 
-// SAFETY: nothing in it changes, and the library lets threads share a context and a domain.
+// SAFETY: only atomics in it change, and the library lets threads share a context and a domain.
 unsafe impl Send for Domain {}
 // SAFETY: as above.
 unsafe impl Sync for Domain {}
@@ -27,60 +37,73 @@ impl Domain {
         // SAFETY: the context is open, and is dropped after the domain.
         let handle = unsafe { Owned::new(library.ibv_alloc_pd(context), library.ibv_dealloc_pd) }
             .map_err(|cause| Error::system("allocate a protection domain", cause))?;
-        Ok(Self { handle, adapter })
+        Ok(Self { handle, events: AsyncEvents::new(&adapter)?, adapter })
     }
 
-    /// Never asks for relaxed ordering, under which a later write could pass an earlier one.
-    ///
     /// # Safety
-    /// The memory must stay mapped, and fit for `access`, until the registration is dropped.
-    pub unsafe fn register(
+    /// As for [`Registration::new`].
+    unsafe fn register(
         &self,
         start: *mut u8,
         bytes: usize,
         access: Access,
-    ) -> Result<Registration> {
+    ) -> Result<Owned<sys::ibv_mr>> {
+        // Relaxed PCIe ordering is safe where a completion here announces the data. A peer's
+        // completion does not: its next write could overtake one that it has flushed.
         let flags = match access {
-            Access::Source => 0,
-            Access::Local => sys::IBV_ACCESS_LOCAL_WRITE,
+            Access::Source => sys::IBV_ACCESS_RELAXED_ORDERING,
+            Access::Local => sys::IBV_ACCESS_LOCAL_WRITE | sys::IBV_ACCESS_RELAXED_ORDERING,
             Access::Remote => sys::IBV_ACCESS_LOCAL_WRITE | self.adapter.remote_access(),
         };
-        let library = self.adapter.library;
+        let (library, domain) = (self.adapter.library, self.handle.as_ptr());
         // SAFETY: the domain is live, and the caller vouches for the memory.
-        let handle = unsafe {
-            let region = library.ibv_reg_mr(self.handle.as_ptr(), start.cast(), bytes, flags as _);
+        unsafe {
+            let region = library.ibv_reg_mr_iova2(domain, start.cast(), bytes, start as u64, flags);
             Owned::new(region, library.ibv_dereg_mr)
-        };
-        handle
-            .map(Registration)
-            .map_err(|cause| pinning_error(&format!("register {bytes} bytes"), bytes, cause))
-    }
-
-    /// Ends a registration that [`Registration::into_region`] gave away.
-    pub fn deregister(&self, region: Region) {
-        // SAFETY: a region cannot be copied, so this is the one end of its handle.
-        drop(unsafe { Owned::new(region.handle as *mut _, self.adapter.library.ibv_dereg_mr) });
+        }
+        .map_err(|cause| pinning_error(&format!("register {bytes} bytes"), bytes, cause))
     }
 }
 
 /// Memory that stays registered until this is dropped.
-pub struct Registration(Owned<sys::ibv_mr>);
+pub struct Registration {
+    regions: [Option<Owned<sys::ibv_mr>>; RAILS_MAX],
+    remote: Remote,
+    descriptor: usize,
+}
 
 impl Registration {
-    pub fn into_region(self) -> Region {
-        let record = self.record();
-        let region = Region {
-            remote: Remote { address: record.addr as u64, key: record.rkey.into() },
-            descriptor: record.lkey as usize,
-            handle: self.0.as_ptr() as usize,
-        };
-        std::mem::forget(self);
-        region
+    /// # Safety
+    /// The memory must stay mapped, and fit for `access`, until the registration is dropped, which
+    /// must be before `rails` are.
+    pub unsafe fn new(
+        rails: &[Domain],
+        start: *mut u8,
+        bytes: usize,
+        access: Access,
+    ) -> Result<Self> {
+        let remote = Remote { address: start as u64, key: 0 };
+        let mut all = Self { regions: Default::default(), remote, descriptor: 0 };
+        for (rail, domain) in rails.iter().enumerate() {
+            // SAFETY: the same contract. The record lives as long as the region.
+            let record = unsafe {
+                *all.regions[rail].insert(domain.register(start, bytes, access)?).as_ptr()
+            };
+            all.remote.key |= u64::from(record.rkey) << (32 * rail);
+            all.descriptor |= (record.lkey as usize) << (32 * rail);
+        }
+        Ok(all)
     }
 
-    fn record(&self) -> &sys::ibv_mr {
-        // SAFETY: the record lives, unchanged, as long as the registration.
-        unsafe { &*self.0.as_ptr() }
+    pub fn into_region(self) -> Region {
+        let Self { remote, descriptor, .. } = self;
+        Region { remote, descriptor, handle: Box::into_raw(Box::new(self)) as usize }
+    }
+
+    /// Ends a registration that [`Self::into_region`] gave away.
+    pub fn end(region: Region) {
+        // SAFETY: a region cannot be copied, so this is the one end of its handle.
+        drop(unsafe { Box::from_raw(region.handle as *mut Self) });
     }
 }
 
@@ -95,15 +118,15 @@ pub struct Buffers<const BYTES: usize> {
 }
 
 impl<const BYTES: usize> Buffers<BYTES> {
-    /// Drop them before `domain`.
-    pub fn new(domain: &Domain, count: u16, access: Access) -> Result<Self> {
+    /// Drop them before `rails`.
+    pub fn new(rails: &[Domain], count: u16, access: Access) -> Result<Self> {
         let count = (usize::from(count) * BYTES).div_ceil(size_of::<Page>());
         let mut pages = Vec::new();
         pages.try_reserve_exact(count).map_err(|_| Error::no_memory("the adapter's buffers"))?;
         pages.resize_with(count, || Page(UnsafeCell::new([0; 4096])));
         let (start, bytes) = (pages.as_ptr().cast_mut().cast(), size_of_val(pages.as_slice()));
         // SAFETY: the pages never move, and are dropped after the registration.
-        Ok(Self { registration: unsafe { domain.register(start, bytes, access) }?, pages })
+        Ok(Self { registration: unsafe { Registration::new(rails, start, bytes, access) }?, pages })
     }
 
     pub fn start_of(&self, buffer: u16) -> *mut u8 {
@@ -123,35 +146,17 @@ impl<const BYTES: usize> Buffers<BYTES> {
     }
 
     pub fn local(&self, buffer: u16, bytes: usize) -> Local {
-        let descriptor = self.registration.record().lkey as usize;
-        Local { start: self.start_of(buffer), bytes, descriptor }
+        Local { start: self.start_of(buffer), bytes, descriptor: self.registration.descriptor }
     }
 
     pub fn remote(&self, buffer: u16) -> Remote {
-        let key = self.registration.record().rkey.into();
-        Remote { address: self.start_of(buffer) as u64, key }
+        self.registration.remote.plus(usize::from(buffer) * BYTES)
     }
 
+    /// A whole buffer, on the first of the rails that it is registered with.
     pub fn segment(&self, buffer: u16) -> sys::ibv_sge {
-        let lkey = self.registration.record().lkey;
+        let lkey = key_on(0, self.registration.descriptor as u64);
         sys::ibv_sge { addr: self.start_of(buffer) as u64, length: BYTES as u32, lkey }
-    }
-
-    /// Hands `post`, a verb, the request to receive into a buffer.
-    pub fn receive_into(
-        &self,
-        buffer: u16,
-        post: impl FnOnce(*mut sys::ibv_recv_wr, *mut *mut sys::ibv_recv_wr) -> c_int,
-    ) -> Result<()> {
-        let mut segment = self.segment(buffer);
-        let mut request = sys::ibv_recv_wr {
-            wr_id: Tag::of_receive(buffer).0,
-            next: ptr::null_mut(),
-            sg_list: &mut segment,
-            num_sge: 1,
-        };
-        check(post(&mut request, &mut ptr::null_mut()))
-            .map_err(|cause| Error::system("post a receive buffer", cause))
     }
 }
 

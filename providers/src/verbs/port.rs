@@ -1,4 +1,4 @@
-//! Chooses a device's port, and the entry of its GID table that we send from.
+//! Chooses a device's port, and the entries of its GID and partition tables that we use.
 
 use std::net::{IpAddr, Ipv6Addr};
 use std::{fmt, io};
@@ -7,6 +7,9 @@ use super::device::no_device;
 use super::library::{Owned, check};
 use super::sys::{self, Ibverbs};
 use crate::{Config, Error, Result};
+
+/// The bit of a partition key that makes a full member.
+const FULL_MEMBER: u16 = 0x8000;
 
 /// An active port.
 pub struct Port {
@@ -18,6 +21,10 @@ pub struct Port {
     pub routes_by_gid: bool,
     pub mtu: sys::ibv_mtu,
     pub transfer_bytes_max: u32,
+    pub traffic_class: u8,
+    pub service_level: u8,
+    pub pkey_index: u16,
+    pkey: u16,
 }
 
 /// An entry of a port's GID table.
@@ -54,7 +61,11 @@ impl Port {
         for number in candidates {
             let gids = gids.iter().filter(|entry| entry.port_num == u32::from(number));
             let gids: Vec<_> = gids.filter_map(Gid::from_entry).collect();
-            match Self::new(number, &ports[usize::from(number) - 1], &gids, config.gid_index) {
+            let attributes = &ports[usize::from(number) - 1];
+            // Each entry costs a system call, and there may be hundreds.
+            let entries = if config.path.pkey.is_some() { attributes.pkey_tbl_len } else { 1 };
+            let pkeys = query_pkeys(library, context, number, entries);
+            match Self::new(number, attributes, &gids, &pkeys, config) {
                 Ok(port) => return Ok(port),
                 Err(refusal) => refusals.push(format!("port {number} {refusal}")),
             }
@@ -73,7 +84,8 @@ impl Port {
         number: u8,
         attributes: &sys::ibv_port_attr,
         gids: &[Gid],
-        gid_index: Option<u8>,
+        pkeys: &[u16],
+        &Config { gid_index, path, .. }: &Config,
     ) -> std::result::Result<Self, String> {
         match attributes.state {
             sys::IBV_PORT_ACTIVE => {}
@@ -92,6 +104,15 @@ impl Port {
                  or set FARSIDE_GID_INDEX",
             )?,
         };
+        let pkey_index = path.pkey.map_or(Ok(0), |wanted| find_pkey(pkeys, wanted))?;
+        let mtus = || sys::IBV_MTU_256..=attributes.active_mtu;
+        let mtu = path.mtu_bytes.map_or(Ok(attributes.active_mtu), |wanted| {
+            mtus().find(|&mtu| mtu_bytes(mtu) == wanted.into()).ok_or_else(|| {
+                let choices =
+                    Vec::from_iter(mtus().map(|mtu| mtu_bytes(mtu).to_string())).join(", ");
+                format!("has no MTU of {wanted}; set FARSIDE_MTU to one of: {choices}")
+            })
+        })?;
         let is_ethernet = u32::from(attributes.link_layer) == sys::IBV_LINK_LAYER_ETHERNET;
         let demands_gid = u32::from(attributes.flags) & sys::IB_UVERBS_QPF_GRH_REQUIRED != 0;
         Ok(Self {
@@ -99,9 +120,17 @@ impl Port {
             is_ethernet,
             lid: attributes.lid,
             gid: *gid,
-            routes_by_gid: is_ethernet || demands_gid || gid_index.is_some(),
-            mtu: attributes.active_mtu,
+            // Only the header that holds the GIDs has a traffic class.
+            routes_by_gid: is_ethernet
+                || demands_gid
+                || gid_index.is_some()
+                || path.traffic_class != 0,
+            mtu,
             transfer_bytes_max: attributes.max_msg_sz,
+            traffic_class: path.traffic_class,
+            service_level: path.service_level,
+            pkey_index: pkey_index as u16,
+            pkey: pkeys.get(pkey_index).copied().unwrap_or_default(),
         })
     }
 }
@@ -112,7 +141,12 @@ impl fmt::Display for Port {
         if !self.is_ethernet {
             write!(out, "LID {}, ", self.lid)?;
         }
-        write!(out, "GID {}, MTU {}", self.gid, 128 << self.mtu)
+        write!(out, "GID {}, MTU {}, ", self.gid, mtu_bytes(self.mtu))?;
+        let Self { traffic_class, service_level, pkey, .. } = self;
+        write!(
+            out,
+            "traffic class {traffic_class}, service level {service_level}, pkey {pkey:#06x}"
+        )
     }
 }
 
@@ -143,6 +177,36 @@ fn best_gid(gids: &[Gid]) -> Option<&Gid> {
         let link_local = ipv4.map_or(gid.address.is_unicast_link_local(), |v4| v4.is_link_local());
         (link_local, ipv4.is_none(), gid.index)
     })
+}
+
+fn mtu_bytes(mtu: sys::ibv_mtu) -> u32 {
+    128 << mtu
+}
+
+/// People name a partition with or without the bit of membership. Only a full member reaches all.
+fn find_pkey(table: &[u16], wanted: u16) -> std::result::Result<usize, String> {
+    let keys = || table.iter().enumerate().filter(|&(_, key)| key & !FULL_MEMBER != 0);
+    let best = keys().filter(|&(_, key)| (key ^ wanted) & !FULL_MEMBER == 0).max_by_key(|it| it.1);
+    best.map(|(index, _)| index).ok_or_else(|| {
+        let choices = Vec::from_iter(keys().map(|(_, key)| format!("{key:#06x}"))).join(", ");
+        format!("is not in partition {wanted:#06x}; set FARSIDE_PKEY to one of: {choices}")
+    })
+}
+
+/// The first `entries` of a port's partition table. One that cannot be read is left empty.
+fn query_pkeys(
+    library: &Ibverbs,
+    context: &Owned<sys::ibv_context>,
+    number: u8,
+    entries: u16,
+) -> Vec<u16> {
+    let query = |index: u16| {
+        let mut key = 0;
+        // SAFETY: the context is open, and `key` is writable.
+        unsafe { library.ibv_query_pkey(context.as_ptr(), number, index.into(), &mut key) };
+        u16::from_be(key)
+    };
+    (0..entries).map(query).collect()
 }
 
 fn query_port(
@@ -216,7 +280,8 @@ mod tests {
                 flags,
                 ..Default::default()
             };
-            Port::new(1, &port, &table(&[(IB, "fe80::1")]), gid_index).unwrap().routes_by_gid
+            let config = Config { gid_index, ..Config::default() };
+            Port::new(1, &port, &table(&[(IB, "fe80::1")]), &[], &config).unwrap().routes_by_gid
         };
         assert!(!routes_by_gid(0, None));
         assert!(routes_by_gid(0, Some(0)));

@@ -1,20 +1,50 @@
-//! Work requests that are kept between posts, which store only the fields that change.
+//! Work requests that are kept between posts, and the call that posts them.
 
+use std::ffi::c_int;
+use std::mem::MaybeUninit;
+
+use super::device::Adapter;
+use super::library::check;
+use super::memory::key_on;
 use super::sys;
 use super::tag::Tag;
-use crate::{Atomic, Local, Remote};
+use crate::{Atomic, Error, Local, Remote, Result};
+
+pub const INLINE_BYTES_MAX: usize = 256;
 
 /// What to ask of a peer.
 #[derive(Clone, Copy)]
 pub enum Operation {
-    Write(Local, Remote),
     InlineWrite(*const u8, usize, Remote),
+    Write(Local, Remote),
     Read(Local, Remote),
     Atomic(Atomic, Local, Remote),
-    /// A frame, and the buffer that it is staged in unless it goes inline.
-    Send(Local, Option<u16>),
-    /// A write of no bytes, which needs no key. Its completion vouches for all before it.
-    Probe,
+    /// A frame, its flags, and the buffer that it is staged in unless it goes inline.
+    Send(Local, sys::ibv_send_flags, Option<u16>),
+}
+
+/// The opcode and the flags of each [`Operation::kind`].
+const KINDS: [(sys::ibv_wr_opcode, sys::ibv_send_flags); 6] = [
+    (sys::IBV_WR_RDMA_WRITE, sys::IBV_SEND_INLINE),
+    (sys::IBV_WR_RDMA_WRITE, 0),
+    (sys::IBV_WR_RDMA_READ, 0),
+    (sys::IBV_WR_ATOMIC_FETCH_AND_ADD, 0),
+    (sys::IBV_WR_ATOMIC_CMP_AND_SWP, 0),
+    (sys::IBV_WR_SEND, 0),
+];
+
+impl Operation {
+    #[inline(always)]
+    fn kind(self) -> usize {
+        match self {
+            Self::InlineWrite(..) => 0,
+            Self::Write(..) => 1,
+            Self::Read(..) => 2,
+            Self::Atomic(Atomic::FetchAdd(_), ..) => 3,
+            Self::Atomic(Atomic::CompareSwap { .. }, ..) => 4,
+            Self::Send(..) => 5,
+        }
+    }
 }
 
 /// Aligned, so that it shares no cache line with another thread's.
@@ -22,71 +52,91 @@ pub enum Operation {
 struct Request {
     work: sys::ibv_send_wr,
     segment: sys::ibv_sge,
+    /// A copy of inline data, for a request that waits.
+    data: [u8; INLINE_BYTES_MAX],
 }
 
-/// One for inline writes, which never change their opcode or key, and one for everything else.
 /// Each points to its own segment, so they live on the heap and are reached by pointer.
-pub struct Requests(*mut [Request; 2]);
+pub struct Requests(*mut [Request]);
 
 impl Requests {
-    pub fn new() -> Self {
-        let request = || Request { work: Default::default(), segment: Default::default() };
-        let both = Box::into_raw(Box::new([request(), request()]));
-        for place in 0..2 {
+    pub fn new(count: usize) -> Self {
+        let (work, segment) = Default::default();
+        let request = |_| Request { work, segment, data: [0; INLINE_BYTES_MAX] };
+        let mut all = Self(Box::into_raw((0..count).map(request).collect()));
+        for place in 0..count {
+            let request = all.at(place);
             // SAFETY: the allocation is ours.
             unsafe {
-                let request = &raw mut (*both)[place];
-                ((*request).work.opcode, (*request).work.num_sge) = (sys::IBV_WR_RDMA_WRITE, 1);
-                (*request).work.sg_list = &raw mut (*request).segment;
+                ((*request).work.sg_list, (*request).work.num_sge) =
+                    (&raw mut (*request).segment, 1);
             }
         }
-        Self(both)
+        all
     }
 
-    /// The request for `operation`, which is valid until the next call.
+    /// A signalled request of each kind, for [`Self::describe_lone`].
+    pub fn of_each_kind() -> Self {
+        let mut all = Self::new(KINDS.len());
+        for (kind, (opcode, flags)) in KINDS.into_iter().enumerate() {
+            // SAFETY: the allocation is ours.
+            let work = unsafe { &mut (*all.at(kind)).work };
+            (work.opcode, work.send_flags) = (opcode, flags | sys::IBV_SEND_SIGNALED);
+        }
+        all
+    }
+
+    fn at(&mut self, place: usize) -> *mut Request {
+        assert!(place < self.0.len());
+        self.0.cast::<Request>().wrapping_add(place)
+    }
+
+    /// Stores only what differs from the last operation of its kind, on the first rails.
+    ///
+    /// # Safety
+    /// These must be [`Self::of_each_kind`].
     #[inline(always)]
-    pub fn describe(
+    pub unsafe fn describe_lone(
         &mut self,
         operation: Operation,
-        mut tag: Tag,
-        flags: sys::ibv_send_flags,
+        tag: Tag,
     ) -> *mut sys::ibv_send_wr {
-        let place = if let Operation::InlineWrite(..) = operation { 0 } else { 1 };
-        // SAFETY: the allocation is ours, and the driver reads it only while posting.
-        let request = unsafe { &mut (*self.0)[place] };
-        match operation {
-            Operation::InlineWrite(source, bytes, target) => {
-                (request.segment.addr, request.segment.length) = (source as u64, bytes as u32);
-                request.set_remote(target);
-            }
-            Operation::Write(source, target) => {
-                request.set_local(sys::IBV_WR_RDMA_WRITE, source);
-                request.set_remote(target);
-            }
-            Operation::Read(sink, target) => {
-                request.set_local(sys::IBV_WR_RDMA_READ, sink);
-                request.set_remote(target);
-            }
-            Operation::Atomic(Atomic::FetchAdd(addend), sink, target) => {
-                request.set_local(sys::IBV_WR_ATOMIC_FETCH_AND_ADD, sink);
-                request.set_atomic(target, addend, 0);
-            }
-            Operation::Atomic(Atomic::CompareSwap { expected, new }, sink, target) => {
-                request.set_local(sys::IBV_WR_ATOMIC_CMP_AND_SWP, sink);
-                request.set_atomic(target, expected, new);
-            }
-            Operation::Send(source, buffer) => {
-                request.set_local(sys::IBV_WR_SEND, source);
-                tag = tag.holding(buffer);
-            }
-            Operation::Probe => {
-                // No segment at all: to some adapters a length of zero means 2 GiB.
-                (request.work.opcode, request.work.num_sge) = (sys::IBV_WR_RDMA_WRITE, 0);
-                request.set_remote(Remote::default());
-            }
+        // SAFETY: there is one for each kind, and the driver reads it only while posting.
+        unsafe {
+            let request = self.0.cast::<Request>().add(operation.kind());
+            aim(&mut (*request).work, &mut (*request).segment, operation, [0, 0], tag);
+            &raw mut (*request).work
         }
-        (request.work.wr_id, request.work.send_flags) = (tag.0, flags);
-        &raw mut request.work
+    }
+
+    /// Makes the request at `place` an unsignalled one for `operation`, with none behind it. An
+    /// inline write's source is the caller's again.
+    pub fn describe(
+        &mut self,
+        place: usize,
+        operation: Operation,
+        rails: [u8; 2],
+        tag: Tag,
+    ) -> *mut sys::ibv_send_wr {
+        let request = self.at(place);
+        // SAFETY: the allocation is ours, and the driver reads it only while posting.
+        let (work, segment) = unsafe { (&mut (*request).work, &mut (*request).segment) };
+        ((work.opcode, work.send_flags), work.next) =
+            (KINDS[operation.kind()], std::ptr::null_mut());
+        aim(work, segment, operation, rails, tag);
+        match operation {
+            // SAFETY: whoever made the operation vouches for its source, and that it is short.
+            Operation::InlineWrite(source, bytes, _) => unsafe {
+                let copy = (&raw mut (*request).data).cast::<u8>();
+                copy.copy_from_nonoverlapping(source, bytes);
+                segment.addr = copy as u64;
+            },
+            Operation::Send(_, flags, buffer) => {
+                (work.send_flags, work.wr_id) = (flags, tag.holding(buffer).0);
+            }
+            _ => {}
+        }
+        request.cast()
     }
 }
 
@@ -97,26 +147,86 @@ impl Drop for Requests {
     }
 }
 
-impl Request {
-    #[inline(always)]
-    fn set_local(&mut self, opcode: sys::ibv_wr_opcode, local: Local) {
-        (self.work.opcode, self.work.num_sge) = (opcode, 1);
-        self.segment.addr = local.start as u64;
-        self.segment.length = local.bytes as u32;
-        self.segment.lkey = local.descriptor as u32;
+#[inline(always)]
+fn aim(
+    work: &mut sys::ibv_send_wr,
+    segment: &mut sys::ibv_sge,
+    operation: Operation,
+    [near, far]: [u8; 2],
+    tag: Tag,
+) {
+    work.wr_id = tag.0;
+    match operation {
+        Operation::InlineWrite(source, bytes, _) => {
+            (segment.addr, segment.length) = (source as u64, bytes as u32);
+        }
+        Operation::Write(local, _)
+        | Operation::Read(local, _)
+        | Operation::Atomic(_, local, _)
+        | Operation::Send(local, ..) => {
+            (segment.addr, segment.length) = (local.start as u64, local.bytes as u32);
+            segment.lkey = key_on(near, local.descriptor as u64);
+        }
+    }
+    match operation {
+        Operation::InlineWrite(.., target)
+        | Operation::Write(_, target)
+        | Operation::Read(_, target) => {
+            work.wr.rdma.remote_addr = target.address;
+            work.wr.rdma.rkey = key_on(far, target.key);
+        }
+        Operation::Atomic(atomic, _, target) => {
+            work.wr.atomic.remote_addr = target.address;
+            work.wr.atomic.rkey = key_on(far, target.key);
+            match atomic {
+                Atomic::FetchAdd(addend) => work.wr.atomic.compare_add = addend,
+                Atomic::CompareSwap { expected, new } => {
+                    (work.wr.atomic.compare_add, work.wr.atomic.swap) = (expected, new);
+                }
+            }
+        }
+        Operation::Send(..) => {}
+    }
+}
+
+type PostSend = unsafe extern "C" fn(
+    *mut sys::ibv_qp,
+    *mut sys::ibv_send_wr,
+    *mut *mut sys::ibv_send_wr,
+) -> c_int;
+
+/// What it takes to post to a queue pair.
+#[derive(Clone, Copy)]
+pub struct Wire {
+    pair: *mut sys::ibv_qp,
+    post_send: PostSend,
+    /// The rails at this end and at the other, which choose the keys.
+    pub rails: [u8; 2],
+}
+
+impl Wire {
+    pub fn new(adapter: &Adapter, pair: *mut sys::ibv_qp, rails: [u8; 2]) -> Self {
+        let post_send = adapter.operations().post_send.expect("libibverbs fills every operation");
+        Self { pair, post_send, rails }
     }
 
+    /// Posts a chain of requests, which rings the doorbell once.
+    ///
+    /// # Safety
+    /// The pair must be live and have room. Buffers must stay valid until their requests complete.
     #[inline(always)]
-    fn set_remote(&mut self, target: Remote) {
-        self.work.wr.rdma.remote_addr = target.address;
-        self.work.wr.rdma.rkey = target.key as u32;
+    pub unsafe fn post(&self, first: *mut sys::ibv_send_wr) -> Result<()> {
+        let mut refused = MaybeUninit::uninit();
+        // SAFETY: the same contract.
+        match unsafe { (self.post_send)(self.pair, first, refused.as_mut_ptr()) } {
+            0 => Ok(()),
+            status => Err(refusal(status)),
+        }
     }
+}
 
-    #[inline(always)]
-    fn set_atomic(&mut self, target: Remote, compare_add: u64, swap: u64) {
-        self.work.wr.atomic.remote_addr = target.address;
-        self.work.wr.atomic.rkey = target.key as u32;
-        self.work.wr.atomic.compare_add = compare_add;
-        self.work.wr.atomic.swap = swap;
-    }
+#[cold]
+#[inline(never)]
+fn refusal(status: c_int) -> Error {
+    Error::system("post to the RDMA device", check(status).expect_err("the status is not zero"))
 }

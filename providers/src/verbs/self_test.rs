@@ -1,44 +1,87 @@
-//! Tries an adapter's atomics on this process's own memory, since some answer in the wrong byte
-//! order whatever they claim.
+//! Tries what no verb tells: the inline size that the adapters grant, and whether their atomics
+//! are right, since some answer in the wrong byte order whatever they claim.
 
 use std::mem::MaybeUninit;
+use std::slice;
 use std::time::{Duration, Instant};
 
+use super::address::PortAddress;
 use super::completion_queue::CompletionQueue;
-use super::memory::Buffers;
-use super::queue_pair::{Blueprint, End};
-use super::request::Operation;
-use super::send_queues::SendQueues;
+use super::device::no_device;
+use super::memory::{Buffers, Domain};
+use super::queue_pair::QueuePair;
+use super::request::{INLINE_BYTES_MAX, Operation, Requests, Wire};
 use super::sys;
 use super::tag::Tag;
-use crate::{Access, Atomic, Error, Fault, Patience, Result};
+use crate::{Access, Atomic, Error, Fault, Result};
 
-/// Enough for two retransmissions.
-const PATIENCE: Duration = Duration::from_secs(10);
+/// We ask for each in turn. With its headers, the first fills a slot of 256 bytes.
+const INLINE_BYTES: [u32; 6] = [220, 128, 64, 32, 16, 8];
+/// Enough for several retransmissions.
+const TIMEOUT: Duration = Duration::from_secs(10);
 
-/// Whether the adapter's atomics agree with the processor's integers.
-pub fn atomics_are_right(blueprint: &Blueprint, end: &End) -> Result<bool> {
-    let adapter = &blueprint.domain.adapter;
-    let (word, sink) = (0, 1);
-    let words = Buffers::<8>::new(&blueprint.domain, 2, Access::Remote)?;
-    // A queue of its own, so that a failure leaves nothing in the endpoint's.
-    let completions = CompletionQueue::new(adapter, 2)?;
-    let pair =
-        Blueprint { completions: completions.handle.as_ptr(), ..blueprint.clone() }.create()?;
-    if !pair.connect(adapter, [end; 2], pair.number(), Patience::default().timeout)? {
+#[derive(Clone, Copy)]
+pub struct Inline {
+    pub asked_bytes: u32,
+    pub granted_bytes: u32,
+}
+
+/// A pair with queues of its own, so that a failure leaves nothing in an endpoint's.
+fn trial_pair(domain: &Domain, max_inline_data: u32) -> Result<(QueuePair, CompletionQueue)> {
+    let completions = CompletionQueue::new(&domain.adapter, 2)?;
+    let request = sys::ibv_qp_init_attr {
+        send_cq: completions.handle.as_ptr(),
+        recv_cq: completions.handle.as_ptr(),
+        cap: sys::ibv_qp_cap { max_send_wr: 1, max_inline_data, ..Default::default() },
+        ..Default::default()
+    };
+    // SAFETY: a tuple drops in order.
+    let pair = unsafe { QueuePair::new(&domain.adapter, domain.handle.as_ptr(), request, None) }?;
+    Ok((pair, completions))
+}
+
+/// The most inline data that all the rails take.
+pub fn inline_size(rails: &[Domain]) -> Result<Inline> {
+    let ask = |asked_bytes| {
+        let granted_bytes = rails.iter().try_fold(INLINE_BYTES_MAX as u32, |least, domain| {
+            trial_pair(domain, asked_bytes).map(|trial| trial.0.inline_bytes.min(least))
+        })?;
+        match granted_bytes {
+            8.. => Ok(Inline { asked_bytes, granted_bytes }),
+            _ => Err(no_device(
+                "the RDMA device has no inline data; choose another FARSIDE_PROVIDER",
+            )),
+        }
+    };
+    let [larger @ .., smallest] = INLINE_BYTES;
+    larger.into_iter().find_map(|bytes| ask(bytes).ok()).map_or_else(|| ask(smallest), Ok)
+}
+
+/// Whether the adapter has atomics, and they agree with the processor's integers.
+pub fn atomics_are_right(domain: &Domain, port: &PortAddress) -> Result<bool> {
+    let adapter = &domain.adapter;
+    if !adapter.has_atomics() {
         return Ok(false);
     }
-    let mut queues = SendQueues::new(1, &adapter.operations());
-    queues.by_peer[0].open(pair.as_ptr(), 1);
+    let (word, sink) = (0, 1);
+    let words = Buffers::<8>::new(slice::from_ref(domain), 2, Access::Remote)?;
+    let trial = trial_pair(domain, 0)?;
+    let (pair, completions) = &trial;
+    if !pair.connect(adapter, [port; 2], pair.number(), TIMEOUT)? {
+        return Ok(false);
+    }
+    let (wire, mut requests) = (Wire::new(adapter, pair.as_ptr(), [0, 0]), Requests::new(1));
 
     let verdict = judge(|before, atomic| {
         let operation = Operation::Atomic(atomic, words.local(sink, 8), words.remote(word));
+        let request = requests.describe(0, operation, wire.rails, Tag::of_peer(0));
         // SAFETY: nothing is in flight, and the pair is dropped before the words.
-        let _ = unsafe {
+        unsafe {
             words.fill(word, &before.to_ne_bytes());
-            queues.post(0, operation, sys::IBV_SEND_SIGNALED)
-        }?;
-        queues.by_peer[0].complete(await_completion(&completions)?);
+            (*request).send_flags |= sys::IBV_SEND_SIGNALED;
+            wire.post(request)?;
+        }
+        await_completion(completions)?;
         // SAFETY: the words are aligned, and the adapter has finished with them.
         Ok([sink, word].map(|word| unsafe { words.start_of(word).cast::<u64>().read_volatile() }))
     });
@@ -52,14 +95,12 @@ pub fn atomics_are_right(blueprint: &Blueprint, end: &End) -> Result<bool> {
     Ok(false)
 }
 
-fn await_completion(completions: &CompletionQueue) -> Result<Tag> {
+fn await_completion(completions: &CompletionQueue) -> Result<()> {
     let (started, mut room) = (Instant::now(), MaybeUninit::uninit());
     loop {
-        let is_late = started.elapsed() > PATIENCE;
+        let is_late = started.elapsed() > TIMEOUT;
         match completions.poll(&mut room)? {
-            Some(done) if done.status == sys::IBV_WC_SUCCESS => {
-                return Ok(Tag(done.wr_id));
-            }
+            Some(done) if done.status == sys::IBV_WC_SUCCESS => return Ok(()),
             Some(failed) => return Err(Error::new(Fault::System, completions.status_of(failed))),
             None if is_late => return Err(Error::new(Fault::System, "it does not answer itself")),
             None => std::thread::yield_now(),

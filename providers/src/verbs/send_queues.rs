@@ -1,149 +1,249 @@
-//! The data path: posts work requests, counts credits, and decides which requests to signal.
+//! The data path: posts work requests, alone or in chains, and counts what is in flight.
 //!
-//! A request is signalled when its queue has no signalled one outstanding. So a lone put needs no
-//! second request to be flushed, and a full queue always has a completion on its way.
+//! A request to a peer that has little in flight leaves at once. Further ones are a burst: they
+//! wait in a chain, which one doorbell sends off when it is full or at the next poll. The last
+//! request of every post is signalled, so a flush never needs a request of its own.
 
-use std::ffi::c_int;
-use std::mem::MaybeUninit;
+use std::ptr;
 
-use super::library::check;
-use super::request::{Operation, Requests};
+use super::request::{Operation, Requests, Wire};
 use super::sys;
 use super::tag::Tag;
-use crate::{Error, Post, Result, Ticket};
+use crate::{Post, Result, Ticket};
 
-/// A stream of writes is signalled this often, so that credits return before it runs dry.
-const SIGNAL_INTERVAL: Ticket = 16;
+/// So many requests in flight are no burst yet: data, and a signal behind it.
+const LONE_MAX: u16 = 2;
+/// The requests that may wait, to all peers together.
+const WAITING_MAX: usize = 32;
+/// Beside a transfer this long a doorbell costs nothing.
+const WAITING_BYTES_MAX: usize = 8192;
+
+/// Marks the branch that calls it as the rare one.
+#[cold]
+#[inline]
+pub fn cold() {}
 
 /// The way to one peer. Its tickets count the requests posted.
 #[repr(align(64))]
 pub struct SendQueue {
-    pair: *mut sys::ibv_qp,
+    /// None until the pair is connected.
+    wire: Option<Wire>,
+    /// That of a request which is posted alone.
     tag: Tag,
-    /// Zero until the pair is connected, so that posting answers busy.
-    depth: u64,
-    posted: Ticket,
-    signalled: Ticket,
-    completed: Ticket,
-    /// Reads and atomics must wait until this request has completed.
-    barrier: Ticket,
+    pub posted: Ticket,
+    pub completed: Ticket,
+    /// The latest request to be fenced, which may be the next.
+    fenced: Ticket,
+    /// [`LONE_MAX`], or zero while a request needs more than [`SendQueues::post_lone`] does.
+    lone_max: u16,
+    has_chain: bool,
+    has_stripes: bool,
+    pub is_requested: bool,
+    depth: u16,
 }
 
 impl SendQueue {
     pub fn closed(peer: usize) -> Self {
-        let (pair, tag) = (std::ptr::null_mut(), Tag::of_peer(peer));
-        Self { pair, tag, depth: 0, posted: 0, signalled: 0, completed: 0, barrier: 0 }
+        let (tag, wire) = (Tag::of_peer(peer).completing(1), None);
+        let (posted, completed, fenced, lone_max, depth) = Default::default();
+        let (has_chain, has_stripes, is_requested) = Default::default();
+        Self {
+            wire,
+            tag,
+            posted,
+            completed,
+            fenced,
+            lone_max,
+            has_chain,
+            has_stripes,
+            is_requested,
+            depth,
+        }
     }
 
-    pub fn is_open(&self) -> bool {
-        self.depth > 0
+    /// The rails of its connection, once it has one.
+    pub fn rails(&self) -> Option<[u8; 2]> {
+        self.wire.map(|wire| wire.rails)
     }
 
     /// Starts to use a connected pair, which must live for as long as anything is posted.
-    pub fn open(&mut self, pair: *mut sys::ibv_qp, depth: u32) {
-        (self.pair, self.depth) = (pair, depth.into());
+    pub fn open(&mut self, wire: Wire, depth: u16, primary: u8) {
+        self.tag = self.tag.on_other_rail(wire.rails[0] != primary);
+        (self.wire, self.depth) = (Some(wire), depth);
+        self.review();
     }
 
-    /// Frees the slots up to the request that carried `tag`, and returns its ticket.
-    #[inline]
-    pub fn complete(&mut self, tag: Tag) -> Ticket {
-        self.completed = tag.ticket_after(self.completed);
-        self.completed
+    fn review(&mut self) {
+        let is_plain = self.rails() == Some([0, 0]) && !self.tag.is_on_other_rail();
+        let is_held = self.has_chain || self.has_stripes || self.fenced > self.posted;
+        self.lone_max = if is_plain && !is_held { LONE_MAX } else { 0 };
     }
 
-    pub fn hold_fetches_behind_last_post(&mut self) {
-        self.barrier = self.posted;
+    #[inline(always)]
+    pub fn in_flight(&self) -> u64 {
+        self.posted - self.completed
     }
 
-    #[inline]
-    pub fn holds_fetches(&self) -> bool {
-        self.completed < self.barrier
+    pub fn fence_next(&mut self) {
+        self.fenced = self.posted + 1;
+        self.review();
     }
 
-    pub fn completed(&self) -> Ticket {
-        self.completed
+    /// Whether a fence would still hold back the next request.
+    pub fn is_fenced(&self) -> bool {
+        self.completed + 1 < self.fenced
     }
 
-    #[inline]
-    pub fn has_unsignalled_tail(&self) -> bool {
-        self.signalled != self.posted
+    pub fn has_stripes(&self) -> bool {
+        self.has_stripes
     }
 
-    #[inline]
-    pub fn awaits_completion(&self) -> bool {
-        self.signalled != self.completed
-    }
-
-    #[inline]
-    pub fn is_full(&self) -> bool {
-        self.posted - self.completed == self.depth
+    pub fn set_has_stripes(&mut self, has_stripes: bool) {
+        self.has_stripes = has_stripes;
+        self.review();
     }
 }
 
-type PostSend = unsafe extern "C" fn(
-    *mut sys::ibv_qp,
-    *mut sys::ibv_send_wr,
-    *mut *mut sys::ibv_send_wr,
-) -> c_int;
+/// The requests that wait for one peer's doorbell.
+struct Chain {
+    peer: usize,
+    first: *mut sys::ibv_send_wr,
+    last: *mut sys::ibv_send_wr,
+    length: u16,
+}
 
 pub struct SendQueues {
     pub by_peer: Vec<SendQueue>,
-    post_send: PostSend,
-    requests: Requests,
+    /// How many more signalled requests the completion queues have room for.
+    pub credits: u32,
+    /// The signalled requests in flight on the rail that is not primary.
+    pub on_other_rail: u32,
+    lone: Requests,
+    waiting: Requests,
+    waiting_count: usize,
+    chains: Vec<Chain>,
 }
 
 impl SendQueues {
-    pub fn new(ranks: usize, operations: &sys::ibv_context_ops) -> Self {
+    pub fn new(ranks: usize, credits: u32) -> Self {
         Self {
             by_peer: (0..ranks).map(SendQueue::closed).collect(),
-            post_send: operations.post_send.expect("libibverbs fills every operation"),
-            requests: Requests::new(),
+            credits,
+            on_other_rail: 0,
+            lone: Requests::of_each_kind(),
+            waiting: Requests::new(WAITING_MAX),
+            waiting_count: 0,
+            chains: Vec::with_capacity(WAITING_MAX),
         }
     }
 
-    /// Posts `operation`, signalled if `flags` or the queue's state call for it. Always inlined,
-    /// so that each caller keeps only its own operation's stores.
+    /// The fast path, for anything but a frame. None means that it takes [`Self::post`].
     ///
     /// # Safety
     /// `peer` must have a queue. The operation's buffer must stay valid until it completes, or
-    /// during the call if `flags` say inline.
+    /// during the call if it is inline.
     #[inline(always)]
-    pub unsafe fn post(
-        &mut self,
-        peer: usize,
-        operation: Operation,
-        mut flags: sys::ibv_send_flags,
-    ) -> Result<Post> {
+    pub unsafe fn post_lone(&mut self, peer: usize, operation: Operation) -> Option<Result<Post>> {
         debug_assert!(peer < self.by_peer.len());
         // SAFETY: the caller vouches for the peer.
         let queue = unsafe { self.by_peer.get_unchecked_mut(peer) };
-        if queue.is_full() {
+        if queue.in_flight() as u16 >= queue.lone_max {
+            cold();
+            return None;
+        }
+        let has_overdrawn;
+        (self.credits, has_overdrawn) = self.credits.overflowing_sub(1);
+        if has_overdrawn {
+            cold();
+            self.credits = 0;
+            return None;
+        }
+        queue.posted += 1;
+        // SAFETY: only an open queue takes lone requests, and it has room for them.
+        let posted = unsafe {
+            let wire = queue.wire.as_ref().unwrap_unchecked();
+            wire.post(self.lone.describe_lone(operation, queue.tag))
+        };
+        Some(posted.map(|()| Post::InFlight(queue.posted)))
+    }
+
+    /// Whether [`Self::post`] would take a request.
+    pub fn has_room(&self, peer: usize) -> bool {
+        let queue = &self.by_peer[peer];
+        queue.in_flight() < queue.depth.into() && (queue.has_chain || self.credits > 0)
+    }
+
+    /// The general path.
+    ///
+    /// # Safety
+    /// As for [`Self::post_lone`].
+    pub unsafe fn post(&mut self, peer: usize, operation: Operation) -> Result<Post> {
+        if !self.has_room(peer) {
             return Ok(Post::Busy);
         }
-        let ticket = queue.posted + 1;
-        queue.posted = ticket;
-        if flags & sys::IBV_SEND_SIGNALED != 0 || !queue.awaits_completion() || is_due(ticket) {
-            queue.signalled = ticket;
-            flags |= sys::IBV_SEND_SIGNALED;
+        let queue = &mut self.by_peer[peer];
+        let rails = queue.rails().expect("a closed queue has no room");
+        let request = self.waiting.describe(self.waiting_count, operation, rails, queue.tag);
+        self.waiting_count += 1;
+        queue.posted += 1;
+        if !std::mem::replace(&mut queue.has_chain, true) {
+            (queue.lone_max, self.credits) = (0, self.credits - 1);
+            self.chains.push(Chain { peer, first: request, last: ptr::null_mut(), length: 0 });
         }
-        let request = self.requests.describe(operation, queue.tag.with_ticket(ticket), flags);
-        let mut refused = MaybeUninit::uninit();
-        // SAFETY: the pair is live and has a free slot, and the caller vouches for the buffer.
-        match unsafe { (self.post_send)(queue.pair, request, refused.as_mut_ptr()) } {
-            0 => Ok(Post::InFlight(ticket)),
-            status => Err(refusal(status)),
+        let chain = self.chains.iter_mut().rfind(|chain| chain.peer == peer).expect("it has one");
+        // SAFETY: both requests are ours until the doorbell.
+        unsafe {
+            if queue.fenced == queue.posted {
+                (*request).send_flags |= sys::IBV_SEND_FENCE;
+            }
+            if let Some(last) = chain.last.as_mut() {
+                last.next = request;
+            }
         }
+        (chain.last, chain.length) = (request, chain.length + 1);
+
+        let is_worth_a_doorbell = match operation {
+            Operation::Write(local, _) | Operation::Read(local, _) => {
+                local.bytes > WAITING_BYTES_MAX
+            }
+            Operation::InlineWrite(..) | Operation::Atomic(..) => false,
+            Operation::Send(..) => true,
+        };
+        let is_burst = queue.in_flight() > LONE_MAX.into();
+        let ticket = queue.posted;
+        if is_burst && !is_worth_a_doorbell && self.waiting_count < WAITING_MAX {
+            return Ok(Post::Queued(ticket));
+        }
+        self.ring().map(|()| Post::InFlight(ticket))
     }
-}
 
-/// Marked cold so that a lone request, whose latency matters, never gets as far as asking.
-#[cold]
-#[inline]
-fn is_due(ticket: Ticket) -> bool {
-    ticket.is_multiple_of(SIGNAL_INTERVAL)
-}
+    #[inline(always)]
+    pub fn has_chains(&self) -> bool {
+        self.waiting_count > 0
+    }
 
-#[cold]
-fn refusal(status: c_int) -> Error {
-    Error::system("post to the RDMA device", check(status).expect_err("the status is not zero"))
+    /// Posts every chain.
+    #[inline(never)]
+    pub fn ring(&mut self) -> Result<()> {
+        self.waiting_count = 0;
+        for Chain { peer, first, last, length } in self.chains.drain(..) {
+            let queue = &mut self.by_peer[peer];
+            queue.has_chain = false;
+            queue.review();
+            self.on_other_rail += u32::from(queue.tag.is_on_other_rail());
+            // SAFETY: the requests are ours, and `post` has found room and was promised the buffers.
+            unsafe {
+                (*last).send_flags |= sys::IBV_SEND_SIGNALED;
+                (*last).wr_id = Tag((*last).wr_id).completing(length).0;
+                queue.wire.expect("only an open queue has a chain").post(first)?;
+            }
+        }
+        Ok(())
+    }
+
+    /// Forgets every queue, and whatever waits.
+    pub fn close(&mut self) {
+        self.by_peer.clear();
+        self.chains.clear();
+    }
 }

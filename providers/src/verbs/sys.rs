@@ -1048,12 +1048,6 @@ pub struct Ibverbs {
         iova: u64,
         access: libc::c_uint,
     ) -> *mut ibv_mr,
-    pub ibv_reg_mr: unsafe extern "C" fn(
-        pd: *mut ibv_pd,
-        addr: *mut libc::c_void,
-        length: usize,
-        access: libc::c_int,
-    ) -> *mut ibv_mr,
     pub ibv_dereg_mr: unsafe extern "C" fn(mr: *mut ibv_mr) -> libc::c_int,
     pub ibv_create_comp_channel:
         unsafe extern "C" fn(context: *mut ibv_context) -> *mut ibv_comp_channel,
@@ -1066,7 +1060,6 @@ pub struct Ibverbs {
         channel: *mut ibv_comp_channel,
         comp_vector: libc::c_int,
     ) -> *mut ibv_cq,
-    pub ibv_resize_cq: unsafe extern "C" fn(cq: *mut ibv_cq, cqe: libc::c_int) -> libc::c_int,
     pub ibv_destroy_cq: unsafe extern "C" fn(cq: *mut ibv_cq) -> libc::c_int,
     pub ibv_get_cq_event: unsafe extern "C" fn(
         channel: *mut ibv_comp_channel,
@@ -1120,14 +1113,12 @@ impl Ibverbs {
         let ibv_alloc_pd = __library.get(b"ibv_alloc_pd\0").map(|sym| *sym)?;
         let ibv_dealloc_pd = __library.get(b"ibv_dealloc_pd\0").map(|sym| *sym)?;
         let ibv_reg_mr_iova2 = __library.get(b"ibv_reg_mr_iova2\0").map(|sym| *sym)?;
-        let ibv_reg_mr = __library.get(b"ibv_reg_mr\0").map(|sym| *sym)?;
         let ibv_dereg_mr = __library.get(b"ibv_dereg_mr\0").map(|sym| *sym)?;
         let ibv_create_comp_channel =
             __library.get(b"ibv_create_comp_channel\0").map(|sym| *sym)?;
         let ibv_destroy_comp_channel =
             __library.get(b"ibv_destroy_comp_channel\0").map(|sym| *sym)?;
         let ibv_create_cq = __library.get(b"ibv_create_cq\0").map(|sym| *sym)?;
-        let ibv_resize_cq = __library.get(b"ibv_resize_cq\0").map(|sym| *sym)?;
         let ibv_destroy_cq = __library.get(b"ibv_destroy_cq\0").map(|sym| *sym)?;
         let ibv_get_cq_event = __library.get(b"ibv_get_cq_event\0").map(|sym| *sym)?;
         let ibv_ack_cq_events = __library.get(b"ibv_ack_cq_events\0").map(|sym| *sym)?;
@@ -1156,12 +1147,10 @@ impl Ibverbs {
             ibv_alloc_pd,
             ibv_dealloc_pd,
             ibv_reg_mr_iova2,
-            ibv_reg_mr,
             ibv_dereg_mr,
             ibv_create_comp_channel,
             ibv_destroy_comp_channel,
             ibv_create_cq,
-            ibv_resize_cq,
             ibv_destroy_cq,
             ibv_get_cq_event,
             ibv_ack_cq_events,
@@ -1254,15 +1243,6 @@ impl Ibverbs {
     ) -> *mut ibv_mr {
         (self.ibv_reg_mr_iova2)(pd, addr, length, iova, access)
     }
-    pub unsafe fn ibv_reg_mr(
-        &self,
-        pd: *mut ibv_pd,
-        addr: *mut libc::c_void,
-        length: usize,
-        access: libc::c_int,
-    ) -> *mut ibv_mr {
-        (self.ibv_reg_mr)(pd, addr, length, access)
-    }
     pub unsafe fn ibv_dereg_mr(&self, mr: *mut ibv_mr) -> libc::c_int {
         (self.ibv_dereg_mr)(mr)
     }
@@ -1284,9 +1264,6 @@ impl Ibverbs {
         comp_vector: libc::c_int,
     ) -> *mut ibv_cq {
         (self.ibv_create_cq)(context, cqe, cq_context, channel, comp_vector)
-    }
-    pub unsafe fn ibv_resize_cq(&self, cq: *mut ibv_cq, cqe: libc::c_int) -> libc::c_int {
-        (self.ibv_resize_cq)(cq, cqe)
     }
     pub unsafe fn ibv_destroy_cq(&self, cq: *mut ibv_cq) -> libc::c_int {
         (self.ibv_destroy_cq)(cq)

@@ -2,13 +2,19 @@
 
 use std::sync::Barrier;
 use std::sync::atomic::Ordering::SeqCst;
+use std::time::{Duration, Instant};
 use std::{fs, thread};
 
 use farside_providers::verbs::Verbs;
-use farside_providers::{Config, Post, Transport};
+use farside_providers::{Config, Fault, Post, Transport};
 
 use crate::machine::{add_link, pairs_on, shell, wait_until};
-use crate::rank::{Rank, on, strangers};
+use crate::rank::{Rank, assert_error, on, strangers};
+use crate::threads::job_on;
+
+fn serve(rank: &Rank) {
+    rank.verbs.connector().unwrap().serve().unwrap();
+}
 
 #[test]
 fn only_ranks_in_contact_have_queue_pairs_even_if_both_start_at_once() {
@@ -23,6 +29,7 @@ fn only_ranks_in_contact_have_queue_pairs_even_if_both_start_at_once() {
     forgetful[1][8] ^= 1;
     ranks[1].verbs.connect(&forgetful).unwrap();
     assert_eq!([ranks[0].put(1, 1, targets[1]), ranks[1].put(0, 1, targets[0])], [Post::Busy; 2]);
+    ranks[..2].iter().for_each(serve);
     ranks[1].verbs.connect(&addresses).unwrap();
     ranks.iter().for_each(Rank::serve_in_background);
     let start = Barrier::new(4);
@@ -73,6 +80,7 @@ fn a_handshake_survives_the_loss_and_repetition_of_each_datagram() {
     let [mut origin, mut target] = strangers(&[&near, &far]);
     target.serve_in_background();
     assert_eq!(origin.put(1, 1, target.region.remote), Post::Busy);
+    serve(&origin);
     wait_until(|| pairs_on(&far) == 1);
     impair(lose, repeat);
     origin.serve_in_background();
@@ -103,4 +111,48 @@ fn an_address_and_the_pinned_queues_do_not_grow_with_the_job() {
     let queues = shell("rdma resource show cq dev rxe0");
     let sizes = queues.split(" cqe ").skip(1).map(|rest| rest.split(' ').next().unwrap());
     assert!(sizes.map(|size| size.parse::<u32>().unwrap()).max().unwrap() < 4096, "{queues}");
+}
+
+#[test]
+fn a_context_has_pairs_and_buffers_only_once_it_uses_them() {
+    let [near, far] = add_link(3);
+    let regions = || shell(&format!("rdma resource show mr dev {near}")).lines().count();
+    let mut job = job_on([&near, &far]);
+    let regions_at_first = regions();
+    let cost = || [pairs_on(&near), pairs_on(&far), regions() - regions_at_first];
+    let mut contexts = [0; 20].map(|rank| job.open_context(rank));
+    assert_eq!(cost(), [0, 0, 0]);
+    job.put(&mut contexts[3], 1, 1);
+    assert_eq!(cost(), [1, 1, 0]);
+    job.introduce(&mut contexts[3], 0, 1);
+    // One region to send from, and one to receive in.
+    assert_eq!(cost(), [1, 1, 2]);
+    job.put(&mut contexts[4], 0, 1);
+    assert_eq!(cost(), [3, 1, 2]);
+
+    // Each end destroys only its own pair.
+    job.firsts[0].endpoint.abort();
+    assert_eq!(pairs_on(&near), 2);
+    contexts[3].endpoint.abort();
+    assert_eq!(pairs_on(&near), 1);
+    drop(contexts);
+    assert_eq!(pairs_on(&near), 0);
+}
+
+/// Takes half a minute, which is how long a handshake is repeated.
+#[test]
+fn an_endpoint_of_another_job_stays_silent_and_is_reported_lost() {
+    let [mut stranger, bystander] = strangers(&["rxe0"]);
+    stranger.serve_in_background();
+    bystander.serve_in_background();
+    // As if its queue pair's number had been ours in an earlier job. An address starts with a
+    // token.
+    let mut stale = bystander.verbs.address();
+    stale[8] ^= 1;
+    stranger.verbs.connect(&[stranger.verbs.address(), stale]).unwrap();
+    let started = Instant::now();
+    let phrases = ["rank 1", "not answered in 30 s", "FARSIDE_DEVICE"];
+    assert_eq!(stranger.put(1, 1, bystander.region.remote), Post::Busy);
+    assert_error(&stranger.poll_until_failure(), Fault::PeerLost(1), &phrases);
+    assert!(started.elapsed() >= Duration::from_secs(30));
 }

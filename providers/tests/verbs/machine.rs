@@ -8,6 +8,8 @@ use std::{fs, thread};
 
 use farside_providers::verbs;
 
+pub const LINK_TIMEOUT: Duration = Duration::from_secs(30);
+
 #[track_caller]
 pub fn wait_until(condition: impl Fn() -> bool) {
     let started = Instant::now();
@@ -42,7 +44,10 @@ pub fn add_link(number: u8) -> [String; 2] {
     ));
     for end in [&a, &b] {
         wait_until(|| {
-            verbs::devices().unwrap().iter().any(|d| d.name == *end && d.details.contains("198.18"))
+            verbs::devices(&Default::default())
+                .unwrap()
+                .iter()
+                .any(|d| d.name == *end && d.details.contains("198.18"))
         });
     }
     [a, b]

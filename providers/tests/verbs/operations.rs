@@ -6,6 +6,7 @@ use std::thread;
 use farside_providers::{Access, Atomic, Local, Post, Transport, Wake};
 
 use crate::contexts::repeat_until;
+use crate::machine::usual_devices;
 use crate::rank::{Rank, WORDS, job, strangers};
 
 #[test]
@@ -16,33 +17,33 @@ fn every_operation_reaches_a_peer_and_oneself() {
         let [source, added, swapped, read] = [0, 1, 2, 3].map(|word| origin.local(word));
         let swap = Atomic::CompareSwap { expected: 42, new: 7 };
         // SAFETY: the words are leaked.
-        let last = unsafe {
+        unsafe {
             let _ = origin.verbs.write(peer, source, word).unwrap();
             let _ = origin.verbs.atomic(peer, Atomic::FetchAdd(2), added, word).unwrap();
-            let _ = origin.verbs.atomic(peer, swap, swapped, word).unwrap();
-            origin.verbs.read(peer, read, word).unwrap()
-        };
+        }
+        let _ = origin.insist(|it| it.fence(peer));
+        // SAFETY: as above.
+        let _ = unsafe { origin.verbs.atomic(peer, swap, swapped, word) }.unwrap();
+        let _ = origin.insist(|it| it.fence(peer));
+        // SAFETY: as above.
+        let last = unsafe { origin.verbs.read(peer, read, word) }.unwrap();
         origin.flush(peer, last);
         assert_eq!([1, 2, 3].map(|word| origin.words[word].swap(0, SeqCst)), [40, 42, 7]);
     }
 }
 
 #[test]
-fn only_an_unsignalled_tail_costs_a_request_to_flush() {
+fn the_third_request_in_flight_waits_for_a_poll_and_keeps_its_inline_data() {
     let [mut origin, target] = job();
-    let word = target.region.remote;
-    for ticket in 2..=4 {
-        let post = origin.put(1, 0, word);
-        origin.flush(1, post);
-        assert_eq!(post, Post::InFlight(ticket));
-    }
-    let [_, tail] = [1, 2].map(|value| origin.put(1, value, word));
-    origin.flush(1, tail);
-    assert_eq!((origin.news.completed[1], target.words[0].load(SeqCst)), (7, 2));
+    let posts =
+        [1, 2, 3].map(|word| origin.put(1, word, target.region.remote.plus(8 * word as usize)));
+    assert_eq!(posts, [Post::InFlight(2), Post::InFlight(3), Post::Queued(4)]);
+    repeat_until(|| (origin.poll(), origin.news.completed[1] == 4).1);
+    assert_eq!([1, 2, 3].map(|word| target.words[word].load(SeqCst)), [1, 2, 3]);
 }
 
 #[test]
-fn full_queues_with_unsignalled_tails_regain_their_credits() {
+fn full_queues_regain_their_credits() {
     let mut ranks = job::<4>();
     let targets = ranks.each_ref().map(|rank| rank.region.remote);
     let origin = &mut ranks[0];
@@ -67,12 +68,12 @@ fn full_queues_with_unsignalled_tails_regain_their_credits() {
 }
 
 #[test]
-fn the_completion_queue_keeps_its_entries_as_it_grows() {
-    let mut ranks = strangers::<5>(&["rxe0"]);
+fn the_completion_queue_holds_the_completions_of_full_queues() {
+    let mut ranks = strangers::<5>(&usual_devices()[..1]);
     ranks.iter().for_each(Rank::serve_in_background);
     let targets = ranks.each_ref().map(|rank| rank.region.remote);
     let origin = &mut ranks[0];
-    // Every read is signalled, and none is polled until five queues are full.
+    // Nothing is polled until five queues are full.
     let last = [0, 1, 2, 3, 4].map(|peer| {
         let (sink, mut last) = (origin.local(1), Post::Busy);
         loop {
@@ -84,7 +85,7 @@ fn the_completion_queue_keeps_its_entries_as_it_grows() {
             }
         }
     });
-    assert_eq!(last, [Post::InFlight(256); 5]);
+    assert!(last.iter().all(|post| matches!(post, Post::InFlight(256) | Post::Queued(256))));
     last.into_iter().enumerate().for_each(|(peer, post)| origin.flush(peer, post));
 }
 
@@ -96,23 +97,22 @@ fn a_fence_holds_a_write_back_until_a_fetch_has_filled_its_source() {
     for value in 1..=20 {
         target.words[0].store(value, SeqCst);
         // SAFETY: the words are leaked.
-        let posts = unsafe {
-            let fetch = match value % 2 {
-                0 => origin.verbs.read(1, relay, there),
-                _ => origin.verbs.atomic(1, Atomic::FetchAdd(0), relay, there),
-            };
-            [fetch, origin.verbs.fence(1), origin.verbs.write(1, relay, there.plus(8))]
-        };
-        let [fetch, fence, write] = posts.map(Result::unwrap);
-        let Post::InFlight(ticket) = fetch else { panic!("{fetch:?}") };
-        assert_eq!(fence, Post::InFlight(ticket + 1));
+        let _ = origin.insist(|it| unsafe {
+            match value % 2 {
+                0 => it.read(1, relay, there),
+                _ => it.atomic(1, Atomic::FetchAdd(0), relay, there),
+            }
+        });
+        let _ = origin.insist(|it| it.fence(1));
+        // SAFETY: as above.
+        let write = origin.insist(|it| unsafe { it.write(1, relay, there.plus(8)) });
         origin.flush(1, write);
         assert_eq!(target.words[1].load(SeqCst), value);
     }
 }
 
 #[test]
-fn a_write_lands_before_a_later_write_atomic_or_frame() {
+fn a_write_lands_before_a_later_atomic_or_frame() {
     let [mut origin, mut target] = job();
     assert_eq!(origin.verbs.capabilities().order(), farside_providers::Order::Connected);
     let mut flag = 0_u64;
@@ -125,14 +125,13 @@ fn a_write_lands_before_a_later_write_atomic_or_frame() {
         origin.words.iter().for_each(|word| word.store(round, SeqCst));
         // SAFETY: the words are leaked.
         let mut last = unsafe { origin.verbs.write(1, data, target.region.remote) }.unwrap();
-        match round % 3 {
-            0 => assert!(origin.verbs.send(1, b"signal", Wake::IfFree).unwrap()),
-            1 => last = origin.put(1, round, region.remote),
-            _ => {
-                // SAFETY: as above.
-                last = unsafe { origin.verbs.atomic(1, Atomic::FetchAdd(1), sink, region.remote) }
-                    .unwrap()
-            }
+        if round % 2 == 0 {
+            assert!(origin.verbs.send(1, b"signal", Wake::IfFree).unwrap());
+        } else {
+            let raise = Atomic::FetchAdd(round.min(2));
+            // SAFETY: as above.
+            last = unsafe { origin.verbs.atomic(1, raise, sink, region.remote) }.unwrap();
+            assert!(origin.verbs.request_completion(1).unwrap());
         }
         repeat_until(|| {
             target.poll();

@@ -1,12 +1,12 @@
 //! The choice of a device, and the limits of a process.
 
-use std::{fs, thread};
+use std::thread;
 
 use farside_providers::verbs::{self, Verbs};
-use farside_providers::{Access, Config, Fault, Transport};
+use farside_providers::{Access, Config, Fault, PathSettings, Transport};
 
-use crate::machine::{DEVICES, shell};
-use crate::rank::{assert_error, on};
+use crate::machine::{DEVICES, add_link, shell};
+use crate::rank::{assert_error, connect_all, introduce, on};
 
 #[test]
 fn settings_choose_the_device_port_and_gid_or_say_what_would_do() {
@@ -18,20 +18,40 @@ fn settings_choose_the_device_port_and_gid_or_say_what_would_do() {
     refused(Config { gid_index: Some(99), ..on("rxe0") }, &["FARSIDE_GID_INDEX", "192.0.2.1"]);
     Verbs::open(&Config { port: Some(1), gid_index: Some(1), ..on("rxe0") }).unwrap();
     let _turn = DEVICES.lock();
-    let has_siblings = fs::read_dir("/sys/class/infiniband").unwrap().count() > 1;
-    let alone = Verbs::open(&on("rxe0")).unwrap();
-    assert_eq!(
-        alone.capabilities().completion() == farside_providers::Completion::Received,
-        has_siblings
-    );
-
     shell("ip link add idle type dummy; rdma link add idle0 type rxe netdev idle");
     refused(on("idle0"), &["idle0", "port 1 is down", "check its cable"]);
-    let best = &verbs::devices().unwrap()[0];
-    assert_eq!(best.name, "rxe0");
-    assert_eq!(best.details, "port 1, GID 1 (RoCE v2 192.0.2.1), MTU 4096, atomics");
-    let chosen = Verbs::open(&Config { ranks: 1, ..Config::default() }).unwrap();
-    assert!(chosen.capabilities().completion() == farside_providers::Completion::Received);
+    let devices = verbs::devices(&on("rxe0")).unwrap();
+    let details = "port 1, GID 1 (RoCE v2 192.0.2.1), MTU 4096, traffic class 0, service level 0, \
+                   pkey 0xffff, atomics";
+    assert_eq!(devices[0].details, details);
+    let path = PathSettings {
+        traffic_class: 106,
+        service_level: 3,
+        pkey: Some(0x7fff),
+        mtu_bytes: Some(512),
+    };
+    connect_all::<2>(introduce(|_| Config { path, ..on("rxe0") }));
+}
+
+/// The devices of the other tests, and the first, are on networks of their own.
+#[test]
+fn ranks_that_name_no_device_meet_and_use_two() {
+    const BYTES: usize = 1 << 20;
+    add_link(4);
+    let turn = DEVICES.lock();
+    let ranks = introduce(|local_rank| Config { local_rank, ..Config::default() });
+    drop(turn);
+    let [mut origin, mut target] = connect_all(ranks);
+    let device = &origin.verbs.capabilities().device;
+    assert!(device.contains(" and "), "{device}");
+    let ((source, local, _), (sink, _, remote)) = (origin.allocate(BYTES), target.allocate(BYTES));
+    for round in 1..4 {
+        source.fill(round);
+        // SAFETY: the memory is leaked.
+        let post = origin.insist(|it| unsafe { it.write(1, local, remote) });
+        origin.flush(1, post);
+        assert!(sink == source);
+    }
 }
 
 #[test]

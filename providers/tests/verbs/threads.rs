@@ -6,13 +6,14 @@ use farside_providers::verbs::Verbs;
 use farside_providers::{Config, Fault, Transport, Wake};
 
 use crate::contexts::{self, Job};
-use crate::machine::{add_link, pairs_on, shell, usual_devices};
+use crate::machine::usual_devices;
 use crate::rank::{self, assert_error, on};
 
-fn job_on(devices: [&str; 2]) -> Job<Verbs> {
-    Job::new(
-        [0, 1].map(|rank| Verbs::open(&Config { rank, ranks: 2, ..on(devices[rank]) }).unwrap()),
-    )
+pub fn job_on(devices: [&str; 2]) -> Job<Verbs> {
+    let open = |rank| Verbs::open(&Config { rank, ranks: 2, ..on(devices[rank]) }).unwrap();
+    let job = Job::new([0, 1].map(open));
+    job.firsts.iter().for_each(|first| rank::serve_in_background(&first.endpoint));
+    job
 }
 
 pub fn job() -> Job<Verbs> {
@@ -52,31 +53,6 @@ fn only_a_context_of_the_named_rank_is_admitted() {
         );
     }
     contexts::a_bad_address_is_refused_and_takes_no_number(job);
-}
-
-#[test]
-fn a_context_has_pairs_and_buffers_only_once_it_uses_them() {
-    let [near, far] = add_link(3);
-    let regions = || shell(&format!("rdma resource show mr dev {near}")).lines().count();
-    let mut job = job_on([&near, &far]);
-    let regions_at_first = regions();
-    let cost = || [pairs_on(&near), pairs_on(&far), regions() - regions_at_first];
-    let mut contexts = [0; 20].map(|rank| job.open_context(rank));
-    assert_eq!(cost(), [0, 0, 0]);
-    job.put(&mut contexts[3], 1, 1);
-    assert_eq!(cost(), [1, 1, 0]);
-    job.introduce(&mut contexts[3], 0, 1);
-    assert_eq!(cost(), [1, 1, 1]);
-    job.put(&mut contexts[4], 0, 1);
-    assert_eq!(cost(), [3, 1, 1]);
-
-    // Each end destroys only its own pair.
-    job.firsts[0].endpoint.abort();
-    assert_eq!(pairs_on(&near), 2);
-    contexts[3].endpoint.abort();
-    assert_eq!(pairs_on(&near), 1);
-    drop(contexts);
-    assert_eq!(pairs_on(&near), 0);
 }
 
 #[test]

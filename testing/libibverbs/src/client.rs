@@ -81,6 +81,16 @@ pub struct Machine(usize);
 impl Machine {
     /// Makes a machine in this process. From now on, the calling thread finds only its devices.
     pub fn new(settings: &str) -> Self {
+        // One process then has the descriptors of many.
+        let mut limit = libc::rlimit { rlim_cur: 0, rlim_max: 0 };
+        // SAFETY: the calls use only our local.
+        unsafe {
+            libc::getrlimit(libc::RLIMIT_NOFILE, &mut limit);
+            libc::setrlimit(
+                libc::RLIMIT_NOFILE,
+                &libc::rlimit { rlim_cur: limit.rlim_max, ..limit },
+            );
+        }
         let settings = CString::new(settings).expect("settings are text");
         Self(entry::<extern "C" fn(*const c_char) -> usize>("model_new")(settings.as_ptr()))
     }

@@ -149,11 +149,6 @@ extern "C" fn ibv_create_cq(
 }
 
 #[unsafe(no_mangle)]
-extern "C" fn ibv_resize_cq(_: *mut ibv_cq, _: c_int) -> c_int {
-    libc::EOPNOTSUPP
-}
-
-#[unsafe(no_mangle)]
 extern "C" fn ibv_destroy_cq(queue: *mut ibv_cq) -> c_int {
     let (mut state, handle) = (state(), queue.addr());
     let is_used = state.pairs.any(|pair| pair.completions.contains(&handle));

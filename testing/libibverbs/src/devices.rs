@@ -92,7 +92,9 @@ unsafe extern "C" fn ibv_get_device_list(count: *mut c_int) -> *mut *const Devic
     unsafe {
         let list = libc::calloc(devices.len() + 1, size_of::<usize>()).cast::<*const Device>();
         devices.iter().enumerate().for_each(|(place, device)| list.add(place).write(device));
-        count.as_mut().map(|count| *count = devices.len() as c_int);
+        if let Some(count) = count.as_mut() {
+            *count = devices.len() as c_int;
+        }
         list
     }
 }
@@ -133,6 +135,7 @@ extern "C" fn ibv_open_device(device: &'static Device) -> *mut ibv_context {
 #[unsafe(no_mangle)]
 extern "C" fn ibv_close_device(context: *mut ibv_context) -> c_int {
     let (mut state, handle) = (state(), context.addr());
+    state.domains.0.retain(|_, domain| domain.context != handle || !domain.is_abandoned);
     require!(
         !state.domains.any(|domain| domain.context == handle)
             && !state.completion_queues.any(|queue| queue.context == handle)

@@ -23,6 +23,8 @@ pub struct ProtectionDomain {
     /// A parent domain shares that of the domain that it extends.
     pub identity: Domain,
     pub thread_domain: Option<usize>,
+    /// Whether regions kept it from being freed. It then ends with its device.
+    pub is_abandoned: bool,
 }
 
 pub struct Registration {
@@ -63,8 +65,13 @@ extern "C" fn ibv_alloc_pd(context: *mut ibv_context) -> *mut ibv_pd {
     let (mut state, context) = (state(), context.addr());
     let device = state.contexts.get(context).device;
     let identity = Domain { adapter: device.adapter.place(), number: 0 };
-    let handle: *mut ibv_pd =
-        state.domains.add(ProtectionDomain { context, device, identity, thread_domain: None });
+    let handle: *mut ibv_pd = state.domains.add(ProtectionDomain {
+        context,
+        device,
+        identity,
+        thread_domain: None,
+        is_abandoned: false,
+    });
     state.domains.get(handle.addr()).identity.number = handle.addr();
     handle
 }
@@ -87,10 +94,13 @@ pub unsafe extern "C" fn alloc_parent_domain(
 #[unsafe(no_mangle)]
 extern "C" fn ibv_dealloc_pd(domain: *mut ibv_pd) -> c_int {
     let (mut state, handle) = (state(), domain.addr());
+    state.domains.get(handle).is_abandoned = true;
+    if state.registrations.any(|it| it.domain == handle) {
+        return libc::EBUSY;
+    }
     state.domains.remove(handle);
     require!(
-        !state.registrations.any(|it| it.domain == handle)
-            && !state.pairs.any(|it| it.domain == handle)
+        !state.pairs.any(|it| it.domain == handle)
             && !state.receive_queues.any(|it| it.identity.number == handle)
             && !state.address_handles.any(|it| it.domain == handle)
             && !state.domains.any(|it| it.identity.number == handle),
@@ -112,11 +122,6 @@ pub extern "C" fn dealloc_td(domain: *mut ibv_td) -> c_int {
     let is_used = state.domains.any(|it| it.thread_domain == Some(domain.addr()));
     require!(!is_used, "a thread domain is freed before its parent domain");
     0
-}
-
-#[unsafe(no_mangle)]
-extern "C" fn ibv_reg_mr(pd: *mut ibv_pd, at: *mut c_void, bytes: usize, how: u32) -> *mut ibv_mr {
-    ibv_reg_mr_iova2(pd, at, bytes, at as u64, how)
 }
 
 #[unsafe(no_mangle)]

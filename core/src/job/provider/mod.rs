@@ -59,17 +59,6 @@ pub struct Device {
     pub details: String,
 }
 
-/// Each provider with its devices on this machine, or with the reason why it has none.
-pub fn survey() -> Vec<(Provider, Result<Vec<Device>>)> {
-    let look = |provider: Provider| {
-        let devices = provider.devices();
-        (provider, devices)
-    };
-    [Provider::Shm, Provider::Verbs, Provider::Efa, Provider::Tcp, Provider::Sockets]
-        .map(look)
-        .into()
-}
-
 impl Provider {
     /// The fastest network that this machine can use.
     pub(crate) fn best() -> Self {
@@ -84,9 +73,13 @@ impl Provider {
     }
 
     pub(crate) fn devices(&self) -> Result<Vec<Device>> {
+        self.devices_with(&Config::default())
+    }
+
+    pub(super) fn devices_with(&self, config: &Config) -> Result<Vec<Device>> {
         let devices = match self {
             Self::Shm | Self::Custom(_) => Vec::new(),
-            Self::Verbs => verbs::devices()?,
+            Self::Verbs => verbs::devices(config)?,
             Self::Efa | Self::Tcp | Self::Sockets | Self::Fabric(_) => {
                 fabric::devices(self.name())?
             }

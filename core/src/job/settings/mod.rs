@@ -1,6 +1,7 @@
 //! The `FARSIDE_` variables.
 
 mod log;
+mod path;
 #[cfg(test)]
 mod tests;
 mod unknown;
@@ -12,6 +13,7 @@ use std::num::NonZeroUsize;
 use std::str::FromStr;
 use std::time::Duration;
 
+use farside_providers::PathSettings;
 use tracing_subscriber::EnvFilter;
 
 use self::log::Log;
@@ -32,6 +34,7 @@ pub(crate) struct Settings {
     pub(crate) device: Option<String>,
     pub(crate) port: Option<u8>,
     pub(crate) gid_index: Option<u8>,
+    pub(crate) path: PathSettings,
     pub(crate) link_timeout: Option<Duration>,
     pub(crate) batches: bool,
     pub(crate) flush_reads: Option<bool>,
@@ -61,6 +64,7 @@ impl Settings {
             device: variables.get("FARSIDE_DEVICE", "")?,
             port: variables.get("FARSIDE_PORT", "; use a port number, such as 1")?,
             gid_index: variables.get("FARSIDE_GID_INDEX", "; use a number from 0 to 255")?,
+            path: path::read(&variables)?,
             link_timeout: (variables.get("FARSIDE_LINK_TIMEOUT", "; use a time such as 10s"))?
                 .map(|Timeout(time)| time),
             batches: switch("FARSIDE_BATCH")?.unwrap_or(true),

@@ -24,6 +24,17 @@ fn values_work_as_people_type_them() -> Result<()> {
         let timeout = with("FARSIDE_LINK_TIMEOUT", time)?.link_timeout;
         assert_eq!(timeout, Some(Duration::from_millis(milliseconds)), "{time}");
     }
+    for typed in ["106", "0x6a", "0X6A "] {
+        assert_eq!(with("FARSIDE_TRAFFIC_CLASS", typed)?.path.traffic_class, 106);
+    }
+    for (typed, key) in
+        [("0x8001", 0x8001), ("8001", 0x8001), ("FFFF", 0xffff), ("32769", 0x8001), ("0x12", 0x12)]
+    {
+        assert_eq!(with("FARSIDE_PKEY", typed)?.path.pkey, Some(key), "{typed}");
+    }
+    for typed in ["2048", "2k", "2K"] {
+        assert_eq!(with("FARSIDE_MTU", typed)?.path.mtu_bytes, Some(2048));
+    }
     Ok(())
 }
 
@@ -38,6 +49,10 @@ fn a_bad_value_is_named_with_its_cure() {
         ("FARSIDE_LINK_TIMEOUT", "-1", "such as 10s"),
         ("FARSIDE_LINK_TIMEOUT", "0", "above zero"),
         ("FARSIDE_LINK_TIMEOUT", "1 year", "24 days"),
+        ("FARSIDE_TRAFFIC_CLASS", "0x100", "0 to 255"),
+        ("FARSIDE_SERVICE_LEVEL", "16", "0 to 15"),
+        ("FARSIDE_PKEY", "default", "0x8001"),
+        ("FARSIDE_MTU", "9000", "2048 or 4096"),
         ("FARSIDE_STATS", "maybe", "1 or 0"),
         ("FARSIDE_STUCK_AFTER", "soon", "30s"),
         ("FARSIDE_LOG", "farside=loud", "debug"),

@@ -1,0 +1,113 @@
+//! What a rank tells the others before any handshake, and which of its rails is primary.
+
+use serde::{Deserialize, Serialize};
+
+use super::device::{Adapter, no_device};
+use super::memory::RAILS_MAX;
+use super::sys;
+use crate::{Error, Fault, Remote, Result};
+
+/// The settings that decide whether two ranks are on one network, for messages.
+pub const PATH_SETTINGS: &str = "FARSIDE_DEVICE, FARSIDE_PORT, FARSIDE_GID_INDEX and FARSIDE_PKEY";
+/// No transfer on SoftRoCE is longer, so that the watchdog sees even a slow link move.
+const SOFTROCE_TRANSFER_BYTES_MAX: u32 = 1 << 20;
+
+/// Random, so that only the job that has an endpoint's address can connect to it.
+pub type Token = [u8; 12];
+
+pub fn random<const BYTES: usize>() -> Result<[u8; BYTES]> {
+    let mut bytes = [0; BYTES];
+    getrandom::fill(&mut bytes)
+        .map_err(|cause| Error::new(Fault::System, format!("cannot get entropy: {cause}")))?;
+    Ok(bytes)
+}
+
+#[derive(Clone, Serialize, Deserialize)]
+pub struct Address {
+    pub token: Token,
+    pub first: PortAddress,
+    /// A second rail, and a word that is there only to be the target of atomics.
+    pub second: Option<(PortAddress, Remote)>,
+    /// Every rank works it out for all.
+    #[serde(skip)]
+    pub primary: u8,
+}
+
+#[derive(Clone, Serialize, Deserialize)]
+pub struct PortAddress {
+    /// The queue pair that takes handshakes, and the random key that they must carry.
+    pub datagram_number: u32,
+    datagram_key: [u8; 4],
+    /// [`Adapter::place`].
+    device: u8,
+    is_ethernet: bool,
+    pub lid: u16,
+    pub gid: [u8; 16],
+    pub routes_by_gid: bool,
+    pub mtu: sys::ibv_mtu,
+    /// How many reads and atomics of one peer it serves at a time.
+    pub fetches_served_max: u8,
+    pub transfer_bytes_max: u32,
+}
+
+impl PortAddress {
+    /// It has yet to learn its `datagram_number`.
+    pub fn new(adapter: &Adapter) -> Result<Self> {
+        let port = &adapter.port;
+        Ok(Self {
+            datagram_number: 0,
+            datagram_key: random()?,
+            device: adapter.place,
+            is_ethernet: port.is_ethernet,
+            lid: port.lid,
+            gid: port.gid.address.octets(),
+            routes_by_gid: port.routes_by_gid,
+            mtu: port.mtu,
+            fetches_served_max: adapter.limits.max_qp_rd_atom.try_into().unwrap_or(u8::MAX),
+            transfer_bytes_max: match adapter.is_softroce() {
+                true => SOFTROCE_TRANSFER_BYTES_MAX,
+                false => port.transfer_bytes_max,
+            },
+        })
+    }
+
+    /// One with the top bit set would need privilege.
+    pub fn datagram_key(&self) -> u32 {
+        u32::from_le_bytes(self.datagram_key) >> 1
+    }
+
+    /// Random, so that a late packet of an earlier job is not taken for one of ours.
+    pub fn first_packet(&self) -> u32 {
+        self.datagram_key() % (1 << 24)
+    }
+}
+
+impl Address {
+    pub fn ports(&self) -> impl Iterator<Item = &PortAddress> {
+        std::iter::once(&self.first).chain(self.second.as_ref().map(|(port, _)| port))
+    }
+
+    pub fn port(&self, rail: u8) -> Option<&PortAddress> {
+        self.ports().nth(rail.into())
+    }
+
+    /// The address of a rank that this one could be on a network with.
+    pub fn read_peer(&self, bytes: &[u8]) -> Result<Self> {
+        let far: Self = postcard::from_bytes(bytes)
+            .map_err(|_| Error::new(Fault::System, "its address is not one of this job's"))?;
+        if self.first.is_ethernet != far.first.is_ethernet {
+            return Err(no_device("one end is on InfiniBand and the other on RoCE"));
+        }
+        Ok(far)
+    }
+}
+
+/// A rank's first rail is primary. But if some rank has a single rail, as when its other port is
+/// down, only that rail's network is sure to reach all. So whoever has the same device prefers it.
+pub fn choose_primaries(addresses: &mut [Address]) {
+    let lone = addresses.iter().find(|it| it.ports().count() < RAILS_MAX).map(|it| it.first.device);
+    for address in addresses {
+        let rail = address.ports().position(|port| Some(port.device) == lone);
+        address.primary = rail.unwrap_or(0) as u8;
+    }
+}
