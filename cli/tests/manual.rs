@@ -32,12 +32,13 @@ const PRELUDE: &str = r#"
     # Farside is built four times here, and nothing is timed.
     export CARGO_PROFILE_RELEASE_OPT_LEVEL=0 CARGO_PROFILE_DEV_DEBUG=false CARGO_BUILD_BUILD_DIR=~/build
     cargo() {
+        # CI runs the README's test command by itself.
+        if [[ $1 == test ]]; then return; fi
         if [[ $1 == build ]]; then mv ~/main.rs "$(dirname "${3:-./Cargo.toml}")/src"; fi
         command cargo "$@"
     }
     mpicc() { mpicc.mpich "$@"; }
     mpiexec() { mpiexec.mpich -launcher fork -iface lo -genv UCX_TLS self,sm "$@"; }
-    ci/test() { [[ -x ci/test ]]; }
 "#;
 
 fn script_of(page: &str) -> String {
