@@ -16,7 +16,8 @@ pub struct Arguments {
     #[arg(value_parser = parse_rank_count, allow_negative_numbers = true)]
     ranks: NonZeroUsize,
 
-    /// The provider between nodes: verbs, efa, tcp, sockets or fabric:NAME [default: the best]
+    /// The provider between nodes: verbs, efa, cxi, opx, tcp, sockets or fabric:NAME
+    /// [default: the best]
     #[arg(long, value_name = "P")]
     provider: Option<Provider>,
 

@@ -348,7 +348,7 @@ fn falling_back_to_tcp_beside_an_rdma_device_is_said_once() {
     for (hardware, words) in [
         (mellanox, "mlx5_0: verbs cannot use it: "),
         ("mkdir -p class/infiniband/efa_0", "efa_0: efa cannot use it: "),
-        ("mkdir -p class/cxi/cxi0", "FARSIDE_PROVIDER=fabric:cxi"),
+        ("mkdir -p class/cxi/cxi0", "cxi0: cxi cannot use it: "),
         ("mkdir -p bus/pci/devices/7; echo 0x020700 >bus/pci/devices/7/class", "load its driver"),
     ] {
         let said = stderr(hardware, "", "1");

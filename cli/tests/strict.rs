@@ -122,14 +122,18 @@ fn psm3_conforms_without_its_wait_descriptor() {
 }
 
 #[test]
-fn efa_is_listed_and_is_chosen_unless_verbs_would_serve() {
-    let info = farside_with("efa").arg("info").run().succeeds().stdout;
-    let words = info.split_whitespace().collect::<Vec<_>>().join(" ");
-    assert!(words.contains("efa available strict0 efa, libfabric 1.18 tcp missing"), "{info}");
-    let best = if words.contains("verbs available") { "verbs" } else { "efa" };
-    let outcome =
-        check("efa", TWO_NODES, "groups/").env_remove("FARSIDE_PROVIDER").run().succeeds();
-    outcome.says(&format!("farside: rank 0 provider {best} "));
+fn each_fabric_is_listed_and_is_chosen_unless_verbs_would_serve() {
+    for (provider, device) in [("efa", "strict0"), ("cxi", "cxi0"), ("opx", "hfi1_0")] {
+        let info = farside_with(provider).arg("info").run().succeeds().stdout;
+        let words = info.split_whitespace().collect::<Vec<_>>().join(" ");
+        let entry = format!("{provider} available {device} {provider}, libfabric 1.18");
+        assert!(words.contains(&entry) && words.contains("tcp missing"), "{info}");
+        let mut job = check(provider, TWO_NODES, "groups/");
+        let outcome = job.env_remove("FARSIDE_PROVIDER").run().succeeds();
+        let runs_on = |name| outcome.stderr.contains(&format!("farside: rank 0 provider {name} "));
+        let may_be_verbs = words.contains("verbs available");
+        assert!(runs_on(provider) || may_be_verbs && runs_on("verbs"), "{outcome}");
+    }
 }
 
 #[test]

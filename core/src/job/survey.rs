@@ -19,7 +19,6 @@ pub fn survey() -> Vec<(Provider, Result<Vec<Device>>)> {
         };
         (provider, devices)
     };
-    [Provider::Shm, Provider::Verbs, Provider::Efa, Provider::Tcp, Provider::Sockets]
-        .map(look)
-        .into()
+    use Provider::*;
+    [Shm, Verbs, Efa, Cxi, Opx, Tcp, Sockets].map(look).into()
 }

@@ -37,6 +37,10 @@ impl InfoList {
         let absent = |cause: &str| {
             let cure = match provider {
                 efa::NAME => efa::CURE_IF_ABSENT,
+                "cxi" | "opx" => {
+                    "it needs its adapter and a libfabric that was built for it, such as the \
+                     vendor's; see that `fi_info` lists a device"
+                }
                 _ => {
                     "check the name against `fi_info -l`, and that its device is up and \
                      FI_PROVIDER does not hide it"

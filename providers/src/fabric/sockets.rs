@@ -11,23 +11,31 @@ use std::ffi::c_int;
 use std::fs;
 use std::os::fd::RawFd;
 
+use libc::{SO_RCVBUF, SO_RCVLOWAT, SOL_SOCKET};
+
 /// A block has up to 17 fragments of 32 or 64 KiB. This is a limit, and allocates nothing.
 const BUFFER_BYTES: c_int = 2 << 20;
 
 /// Enlarges the receive buffer of each socket that has one end at an endpoint's `address`. The
-/// connections that a listener accepts later inherit its buffer.
+/// connections that a listener accepts later inherit its buffer. False means that none has grown.
 #[cold]
-pub(super) fn enlarge_receive_buffers(address: &[u8]) {
+pub(super) fn enlarge_receive_buffers(address: &[u8]) -> bool {
     let entries = fs::read_dir("/proc/self/fd").into_iter().flatten().flatten();
     let descriptors = entries.filter_map(|entry| entry.file_name().to_str()?.parse().ok());
-    for socket in descriptors.filter(|&descriptor| has_end_at(descriptor, address)) {
-        // Linux grows a buffer to hold its low-water mark, and leaves it so when the mark falls.
+    descriptors.filter(|&socket| has_end_at(socket, address) && enlarge(socket)).count() > 0
+}
+
+/// Linux grows a buffer to hold its low-water mark, and leaves it so when the mark falls.
+fn enlarge(socket: RawFd) -> bool {
+    let (mut granted, mut length): (c_int, _) = (0, size_of::<c_int>() as libc::socklen_t);
+    // SAFETY: each value is an integer of that length.
+    unsafe {
         for mark in [BUFFER_BYTES, 1] {
-            let (value, bytes) = ((&raw const mark).cast(), size_of_val(&mark) as libc::socklen_t);
-            // SAFETY: the value is an integer of that length.
-            unsafe { libc::setsockopt(socket, libc::SOL_SOCKET, libc::SO_RCVLOWAT, value, bytes) };
+            libc::setsockopt(socket, SOL_SOCKET, SO_RCVLOWAT, (&raw const mark).cast(), length);
         }
+        libc::getsockopt(socket, SOL_SOCKET, SO_RCVBUF, (&raw mut granted).cast(), &mut length);
     }
+    granted >= BUFFER_BYTES
 }
 
 fn has_end_at(descriptor: RawFd, address: &[u8]) -> bool {

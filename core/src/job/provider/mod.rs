@@ -3,6 +3,7 @@
 mod unused;
 
 use std::fmt;
+use std::path::Path;
 use std::str::FromStr;
 
 use farside_providers::fabric::{self, Fabric};
@@ -29,6 +30,10 @@ pub enum Provider {
     Sockets,
     /// Any other provider of libfabric, by its name there.
     Fabric(String),
+    /// HPE's Slingshot, through libfabric.
+    Cxi,
+    /// Omni-Path, through libfabric.
+    Opx,
     /// A [transport](crate::transport) that the program has supplied, by the name that it gave.
     Custom(String),
 }
@@ -69,7 +74,13 @@ impl Provider {
                 .is_ok()
         };
         // An EFA device has no reliable connections, so `verbs` passes it over.
-        [Self::Verbs, Self::Efa].into_iter().find(is_usable).unwrap_or(Self::Tcp)
+        let mut order = [Self::Verbs, Self::Efa, Self::Cxi, Self::Opx];
+        // Those two may offer verbs too, in software. Elsewhere, verbs spares us loading libfabric.
+        let exists = |device| Path::new("/sys/class").join(device).exists();
+        if exists("cxi/cxi0") || exists("infiniband/hfi1_0") {
+            order.rotate_right(2);
+        }
+        order.into_iter().find(is_usable).unwrap_or(Self::Tcp)
     }
 
     pub(crate) fn devices(&self) -> Result<Vec<Device>> {
@@ -80,7 +91,7 @@ impl Provider {
         let devices = match self {
             Self::Shm | Self::Custom(_) => Vec::new(),
             Self::Verbs => verbs::devices(config)?,
-            Self::Efa | Self::Tcp | Self::Sockets | Self::Fabric(_) => {
+            Self::Efa | Self::Cxi | Self::Opx | Self::Tcp | Self::Sockets | Self::Fabric(_) => {
                 fabric::devices(self.name())?
             }
         };
@@ -96,7 +107,7 @@ impl Provider {
                  or unset it"
             )),
             Self::Verbs => Ok(AnyTransport::Verbs(Verbs::open(config)?)),
-            Self::Efa | Self::Tcp | Self::Sockets | Self::Fabric(_) => {
+            Self::Efa | Self::Cxi | Self::Opx | Self::Tcp | Self::Sockets | Self::Fabric(_) => {
                 Ok(AnyTransport::Fabric(Fabric::open(self.name(), config)?))
             }
         }
@@ -107,6 +118,8 @@ impl Provider {
             Self::Shm => "shm",
             Self::Verbs => "verbs",
             Self::Efa => "efa",
+            Self::Cxi => "cxi",
+            Self::Opx => "opx",
             Self::Tcp => "tcp",
             Self::Sockets => "sockets",
             Self::Fabric(name) | Self::Custom(name) => name,
@@ -133,13 +146,15 @@ impl FromStr for Provider {
             ("shm", _) => Ok(Self::Shm),
             ("verbs", _) => Ok(Self::Verbs),
             ("efa", _) => Ok(Self::Efa),
+            ("cxi", _) => Ok(Self::Cxi),
+            ("opx", _) => Ok(Self::Opx),
             ("tcp", _) => Ok(Self::Tcp),
             ("sockets", _) => Ok(Self::Sockets),
             (_, Some(name)) if !name.is_empty() => Ok(Self::Fabric(name.to_owned())),
             _ => Err(error!(
                 Setting,
-                "unknown provider; use verbs, tcp, efa, sockets, shm, or fabric:NAME for another \
-                 of libfabric's"
+                "unknown provider; use verbs, tcp, efa, cxi, opx, sockets, shm, or fabric:NAME for \
+                 another of libfabric's"
             )),
         }
     }

@@ -10,9 +10,8 @@ const PCI_CLASSES: [&str; 2] = ["0x0207", "0x0208"];
 
 /// An RDMA device of this machine, in a job that has fallen back to TCP.
 pub(crate) enum UnusedDevice {
-    /// InfiniBand, RoCE, iWARP, Omni-Path or EFA, and the provider that would drive it.
+    /// InfiniBand, RoCE, iWARP, Omni-Path, Slingshot or EFA, and the provider that would drive it.
     Refused(String, Provider),
-    Slingshot(String),
     Driverless(String),
 }
 
@@ -36,7 +35,7 @@ impl UnusedDevice {
             let class = fs::read_to_string(path.join("class")).unwrap_or_default();
             PCI_CLASSES.iter().any(|rdma| class.starts_with(rdma))
         };
-        (entries("/sys/class/cxi").next().map(|(name, _)| Self::Slingshot(name)))
+        (entries("/sys/class/cxi").next().map(|(name, _)| Self::Refused(name, Provider::Cxi)))
             .or_else(|| entries("/sys/class/infiniband").next().map(refused))
             .or_else(|| {
                 let (address, _) = entries("/sys/bus/pci/devices").find(is_adapter)?;
@@ -50,9 +49,6 @@ impl UnusedDevice {
                 Err(cause) => (name, format!("{provider} cannot use it: {cause}")),
                 Ok(_) => (name, format!("{provider} could not use it a moment ago")),
             },
-            Self::Slingshot(name) => {
-                (name, "Slingshot is used only with FARSIDE_PROVIDER=fabric:cxi".into())
-            }
             Self::Driverless(address) => {
                 (address, "the kernel offers no RDMA on it; load its driver".into())
             }
