@@ -1,4 +1,4 @@
-//! Contexts on shared memory, with both ranks in one process.
+//! Shared memory, with both ranks in one process.
 
 mod contexts;
 

@@ -2,21 +2,21 @@
 
 use std::io::Write;
 
-use super::hatch::LETTER_BYTES;
+use super::fastbox::MESSAGE_BYTES;
 use super::kernel::{self, Direction, Span};
 use crate::Result;
 use crate::copy::copy;
 
-/// From about here on, the kernel's single copy is quicker than two through the hatch.
+/// From about here on, the kernel's single copy is quicker than two through the fastbox.
 pub(super) const BYTES_MAX: usize = 8 << 10;
 const SPANS_MAX: usize = 64;
 
-// As a request it is a `Heading`, the spans at the peer, and then the data of writes.
+// As a request it is a `Header`, the spans at the peer, and then the data of writes.
 const _: () =
-    assert!(size_of::<Heading>() + SPANS_MAX * size_of::<Span>() + BYTES_MAX <= LETTER_BYTES);
+    assert!(size_of::<Header>() + SPANS_MAX * size_of::<Span>() + BYTES_MAX <= MESSAGE_BYTES);
 
 /// The numbers of writes and of reads.
-type Heading = [u32; 2];
+type Header = [u32; 2];
 
 pub(super) struct Batch {
     pub(super) peer: usize,
@@ -100,8 +100,8 @@ impl Batch {
     #[inline]
     pub(super) fn write_request(&self, mut request: &mut [u8]) {
         let reads = self.sinks.len() as u32;
-        let heading: Heading = [self.spans.len() as u32 - reads, reads];
-        for part in [bytemuck::bytes_of(&heading), bytemuck::cast_slice(&self.spans), &self.data] {
+        let header: Header = [self.spans.len() as u32 - reads, reads];
+        for part in [bytemuck::bytes_of(&header), bytemuck::cast_slice(&self.spans), &self.data] {
             request.write_all(part).expect("any batch fits");
         }
     }
@@ -121,8 +121,8 @@ impl Batch {
 /// # Safety
 /// Its spans must be memory that the peer may access.
 pub(super) unsafe fn answer(request: &[u8], mut reply: &mut [u8]) {
-    let (heading, rest) = request.split_at(size_of::<Heading>());
-    let [writes, reads]: Heading = bytemuck::pod_read_unaligned(heading);
+    let (header, rest) = request.split_at(size_of::<Header>());
+    let [writes, reads]: Header = bytemuck::pod_read_unaligned(header);
     let (spans, mut data) = rest.split_at((writes + reads) as usize * size_of::<Span>());
     for span in bytemuck::cast_slice::<_, Span>(spans) {
         let (from, to) = if reads == 0 {

@@ -8,19 +8,19 @@ use std::sync::Arc;
 use serde::{Deserialize, Serialize};
 
 use super::batch;
-use super::courier::{Attendant, Courier};
+use super::delivery::{Receiver, Sender};
 use super::kernel::{self, Direction, Span, death};
-use super::loan::{self, Loan};
 use super::mailbox::FRAME_BYTES_MAX;
 use super::mapping::{Descriptor, anonymous_file, grow};
-use super::peer::{Door, Doorbell, Peer};
+use super::peer::{Doorbell, Peer, Shared};
 use crate::{
     Atomics, Capabilities, Completion, Error, Events, Fault, Local, Offload, Order, Post,
     Registration, Remote, Result, Rma, Sleep, Ticket, Transport, Wake,
 };
 
 const FRAMES_PER_POLL: usize = 8;
-/// Bounds the time that a loan takes of its target.
+const INLINE_BYTES_MAX: usize = u16::MAX as usize;
+/// Bounds the time for which one copy keeps the endpoint from its other work.
 const TRANSFER_BYTES_MAX: usize = 2 << 20;
 
 /// Peers read this to learn whether the kernel lets them.
@@ -51,9 +51,9 @@ pub struct Shm {
     doorbell: Arc<File>,
     own: Arc<Peer>,
     head: u64,
-    attendant: Attendant,
+    receiver: Receiver,
     /// What polling will complete, and its last ticket.
-    courier: Courier,
+    sender: Sender,
     ticket: Ticket,
     /// By rank, the first endpoints of this node.
     peers: Arc<[Option<Arc<Peer>>]>,
@@ -64,7 +64,7 @@ impl Shm {
     /// Creates this rank's mailbox.
     pub fn open() -> Result<Self> {
         let rma = Some(Rma {
-            inline_bytes_max: loan::WRITE_BYTES_MIN - 1,
+            inline_bytes_max: INLINE_BYTES_MAX,
             transfer_bytes_max: TRANSFER_BYTES_MAX,
             offload: Offload::Full { order: Order::None, completion: Completion::Visible },
             atomics: Atomics::None,
@@ -77,21 +77,21 @@ impl Shm {
 
     fn with_mailbox(capabilities: Capabilities, peers: Arc<[Option<Arc<Peer>>]>) -> Result<Self> {
         let file = anonymous_file(c"farside-mailbox")?;
-        grow(&file, size_of::<Door>() as u64)?;
+        grow(&file, size_of::<Shared>() as u64)?;
         let (pipe, _) = io::pipe().map_err(|cause| Error::system("create a doorbell", cause))?;
         let pipe = File::from(OwnedFd::from(pipe));
         let doorbell = Arc::new(Descriptor::of(&pipe).open()?);
         let own = Peer::new(std::process::id(), &file, Doorbell::Open(doorbell.clone()), probe())?;
-        let (own, courier) = (Arc::new(own), Courier::new());
-        let (head, attendant, ticket, admitted) = Default::default();
+        let (own, sender) = (Arc::new(own), Sender::new());
+        let (head, receiver, ticket, admitted) = Default::default();
         Ok(Self {
             capabilities,
             file,
             doorbell,
             own,
             head,
-            attendant,
-            courier,
+            receiver,
+            sender,
             ticket,
             peers,
             admitted,
@@ -112,11 +112,7 @@ impl Shm {
     /// Whether the kernel lets this process copy from the one at `address`.
     pub fn can_copy(address: &[u8]) -> Result<bool> {
         let Address { mailbox, probe, .. } = Address::read(address)?;
-        let mut byte = 0;
-        let (here, there) = (Span::of(&raw mut byte, 1), Span { address: probe, bytes: 1 });
-        // SAFETY: the sink is a live byte.
-        Ok(unsafe { kernel::copy(Direction::Read, (0, mailbox.pid as _), &[here], &[there]) }
-            .is_ok())
+        Ok(kernel::probe((0, mailbox.pid as _), probe).is_ok())
     }
 
     /// Under Yama, lets the launcher's other descendants copy from and to this process. It replaces
@@ -152,7 +148,7 @@ impl Shm {
         }
         // SAFETY: the same contract.
         let add = |batch: &mut batch::Batch| unsafe { batch.add(direction, peer, here, address) };
-        if !self.courier.open_batch().is_some_and(add) {
+        if !self.sender.open_batch().is_some_and(add) {
             return Ok(Post::Busy);
         }
         self.ticket += 1;
@@ -161,10 +157,10 @@ impl Shm {
 
     #[inline(never)]
     fn deliver(&mut self, rank: usize, events: &mut impl Events) -> Result<bool> {
-        let Self { courier, attendant, own, peers, .. } = self;
+        let Self { sender, receiver, own, peers, .. } = self;
         let peer = peers[rank].as_ref().expect("the peer is on this node");
         // SAFETY: `rank` is the destination.
-        let is_complete = unsafe { courier.deliver(peer, || _ = attendant.visit(own.hatch())) }?;
+        let is_complete = unsafe { sender.deliver(peer, || _ = receiver.poll(own.fastbox())) }?;
         if is_complete {
             events.completed(rank, self.ticket);
         }
@@ -243,27 +239,8 @@ unsafe impl Transport for Shm {
     }
 
     unsafe fn write(&mut self, peer: usize, source: Local, target: Remote) -> Result<Post> {
-        let source = Span::of(source.start, source.bytes);
-        let destination = self.courier.destination();
-        let is_worth_sharing = source.bytes >= loan::WRITE_BYTES_MIN
-            && destination.is_none_or(|destination| destination == peer)
-            && self.peer(peer).hatch().is_attended();
-        if !is_worth_sharing {
-            // SAFETY: the caller vouches for `source`.
-            return unsafe { self.copy(Direction::Write, peer, source, target) };
-        }
-        if destination.is_some() {
-            return Ok(Post::Busy);
-        }
-        let whole = Loan::new(self.own.pid, source, peer, target.address as usize);
-        let peer = self.peers[peer].as_ref().expect("the peer is on this node");
-        // SAFETY: there is no destination.
-        unsafe { self.courier.share(peer, whole) }?;
-        if self.courier.destination().is_none() {
-            return Ok(Post::Done);
-        }
-        self.ticket += 1;
-        Ok(Post::Queued(self.ticket))
+        // SAFETY: the caller vouches for `source`.
+        unsafe { self.copy(Direction::Write, peer, Span::of(source.start, source.bytes), target) }
     }
 
     #[inline]
@@ -285,7 +262,7 @@ unsafe impl Transport for Shm {
     #[inline]
     fn poll(&mut self, events: &mut impl Events) -> Result<bool> {
         let has_delivered =
-            self.courier.destination().map_or(Ok(false), |rank| self.deliver(rank, events))?;
+            self.sender.destination().map_or(Ok(false), |rank| self.deliver(rank, events))?;
         let mut frames = 0;
         while frames < FRAMES_PER_POLL
             // SAFETY: only the owner's endpoint receives from a mailbox.
@@ -298,7 +275,7 @@ unsafe impl Transport for Shm {
 
     #[inline]
     fn assist_peers(&mut self) -> bool {
-        self.attendant.visit(self.own.hatch())
+        self.receiver.poll(self.own.fastbox())
     }
 
     fn prepare_sleep(&mut self) -> Result<Sleep> {
@@ -308,8 +285,8 @@ unsafe impl Transport for Shm {
         Ok(Sleep::Until(self.doorbell.as_raw_fd()))
     }
 
-    /// The kernel offers no way to refuse a peer's copy, be it of a window or of a loan.
+    /// The kernel offers no way to refuse a peer's copy.
     fn abort(&mut self) {
-        self.courier.abandon();
+        self.sender.abandon();
     }
 }

@@ -65,6 +65,14 @@ pub(super) unsafe fn copy(
     })
 }
 
+/// Reads one byte of another process, to learn whether the kernel allows that.
+pub(super) fn probe(process: (usize, libc::pid_t), address: usize) -> Result<()> {
+    let mut byte = 0;
+    let (here, there) = (Span::of(&raw mut byte, 1), Span { address, bytes: 1 });
+    // SAFETY: the sink is a live byte.
+    unsafe { copy(Direction::Read, process, &[here], &[there]) }
+}
+
 pub(super) fn death(rank: usize) -> Error {
     Error::new(Fault::PeerLost(rank), format!("rank {rank} has died"))
 }

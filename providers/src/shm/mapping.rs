@@ -145,7 +145,7 @@ impl Mapping {
         self.start
     }
 
-    /// Only a wish, which the system may refuse.
+    /// Only advice, which the system may refuse.
     pub(super) fn ask_for_huge_pages(&self) {
         // SAFETY: the advice changes no contents.
         unsafe { libc::madvise(self.reserved, self.reserved_bytes, libc::MADV_HUGEPAGE) };

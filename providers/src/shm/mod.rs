@@ -3,17 +3,29 @@
 //! Memory that Farside allocates comes from [`Segments`], and peers map it: reaching it takes a
 //! plain copy and no endpoint. The [`Shm`] endpoint serves the rest: frames, and memory that
 //! peers cannot map.
+//!
+//! Each rank owns one sparse anonymous file, which the ranks of its node open through `/proc`, and
+//! a segment is a range of such a file. Nothing has a name, so nothing outlives the job. A record
+//! lock on the file tells whether its owner lives.
+//!
+//! | Towards memory that is not mapped | Goes |
+//! |---|---|
+//! | A frame | Into the peer's `mailbox` |
+//! | Copies of up to 8 KiB | Into a `batch`, which the next poll hands to `delivery` |
+//! | A longer copy | Straight to the `kernel` |
+//!
+//! Where the kernel forbids such copies, the endpoint offers no writes or reads, and frames carry
+//! the data.
 
 mod batch;
 mod budget;
-mod courier;
+mod delivery;
 mod endpoint;
+mod fastbox;
 mod fork;
 mod free_list;
-mod hatch;
 mod kernel;
 mod limits;
-mod loan;
 mod mailbox;
 mod mapping;
 mod peer;

@@ -1,20 +1,20 @@
-//! The way to another endpoint of the node: its mailbox, its hatch and its doorbell.
+//! The way to another endpoint of the node: its mailbox, its fastbox and its doorbell.
 
 use std::fs::File;
 use std::io::{ErrorKind, Write};
 use std::sync::Arc;
 
-use super::hatch::Hatch;
-use super::kernel::{self, Direction, Span};
+use super::fastbox::Fastbox;
+use super::kernel::{self, Direction};
 use super::mailbox::Mailbox;
 use super::mapping::{Descriptor, Mapping};
 use crate::{Error, Fault, Result};
 
 /// What an endpoint shares with its node. It begins as zeroes.
 #[repr(C)]
-pub(super) struct Door {
+pub(super) struct Shared {
     mailbox: Mailbox,
-    hatch: Hatch,
+    fastbox: Fastbox,
 }
 
 /// A pipe, as an eventfd cannot be opened through `/proc`. Every holder has it open for reading
@@ -29,43 +29,39 @@ pub(super) enum Doorbell {
 #[repr(align(128))]
 pub(super) struct Peer {
     pub(super) pid: libc::pid_t,
-    door: Mapping,
+    shared: Mapping,
     doorbell: Doorbell,
     /// A byte of its memory.
     probe: usize,
 }
 
 impl Peer {
-    pub(super) fn new(pid: u32, door: &File, doorbell: Doorbell, probe: usize) -> Result<Self> {
-        let door = Mapping::new(door, 0, size_of::<Door>(), align_of::<Door>())?;
-        Ok(Self { pid: pid as _, door, doorbell, probe })
+    pub(super) fn new(pid: u32, shared: &File, doorbell: Doorbell, probe: usize) -> Result<Self> {
+        let shared = Mapping::new(shared, 0, size_of::<Shared>(), align_of::<Shared>())?;
+        Ok(Self { pid: pid as _, shared, doorbell, probe })
     }
 
     #[inline]
-    fn door(&self) -> &Door {
-        // SAFETY: the mapping is a door, which began as zeroes.
-        unsafe { &*self.door.start().cast() }
+    fn shared(&self) -> &Shared {
+        // SAFETY: the mapping holds one, which began as zeroes.
+        unsafe { &*self.shared.start().cast() }
     }
 
     #[inline]
     pub(super) fn mailbox(&self) -> &Mailbox {
-        &self.door().mailbox
+        &self.shared().mailbox
     }
 
     #[inline]
-    pub(super) fn hatch(&self) -> &Hatch {
-        &self.door().hatch
+    pub(super) fn fastbox(&self) -> &Fastbox {
+        &self.shared().fastbox
     }
 
     /// An error if it has died, or the kernel forbids copies to or from it.
     pub(super) fn probe(&self, rank: usize) -> Result<()> {
-        let mut byte = 0;
-        let (here, there) = (Span::of(&raw mut byte, 1), Span { address: self.probe, bytes: 1 });
-        // SAFETY: the sink is a live byte. Writing nothing tests the second call harmlessly.
-        unsafe {
-            kernel::copy(Direction::Read, (rank, self.pid), &[here], &[there])?;
-            kernel::copy(Direction::Write, (rank, self.pid), &[], &[])
-        }
+        kernel::probe((rank, self.pid), self.probe)?;
+        // SAFETY: it writes nothing, which tests the second call harmlessly.
+        unsafe { kernel::copy(Direction::Write, (rank, self.pid), &[], &[]) }
     }
 
     pub(super) fn is_dying(&self, rank: usize) -> bool {

@@ -1,8 +1,8 @@
 //! Memory that every rank of a node can map.
 //!
-//! Each rank owns one sparse anonymous file, which its peers open once. A segment is a range of
-//! such a file, so it costs no descriptor. Freeing one punches a hole, which a later one may fill:
-//! the file's length counts against `ulimit -f`. The last small one is kept whole for the next.
+//! Peers open a rank's file once, so a segment costs no descriptor. Freeing one punches a hole,
+//! which a later one may fill: the file's length counts against `ulimit -f`. The last small one is
+//! kept whole for the next.
 
 use std::fs::File;
 use std::os::fd::AsRawFd;

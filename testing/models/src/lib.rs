@@ -5,7 +5,7 @@
 
 mod checked;
 mod element_lock;
-mod hatch;
+mod fastbox;
 mod mailbox;
 mod protocols;
 mod words;
@@ -14,8 +14,8 @@ mod words;
 #[path = "../../../core/src/data/element_lock.rs"]
 mod real_element_lock;
 #[allow(dead_code)]
-#[path = "../../../providers/src/shm/hatch.rs"]
-mod real_hatch;
+#[path = "../../../providers/src/shm/fastbox.rs"]
+mod real_fastbox;
 #[allow(dead_code)]
 #[path = "../../../providers/src/shm/mailbox.rs"]
 mod real_mailbox;

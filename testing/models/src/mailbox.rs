@@ -4,7 +4,7 @@ use std::alloc::{Layout, alloc_zeroed};
 use std::cell::Cell;
 
 use crate::checked::{explore, wait};
-// The real hatch looks for it here.
+// The real fastbox looks for it here.
 pub(crate) use crate::real_mailbox::Apart;
 use crate::real_mailbox::Mailbox;
 

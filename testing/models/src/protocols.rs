@@ -45,13 +45,13 @@ fn lock_with_patient_readers() {
 }
 
 #[test]
-fn lock_with_readers_whose_patience_ends() {
+fn lock_with_readers_that_stop_giving_way() {
     contend(3, 1, 2, PATIENCE);
     contend(3, 2, 2, PATIENCE);
 }
 
-/// Each writes, and then all read. Members from `first_crowded` on take the barrier in one round.
-fn alternate(members: usize, first_crowded: usize, writes_again: bool, preemptions: usize) {
+/// Each writes, and then all read. Members from `first_oversubscribed` on take the barrier in one round.
+fn alternate(members: usize, first_oversubscribed: usize, writes_again: bool, preemptions: usize) {
     let node = move || Node::new(members, Duration::ZERO);
     explore(members, preemptions, node, move |node, rank| {
         let (member, mut sequence) = (node.member(rank), Sequence::default());
@@ -59,7 +59,7 @@ fn alternate(members: usize, first_crowded: usize, writes_again: bool, preemptio
             if writes {
                 node.data[rank].increment();
             }
-            let Ok(agreement) = match rank < first_crowded {
+            let Ok(agreement) = match rank < first_oversubscribed {
                 true => sequence.barrier(&member, 0),
                 false => sequence.barrier_in_one_round(&member, 0),
             };
@@ -76,12 +76,12 @@ fn alternate(members: usize, first_crowded: usize, writes_again: bool, preemptio
 
 #[test]
 fn barriers_in_a_row() {
-    (0..=2).for_each(|first_crowded| alternate(2, first_crowded, true, 2));
+    (0..=2).for_each(|first_oversubscribed| alternate(2, first_oversubscribed, true, 2));
 }
 
 #[test]
 fn barrier_of_two_rounds() {
-    (0..=3).for_each(|first_crowded| alternate(3, first_crowded, false, 1));
+    (0..=3).for_each(|first_oversubscribed| alternate(3, first_oversubscribed, false, 1));
 }
 
 #[test]
@@ -118,7 +118,7 @@ fn notification() {
     on_node(3, 3, |node, member| {
         if member.rank() > 0 {
             node.data[member.rank()].increment();
-            // One is a mapped origin, and the other is the agent, whose adds all fetch.
+            // One is a mapped origin, and the other is the responder, whose adds all fetch.
             let Ok(()) = match member.rank() {
                 1 => member.add(0, word_for_processors(0), 1),
                 _ => member.fetch_add(0, word_for_processors(0), 1).map(drop),

@@ -1,4 +1,4 @@
-//! The control words of one node, with the orderings that the engine uses on them.
+//! The control words of one node, with the orderings that `core` uses on them.
 
 use std::convert::Infallible;
 use std::time::Duration;

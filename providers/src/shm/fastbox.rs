@@ -1,5 +1,5 @@
 //! A place in shared memory where one origin at a time hands a request to a target that is waiting
-//! anyway, and can take it back if the target is not. `models/` includes this file.
+//! anyway, and can take it back if the target is not. `testing/models` includes this file.
 //!
 //! Each part lies in the cache of the side that writes it, so a round trip moves just the request
 //! and the reply between cores.
@@ -11,54 +11,54 @@ use super::mailbox::Apart;
 #[cfg(loom)]
 use crate::checked as std;
 
-pub(super) const LETTER_BYTES: usize = 10 << 10;
+pub(super) const MESSAGE_BYTES: usize = 10 << 10;
 
 /// A short one shares a cache line with its number.
 #[repr(C, align(128))]
-struct Letter {
+struct Message {
     number: AtomicU64,
-    bytes: UnsafeCell<[u8; LETTER_BYTES]>,
+    bytes: UnsafeCell<[u8; MESSAGE_BYTES]>,
 }
 
-/// Zeroed memory is a hatch that nobody attends.
+/// Zeroed memory is a fastbox that nobody polls.
 #[repr(C)]
-pub(super) struct Hatch {
+pub(super) struct Fastbox {
     /// Only a guess, which spares origins a wait in vain.
-    is_attended: Apart<AtomicBool>,
-    is_leased: Apart<AtomicBool>,
+    is_polled: Apart<AtomicBool>,
+    is_locked: Apart<AtomicBool>,
     /// The last request that either side has claimed: the target to serve it, or the origin to
     /// withdraw it.
     claimed: Apart<AtomicU64>,
-    request: Letter,
-    reply: Letter,
+    request: Message,
+    reply: Message,
 }
 
-// SAFETY: the numbers give each letter's bytes to one side at a time.
-unsafe impl Sync for Hatch {}
+// SAFETY: the numbers give each message's bytes to one side at a time.
+unsafe impl Sync for Fastbox {}
 
-/// The number of a request that lies in a hatch. It must end there, by [`Hatch::take_reply`] or
-/// [`Hatch::withdraw`].
+/// The number of a request that lies in a fastbox. It must end there, by [`Fastbox::take_reply`] or
+/// [`Fastbox::withdraw`].
 pub(super) struct Offer(u64);
 
-impl Hatch {
+impl Fastbox {
     #[inline]
-    pub(super) fn is_attended(&self) -> bool {
-        self.is_attended.0.load(Ordering::Relaxed)
+    pub(super) fn is_polled(&self) -> bool {
+        self.is_polled.0.load(Ordering::Relaxed)
     }
 
-    pub(super) fn set_attended(&self, is_attended: bool) {
-        self.is_attended.0.store(is_attended, Ordering::Relaxed);
+    pub(super) fn set_polled(&self, is_polled: bool) {
+        self.is_polled.0.store(is_polled, Ordering::Relaxed);
     }
 
-    /// Has `write` fill in a request, unless another origin is using the hatch.
+    /// Has `write` fill in a request, unless another origin is using the fastbox.
     #[inline]
-    pub(super) fn offer(&self, write: impl FnOnce(&mut [u8; LETTER_BYTES])) -> Option<Offer> {
-        // Acquire pairs with the Release store in `end_lease`.
-        if self.is_leased.0.swap(true, Ordering::Acquire) {
+    pub(super) fn offer(&self, write: impl FnOnce(&mut [u8; MESSAGE_BYTES])) -> Option<Offer> {
+        // Acquire pairs with the Release store in `unlock`.
+        if self.is_locked.0.swap(true, Ordering::Acquire) {
             return None;
         }
         let number = self.request.number.load(Ordering::Relaxed) + 1;
-        // SAFETY: the lease is ours, and the target is done with the last request.
+        // SAFETY: the lock is ours, and the target is done with the last request.
         write(unsafe { &mut *self.request.bytes.get() });
         // Release pairs with the Acquire load in `serve`.
         self.request.number.store(number, Ordering::Release);
@@ -71,7 +71,7 @@ impl Hatch {
     pub(super) fn serve(
         &self,
         seen: &mut u64,
-        answer: impl FnOnce(&[u8; LETTER_BYTES], &mut [u8; LETTER_BYTES]),
+        answer: impl FnOnce(&[u8; MESSAGE_BYTES], &mut [u8; MESSAGE_BYTES]),
     ) -> bool {
         // Acquire pairs with the Release store in `offer`.
         let number = self.request.number.load(Ordering::Acquire);
@@ -94,12 +94,12 @@ impl Hatch {
     /// Shows the reply to `read`, if it has come. Otherwise the offer stands.
     ///
     /// # Safety
-    /// The offer must be this hatch's.
+    /// The offer must be this fastbox's.
     #[inline]
     pub(super) unsafe fn take_reply(
         &self,
         offer: Offer,
-        read: impl FnOnce(&[u8; LETTER_BYTES]),
+        read: impl FnOnce(&[u8; MESSAGE_BYTES]),
     ) -> Result<(), Offer> {
         // Acquire pairs with the Release store in `serve`.
         if self.reply.number.load(Ordering::Acquire) != offer.0 {
@@ -107,25 +107,25 @@ impl Hatch {
         }
         // SAFETY: the target writes no more until the next request.
         read(unsafe { &*self.reply.bytes.get() });
-        self.end_lease();
+        self.unlock();
         Ok(())
     }
 
     /// Takes the request back, unless the target has begun on it. Then the offer stands.
     ///
     /// # Safety
-    /// The offer must be this hatch's.
+    /// The offer must be this fastbox's.
     pub(super) unsafe fn withdraw(&self, offer: Offer) -> Result<(), Offer> {
         if !self.claim(offer.0) {
             return Err(offer);
         }
-        self.end_lease();
+        self.unlock();
         Ok(())
     }
 
     #[inline]
-    fn end_lease(&self) {
+    fn unlock(&self) {
         // Release pairs with the swap in `offer`.
-        self.is_leased.0.store(false, Ordering::Release);
+        self.is_locked.0.store(false, Ordering::Release);
     }
 }
