@@ -1,4 +1,4 @@
-//! Time, as the engine sees it.
+//! Time, real or simulated.
 
 use std::sync::Arc;
 use std::time::{Duration, Instant};

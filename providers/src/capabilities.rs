@@ -1,4 +1,4 @@
-//! What a provider can do. The engine chooses its routes from this alone.
+//! What a provider can do. Routes are chosen from this alone.
 
 /// What an endpoint can do. It should claim only what its specification promises, or its device
 /// reports.
@@ -90,7 +90,7 @@ pub enum Registration {
     Unpinned,
     /// Only windows, and their pages are pinned.
     Pinned,
-    /// Every [`Local`](crate::Local) too. A context accepts its first endpoint's descriptors.
+    /// Every [`Local`](crate::Local) too. A context accepts its primary endpoint's descriptors.
     Local,
     /// The same, but each endpoint accepts only its own.
     LocalPerEndpoint,

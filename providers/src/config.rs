@@ -17,7 +17,7 @@ pub struct Config {
     pub port: Option<u8>,
     /// The entry of the port's GID table (`FARSIDE_GID_INDEX`).
     pub gid_index: Option<u8>,
-    /// What the site asks of packets on an RDMA network.
+    /// What the administrators ask of packets on an RDMA network.
     pub path: PathSettings,
     /// Whether loopback reaches every rank. Unless a device is named, nothing else is listened on.
     pub loopback_suffices: bool,

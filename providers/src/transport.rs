@@ -1,4 +1,4 @@
-//! The contract between the engine and whatever moves its bytes.
+//! The contract between Farside and whatever moves its bytes.
 
 use std::net::IpAddr;
 use std::os::fd::RawFd;
@@ -21,7 +21,7 @@ pub enum Post {
     /// The operation is complete once [`Events::completed`] reports this ticket or a later one.
     InFlight(Ticket),
     /// The same, but it waits here for others to share its trip. It leaves with the next
-    /// [`poll`](Transport::poll) at the latest, which the engine makes within a bounded time.
+    /// [`poll`](Transport::poll) at the latest, which Farside makes within a bounded time.
     Queued(Ticket),
     /// Nothing was posted. Poll, then repeat the call.
     Busy,
@@ -155,8 +155,8 @@ pub trait Connector: Send + Sync {
 /// One endpoint of a provider. Peers are named by their rank in the job, and a rank is its own
 /// peer too.
 ///
-/// A rank's *first endpoint* is the one whose address the job exchanges. It can open *contexts*:
-/// further endpoints with queues of their own, whose peers are all ranks' first endpoints.
+/// A rank's *primary endpoint* is the one whose address the job exchanges. It can open *contexts*:
+/// further endpoints with queues of their own, whose peers are all ranks' primary endpoints.
 ///
 /// Posting may answer busy while it connects to a peer for the first time. Apart from that, only
 /// the methods that connect, open, admit or register allocate or block. An error from posting or
@@ -165,7 +165,8 @@ pub trait Connector: Send + Sync {
 /// For safety, every `unsafe` method that names a peer also needs that to be a rank of the job,
 /// and the endpoint not to have been aborted.
 ///
-/// A transport with no [`Rma`](crate::Rma) needs only the methods that have no default.
+/// A transport with no [`Rma`](crate::Rma) needs only the methods that have no default. Without
+/// [`prepare_sleep`](Self::prepare_sleep), an idle rank polls it now and then.
 ///
 /// # Safety
 ///
@@ -188,7 +189,7 @@ pub unsafe trait Transport: Send {
     /// Learns the address of every rank, in rank order. No rank posts before all have done so.
     fn connect(&mut self, addresses: &[Vec<u8>]) -> Result<()>;
 
-    /// Opens a context of this first endpoint, which has connected. No other rank takes part, and
+    /// Opens a context of this primary endpoint, which has connected. No other rank takes part, and
     /// an error changes nothing.
     ///
     /// The context is connected too. It uses the same [`Remote`]s and receives frames, but is the
@@ -199,7 +200,7 @@ pub unsafe trait Transport: Send {
     where
         Self: Sized;
 
-    /// Tells this first endpoint of the context of `rank` that has `address`, of at most 256 bytes,
+    /// Tells this primary endpoint of the context of `rank` that has `address`, of at most 256 bytes,
     /// and from which a frame has come. An error changes nothing.
     ///
     /// Returns a peer number that only [`send`](Self::send) takes. These count on from the number
@@ -272,7 +273,7 @@ pub unsafe trait Transport: Send {
         unreachable!("this endpoint has no atomics")
     }
 
-    /// Holds back whatever is posted or sent to `peer` afterwards, until the reads and atomics
+    /// Delays whatever is posted or sent to `peer` afterwards, until the reads and atomics
     /// before it have completed. The caller does not wait. Only with
     /// [`Order::Connected`](crate::Order::Connected).
     fn fence(&mut self, _peer: usize) -> Result<Post> {

@@ -16,7 +16,7 @@ use nix::unistd::{Pid, getppid};
 use super::pmi::REQUEST_BYTES_MAX;
 
 pub struct Rank {
-    /// `None` once reaped: its id may then belong to a stranger.
+    /// `None` once reaped: its id may then belong to another process.
     process: Option<Child>,
     /// `None` once either side has hung up.
     socket: Option<UnixStream>,

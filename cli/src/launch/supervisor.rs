@@ -170,7 +170,7 @@ impl Supervisor {
         }
     }
 
-    /// For when no rank has ended of itself, as after a cut link.
+    /// For when no rank has ended of itself, as after a cut of the network.
     fn report_consequence(&mut self) {
         if let Some(failure) = self.first_consequence.take_if(|_| self.first_failure.is_none()) {
             self.report(failure);

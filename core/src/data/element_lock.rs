@@ -1,4 +1,4 @@
-//! The lock under which processors update elements. `models/` includes this file.
+//! The lock under which processors update elements. `testing/models` includes this file.
 
 use std::os::fd::{AsRawFd, FromRawFd, OwnedFd};
 use std::sync::atomic::{AtomicU64, Ordering};

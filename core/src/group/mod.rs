@@ -97,7 +97,7 @@ impl Group {
         self.synchronise(Call::Barrier)
     }
 
-    /// RegionCache `root`'s values over everyone else's, which must be as many, and at most 2 GiB.
+    /// Copies `root`'s values over everyone else's, which must be as many, and at most 2 GiB.
     /// Collective.
     pub fn broadcast<T: Pod>(&self, root: usize, values: &mut [T]) -> Result<()> {
         let collective = self.collective(Call::Broadcast)?;
@@ -187,7 +187,7 @@ impl Group {
         }
     }
 
-    /// Notes a new window or group, which must be buried or forgotten in the end.
+    /// Notes a new window or group, which must be retired or forgotten in the end.
     pub(crate) fn adopt(&self, serial: u64) {
         self.0.offspring.lock().live.insert(serial);
     }

@@ -1,6 +1,7 @@
 //! Finds a rank that leaves in good order, but too early: while others can only wait for it.
 //!
-//! Such a rank lives on until all have left, so no lifeline breaks.
+//! Such a rank lives on until all have left, so no keepalive connection breaks. It therefore tells
+//! its successor in each group, which would otherwise wait for it in that group's next barrier.
 
 use std::collections::BTreeSet;
 use std::sync::{Arc, Weak};

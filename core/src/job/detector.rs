@@ -1,8 +1,11 @@
 //! The first cause of a job's failure: how a rank learns it, and passes it on.
 //!
-//! A rank that fails says why before it shuts its endpoints: to its node in a word of its arena, and to
-//! other nodes along its keepalive connections. So whoever then misses that rank finds the cause, and does not
-//! blame it.
+//! Inside a node, a wait looks now and then at the record locks on its neighbours' files. Between
+//! nodes, [`Keepalive`] notices a loss.
+//!
+//! A rank that fails says why before it shuts its endpoints: to its node in a word of its arena,
+//! and to other nodes along its keepalive connections. A provider's error waits briefly for such a
+//! notice. So whoever then misses that rank finds the cause, and does not blame it.
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};

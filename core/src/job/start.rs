@@ -1,4 +1,14 @@
 //! Bringing the job up on all ranks together. Each step succeeds everywhere or nowhere.
+//!
+//! Ranks start by all-gathers through the launcher. Each carries a rank's result or its error, so
+//! that a step which fails does so on every rank, with the same cause.
+//!
+//! | All-gather | Carries |
+//! |---|---|
+//! | 1 | The version, which is compared before the rest is decoded, and then a [`Greeting`] |
+//! | 2 | The ranks in the same place whose files this one cannot open. Two ranks share a node only if each has opened the other's |
+//! | 3, with several nodes | A [`NetworkInfo`] |
+//! | 4 | Whether the rank has connected, and started its threads |
 
 use std::collections::BTreeSet;
 use std::sync::Arc;
@@ -17,7 +27,8 @@ use super::bootstrap::{self, Bootstrap, Placement, nodes};
 use super::departure::Departure;
 use super::detector::Detector;
 use super::keepalive::{Address, Keepalive};
-use super::provider::{Custom, Provider, UnusedDevice};
+use super::provider::unused::UnusedDevice;
+use super::provider::{Custom, Provider};
 use super::settings::Settings;
 use crate::clock::Clock;
 use crate::error::error;
@@ -90,12 +101,12 @@ fn find_nodes(
 ) -> Result<Box<[u32]>> {
     let places = || greetings.iter().map(|greeting| greeting.placement.place());
     let here = greetings[rank].placement.place();
-    let find_strangers = || {
-        let (mut strangers, mut next) = (Vec::new(), None);
+    let find_unshared = || {
+        let (mut unshared, mut next) = (Vec::new(), None);
         for (peer, _) in places().enumerate().filter(|&(peer, at)| at == here && peer != rank) {
             if let Some(cause) = Shm::obstacle(&greetings[peer].mailbox)? {
                 tracing::warn!(peer, %cause, "cannot open its memory: using the network");
-                strangers.push(peer as u32);
+                unshared.push(peer as u32);
             } else if next.is_none_or(|next| next < rank && rank < peer) {
                 next = Some(peer);
             }
@@ -104,10 +115,10 @@ fn find_nodes(
             Some(next) if !Shm::can_copy(&greetings[next].mailbox)? => Some(next),
             _ => None,
         };
-        Ok((strangers, refuser))
+        Ok((unshared, refuser))
     };
-    let (strangers, refusers): (Vec<_>, Vec<_>) =
-        agree(find_strangers(), &all_gather)?.into_iter().unzip();
+    let (unshared, refusers): (Vec<_>, Vec<_>) =
+        agree(find_unshared(), &all_gather)?.into_iter().unzip();
     // Only a rank whose neighbour cannot copy from it changes who may, since it may allow more.
     if refusers.contains(&Some(rank)) {
         Shm::allow_copies();
@@ -115,7 +126,7 @@ fn find_nodes(
     if refusers.iter().any(Option::is_some) {
         agree(Ok(()), &all_gather)?;
     }
-    Ok(nodes::divide(places(), &strangers))
+    Ok(nodes::divide(places(), &unshared))
 }
 
 /// Refuses ranks that have opened different networks, or would use one in different ways.

@@ -1,7 +1,7 @@
 //! The target's side of whatever hardware cannot do.
 //!
-//! The responder is no thread: whichever thread polls a endpoint carries out the records that arrive. It
-//! checks each against its window's bounds, whatever the origin has checked.
+//! The responder is no thread: whichever thread polls an endpoint carries out the records that
+//! arrive. It checks each against its window's bounds, whatever the origin has checked.
 
 use std::fs::File;
 use std::io::{Read, Write};
@@ -55,11 +55,12 @@ pub(crate) struct Responder {
     windows: BiasedLock<FxHashMap<u32, Exposure>>,
     revocations: Mutex<Vec<Revocation>>,
     pub(crate) has_revocations: AtomicBool,
-    /// Wakes the background thread for work that no endpoint will announce.
+    /// Wakes the progress thread for work that no endpoint will announce.
     alarm: File,
 }
 
-/// The one part of an responder that can fail to be made, and so is made before the ranks first agree.
+/// The one part of a responder that can fail to be made, and so is made before the ranks first
+/// agree.
 pub(crate) struct Alarm(File);
 
 impl Alarm {
@@ -131,7 +132,7 @@ impl Responder {
         self.alarm.as_raw_fd()
     }
 
-    /// Stops new operations on a region at once, and leaves the rest to the job.
+    /// Stops new operations on a region at once, and leaves the rest to the worker.
     pub(crate) fn revoke(&self, window: u32, owner: Asker, address: usize, handle: u64) {
         let forget = |directory: &Directory| Some(directory.forget(owner.0, address, handle));
         let regions = self.with_directory(window, forget).unwrap_or_default();

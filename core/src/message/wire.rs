@@ -62,7 +62,8 @@ pub(crate) struct Record {
     pub(crate) offset: u64,
     /// A fragment's stride.
     pub(crate) value: u64,
-    /// Zero for one block that is as long as the payload, which a tail can make too long for this.
+    /// Zero for one block that is as long as the payload, which can be too long for this if
+    /// it is sent with no copy.
     bytes: u16,
     count: u16,
     pub(crate) payload_bytes: u32,

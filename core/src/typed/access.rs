@@ -12,10 +12,10 @@ use crate::{Error, Result, raw};
 
 /// An open epoch, through which all operations go. Threads may share it.
 ///
-/// An operation may outlast its call, so its buffer is lent for `'env`, which outlasts the call
-/// that completes it. The closure of a [`fence`](crate::Window::fence) can therefore lend whatever
+/// An operation may outlast its call, so its buffer is borrowed for `'env`, which outlasts the call
+/// that completes it. The closure of a [`fence`](crate::Window::fence) can therefore use whatever
 /// was declared before it. A [`LockGuard`](crate::LockGuard) could be forgotten, so it takes only
-/// `'static` loans: open a [`scope`](Self::scope) for shorter ones, or pass values.
+/// `'static` borrows: open a [`scope`](Self::scope) for shorter ones, or pass values.
 ///
 /// Rank and bounds are checked at the origin, and a call that is refused changes nothing.
 pub struct Access<'env, T> {
@@ -24,8 +24,8 @@ pub struct Access<'env, T> {
     /// The target of a single lock. Another thread may be unlocking any other at this moment, so
     /// an operation on that could land after its owner has taken a slice.
     pub(super) only_target: Option<usize>,
-    /// Invariant, or `'env` could shrink to fit any loan.
-    loans: PhantomData<fn(&'env (), T) -> &'env ()>,
+    /// Invariant, or `'env` could shrink to fit any borrow.
+    borrows: PhantomData<fn(&'env (), T) -> &'env ()>,
 }
 
 // SAFETY: it stands for a shared reference to a raw window, which is `Sync`.
@@ -38,7 +38,7 @@ impl<T> Access<'_, T> {
     /// The window and its epoch must outlast the result, and `'env` every operation through it.
     #[inline(always)]
     pub(super) unsafe fn new(window: &raw::Window, only_target: Option<usize>) -> Self {
-        Self { window: window.into(), only_target, loans: PhantomData }
+        Self { window: window.into(), only_target, borrows: PhantomData }
     }
 
     #[inline(always)]
@@ -66,7 +66,7 @@ impl<T> Access<'_, T> {
 
 /// # Completion
 impl<T: Pod> Access<'_, T> {
-    /// Takes loans that last only for this call, and completes them at the origin before it
+    /// Borrows buffers only for this call, and completes their operations at the origin before it
     /// returns or unwinds. Targets may see the data later, after a [`flush`](Self::flush).
     ///
     /// ```
@@ -84,7 +84,7 @@ impl<T: Pod> Access<'_, T> {
         &self,
         body: impl FnOnce(&Access<'inner, T>) -> Result<R>,
     ) -> Result<R> {
-        // Even a flush that fails ends every loan.
+        // Even a flush that fails ends every borrow.
         let on_panic = scopeguard::guard((), |()| drop(self.flush_local_all()));
         // SAFETY: the epoch outlasts `self`, and `'inner` outlasts this call and so the flush.
         let outcome = body(&unsafe { Access::new(self.raw(), self.only_target) });
@@ -109,7 +109,7 @@ impl<T: Pod> Access<'_, T> {
     }
 
     /// Completes this rank's operations on `target` at the origin, so that its gets have read the
-    /// target. The compiler still counts their buffers as lent: see [`scope`](Self::scope).
+    /// target. The compiler still counts their buffers as borrowed: see [`scope`](Self::scope).
     #[inline]
     pub fn flush_local(&self, target: usize) -> Result<()> {
         self.reach(target)?.flush_local(target)

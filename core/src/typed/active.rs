@@ -1,5 +1,8 @@
 //! Active mode: epochs that the target takes part in, each the length of a closure.
 
+#[cfg(test)]
+mod tests;
+
 use std::cell::Cell;
 use std::marker::PhantomData;
 use std::ops::{BitOr, Deref};
@@ -15,7 +18,7 @@ use crate::{ErrorKind, Result};
 /// # Active mode
 ///
 /// An epoch is closed when its closure returns, also with an error. A panic cannot wait for the
-/// other ranks: it ends all loans and leaves the window broken, so that later calls fail.
+/// other ranks: it ends all borrows and leaves the window broken, so that later calls fail.
 impl<T: Pod> Window<T> {
     /// This rank's elements. It fails if the window is broken, as others might then write to them.
     #[inline]
@@ -34,7 +37,7 @@ impl<T: Pod> Window<T> {
     /// Runs `body` between two fences, in an epoch in which every rank may reach every other.
     /// Afterwards all operations by this rank and on it are complete. Collective.
     ///
-    /// Only the second fence waits. An operation on a rank that has not arrived is held back.
+    /// Only the second fence waits. An operation on a rank that has not arrived is deferred.
     #[inline]
     pub fn fence<'env, R>(
         &mut self,
@@ -52,7 +55,7 @@ impl<T: Pod> Window<T> {
     ) -> Result<R> {
         let window = &self.raw;
         open_epoch(window, || window.fence(promise.0 | Assert::NO_PRECEDE))?;
-        // SAFETY: `'env` outlasts this call, which ends the epoch and every loan.
+        // SAFETY: `'env` outlasts this call, which ends the epoch and every borrow.
         let mut epoch = Fence { access: unsafe { Access::new(window, None) }, window: PhantomData };
         run_epoch(window, || body(&mut epoch), || window.fence(Assert::NO_SUCCEED))
     }
@@ -216,7 +219,7 @@ fn start<'env, T, R>(
     body: impl FnOnce(&Access<'env, T>) -> Result<R>,
 ) -> Result<R> {
     open_epoch(window, || window.start(targets, Assert::NONE))?;
-    // SAFETY: `'env` outlasts this call, which ends the epoch and every loan.
+    // SAFETY: `'env` outlasts this call, which ends the epoch and every borrow.
     let access = unsafe { Access::new(window, None) };
     run_epoch(window, || body(&access), || window.complete())
 }
@@ -241,38 +244,9 @@ fn run_epoch<R>(
     let unless_closed = scopeguard::guard(window, raw::Window::abandon);
     let outcome = body();
     let closed = close();
-    // A range error is that of an operation that was held back, and the epoch closed all the same.
+    // A range error is that of an operation that was deferred, and the epoch closed all the same.
     if closed.as_ref().err().is_none_or(|error| error.kind() == ErrorKind::Range) {
         ScopeGuard::into_inner(unless_closed);
     }
     outcome.and_then(|value| closed.map(|()| value))
-}
-
-#[cfg(test)]
-mod tests {
-    use std::panic::{AssertUnwindSafe, catch_unwind, resume_unwind};
-
-    use tracing::span::Id;
-    use tracing_subscriber::layer::{Context, Layer, SubscriberExt};
-
-    use super::*;
-    use crate::{Hints, World};
-
-    struct PanicsOnExit;
-
-    impl<S: tracing::Subscriber> Layer<S> for PanicsOnExit {
-        fn on_exit(&self, _: &Id, _: Context<'_, S>) {
-            resume_unwind(Box::new(()));
-        }
-    }
-
-    #[test]
-    fn a_subscriber_that_panics_cannot_leave_a_slice_in_an_open_epoch() -> Result<()> {
-        let mut window = Window::<u8>::allocate(&*World::init()?, 1, &Hints::default())?;
-        let subscriber = tracing_subscriber::registry().with(PanicsOnExit);
-        let fence = || tracing::subscriber::with_default(subscriber, || window.fence(|_| Ok(())));
-        assert!(catch_unwind(AssertUnwindSafe(fence)).is_err());
-        assert_eq!(window.local().unwrap_err().kind(), ErrorKind::Mismatch);
-        Ok(())
-    }
 }

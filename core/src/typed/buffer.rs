@@ -6,7 +6,7 @@ use std::ptr::NonNull;
 
 use bytemuck::Pod;
 
-use super::create::Owned;
+use super::owned::Owned;
 use crate::raw::{Allocation, Registration};
 use crate::{Result, World};
 

@@ -1,19 +1,15 @@
 //! Attaching memory to a dynamic window, and pointing at it from any rank.
 
-use std::collections::BTreeMap;
 use std::fmt;
 use std::marker::PhantomData;
 
 use bytemuck::{Pod, Zeroable};
-use parking_lot::Mutex;
 
 use super::Window;
-use super::create::Owned;
+use super::owned::Owned;
+use super::window::Attachments;
 use crate::error::error;
 use crate::{Address, Result};
-
-/// What is attached at this rank, by its start.
-pub(super) type Attachments<T> = Mutex<BTreeMap<Address, Owned<T>>>;
 
 /// # Dynamic windows
 impl<T: Pod, Mode> Window<T, Mode> {

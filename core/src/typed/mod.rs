@@ -5,7 +5,7 @@
 //! 1. A slice of a window exists only while the protocol keeps all origins out. In active mode
 //!    that is between epochs, which are closures so that none can be left open. In passive mode it
 //!    is under an exclusive lock. The ranks change mode together.
-//! 2. A buffer is lent for a lifetime that outlasts the call which completes its operation, and no
+//! 2. A buffer is borrowed for a lifetime that outlasts the call which completes its operation, and no
 //!    destructor that a user could skip stands in for that call.
 //! 3. Memory that others may still reach is never released.
 
@@ -24,6 +24,7 @@ mod mapped;
 mod notified;
 mod operands;
 mod operations;
+mod owned;
 mod passive;
 mod request;
 mod values;

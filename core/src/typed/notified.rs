@@ -2,7 +2,7 @@
 
 use bytemuck::Pod;
 
-use super::operations::Loan;
+use super::operations::Borrowed;
 use super::{Access, Element, Location, Passive, Sink, Source, Target, Window};
 use crate::error::error;
 use crate::{Counter, Op, Result, Signal};
@@ -50,10 +50,10 @@ impl<'env, T: Pod> Access<'env, T> {
         target: impl Target<T>,
         counter: usize,
     ) -> Result<()> {
-        let origin = Loan::shared(origin.into_parts())?;
+        let origin = Borrowed::shared(origin.into_parts())?;
         let (aim, bytes) = (self.aim(&target, origin.bytes())?, origin.bytes());
         let window = self.reach(aim.rank)?;
-        // SAFETY: it is lent for `'env`.
+        // SAFETY: it is borrowed for `'env`.
         unsafe {
             if origin.layout.is_none() && aim.layout.is_none() {
                 return window.put_notify(
@@ -76,10 +76,10 @@ impl<'env, T: Pod> Access<'env, T> {
         target: impl Target<T>,
         counter: usize,
     ) -> Result<()> {
-        let result = Loan::exclusive(result.into_parts())?;
+        let result = Borrowed::exclusive(result.into_parts())?;
         let aim = self.aim(&target, result.bytes())?;
         let place = aim.place(result.bytes()).notifying(counter);
-        // SAFETY: it is lent for `'env`, and exclusively.
+        // SAFETY: it is borrowed for `'env`, and exclusively.
         unsafe { self.reach(aim.rank)?.get_shaped(result.buffer(), place) }
     }
 
@@ -95,10 +95,10 @@ impl<'env, T: Pod> Access<'env, T> {
     where
         T: Element,
     {
-        let origin = Loan::shared(origin.into_parts())?;
+        let origin = Borrowed::shared(origin.into_parts())?;
         let aim = self.aim(&target, origin.bytes())?;
         let place = aim.place(origin.bytes()).notifying(counter);
-        // SAFETY: it is lent for `'env`.
+        // SAFETY: it is borrowed for `'env`.
         unsafe { self.reach(aim.rank)?.accumulate(origin.buffer(), place, T::RAW, op) }
     }
 
@@ -130,10 +130,10 @@ impl<'env, T: Pod> Access<'env, T> {
         word: impl Location<T>,
         signal: Signal,
     ) -> Result<()> {
-        let origin = Loan::shared(origin.into_parts())?;
+        let origin = Borrowed::shared(origin.into_parts())?;
         let aim = self.aim(&target, origin.bytes())?;
         let place = aim.place(origin.bytes()).signalling(self.word_of(aim.rank, &word)?, signal);
-        // SAFETY: it is lent for `'env`.
+        // SAFETY: it is borrowed for `'env`.
         unsafe { self.reach(aim.rank)?.put_shaped(origin.buffer(), place) }
     }
 

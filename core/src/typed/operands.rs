@@ -23,7 +23,7 @@ mod sealed {
     impl<T> Place<T> for (&Handle<T>, usize, &Layout<T>) {}
 }
 
-/// What an operation reads at the origin, lent for `'env`: `&values`, or `(&values, &layout)`.
+/// What an operation reads at the origin, borrowed for `'env`: `&values`, or `(&values, &layout)`.
 ///
 /// The values are a slice, an array, a `Vec` or anything else that gives a slice.
 pub trait Source<'env, T>: sealed::Side<T> {
@@ -34,7 +34,7 @@ pub trait Source<'env, T>: sealed::Side<T> {
         Self: 'a;
 }
 
-/// What an operation may write at the origin, lent for `'env`: `&mut values`, or
+/// What an operation may write at the origin, borrowed for `'env`: `&mut values`, or
 /// `(&mut values, &layout)`.
 pub trait Sink<'env, T>: sealed::Side<T> {
     /// The values, and which of them are meant if not all.

@@ -14,16 +14,16 @@ impl<'env, T: Pod> Access<'env, T> {
     /// Writes `origin` to `target`.
     #[inline(always)]
     pub fn put(&self, origin: impl Source<'env, T>, target: impl Target<T>) -> Result<()> {
-        let origin = Loan::shared(origin.into_parts())?;
-        // SAFETY: it is lent for `'env`.
+        let origin = Borrowed::shared(origin.into_parts())?;
+        // SAFETY: it is borrowed for `'env`.
         unsafe { self.issue_put(origin, self.aim(&target, origin.bytes())?) }
     }
 
     /// Reads `target` into `result`.
     #[inline(always)]
     pub fn get(&self, result: impl Sink<'env, T>, target: impl Target<T>) -> Result<()> {
-        let result = Loan::exclusive(result.into_parts())?;
-        // SAFETY: it is lent for `'env`, and exclusively.
+        let result = Borrowed::exclusive(result.into_parts())?;
+        // SAFETY: it is borrowed for `'env`, and exclusively.
         unsafe { self.issue_get(result, self.aim(&target, result.bytes())?) }
     }
 
@@ -48,8 +48,8 @@ impl<'env, T: Pod> Access<'env, T> {
     where
         T: Element,
     {
-        let origin = Loan::shared(origin.into_parts())?;
-        // SAFETY: it is lent for `'env`.
+        let origin = Borrowed::shared(origin.into_parts())?;
+        // SAFETY: it is borrowed for `'env`.
         unsafe { self.issue_accumulate(origin, self.aim(&target, origin.bytes())?, op) }
     }
 
@@ -66,20 +66,20 @@ impl<'env, T: Pod> Access<'env, T> {
     where
         T: Element,
     {
-        let origin = Loan::shared(origin.into_parts())?;
-        let result = Loan::exclusive(result.into_parts())?;
-        // SAFETY: both are lent for `'env`, the result exclusively.
+        let origin = Borrowed::shared(origin.into_parts())?;
+        let result = Borrowed::exclusive(result.into_parts())?;
+        // SAFETY: both are borrowed for `'env`, the result exclusively.
         unsafe { self.issue_get_accumulate(origin, result, self.aim(&target, result.bytes())?, op) }
     }
 }
 
-/// Each of these is unsafe alike: the loans must last until the operation is complete at the
+/// Each of these is unsafe alike: the borrows must last until the operation is complete at the
 /// origin, and that of a result must be exclusive.
 impl<T: Pod> Access<'_, T> {
     #[inline(always)]
-    pub(super) unsafe fn issue_put(&self, origin: Loan<T>, aim: Aim<T>) -> Result<()> {
+    pub(super) unsafe fn issue_put(&self, origin: Borrowed<T>, aim: Aim<T>) -> Result<()> {
         let window = self.reach(aim.rank)?;
-        // SAFETY: the caller vouches for the loan, which holds all that its layout selects.
+        // SAFETY: the caller vouches for the buffer, which holds all that its layout selects.
         unsafe {
             if origin.layout.is_none() && aim.layout.is_none() {
                 return window.put(origin.start(), origin.bytes(), aim.rank, aim.displacement);
@@ -89,7 +89,7 @@ impl<T: Pod> Access<'_, T> {
     }
 
     #[inline(always)]
-    pub(super) unsafe fn issue_get(&self, result: Loan<T>, aim: Aim<T>) -> Result<()> {
+    pub(super) unsafe fn issue_get(&self, result: Borrowed<T>, aim: Aim<T>) -> Result<()> {
         let window = self.reach(aim.rank)?;
         // SAFETY: as for a put.
         unsafe {
@@ -101,7 +101,12 @@ impl<T: Pod> Access<'_, T> {
     }
 
     #[inline(always)]
-    pub(super) unsafe fn issue_accumulate(&self, origin: Loan<T>, aim: Aim<T>, op: Op) -> Result<()>
+    pub(super) unsafe fn issue_accumulate(
+        &self,
+        origin: Borrowed<T>,
+        aim: Aim<T>,
+        op: Op,
+    ) -> Result<()>
     where
         T: Element,
     {
@@ -113,8 +118,8 @@ impl<T: Pod> Access<'_, T> {
     #[inline(always)]
     pub(super) unsafe fn issue_get_accumulate(
         &self,
-        origin: Loan<T>,
-        result: Loan<T>,
+        origin: Borrowed<T>,
+        result: Borrowed<T>,
         aim: Aim<T>,
         op: Op,
     ) -> Result<()>
@@ -129,12 +134,12 @@ impl<T: Pod> Access<'_, T> {
 
 /// The origin's side of an operation: a slice, and a layout that stays inside it.
 #[derive(Clone, Copy)]
-pub(super) struct Loan<'a, T> {
+pub(super) struct Borrowed<'a, T> {
     pub(super) values: *mut [T],
     pub(super) layout: Option<&'a Layout<T>>,
 }
 
-impl<'a, T: Pod> Loan<'a, T> {
+impl<'a, T: Pod> Borrowed<'a, T> {
     #[inline(always)]
     pub(super) fn shared((values, layout): (&[T], Option<&'a Layout<T>>)) -> Result<Self> {
         Self::new(std::ptr::from_ref(values).cast_mut(), layout)
@@ -152,7 +157,7 @@ impl<'a, T: Pod> Loan<'a, T> {
         if end > values.len() {
             return Err(error!(
                 Argument,
-                "the layout spans {end} elements of a buffer that has {}; lend a longer one",
+                "the layout spans {end} elements of a buffer that has {}; pass a longer one",
                 values.len()
             ));
         }

@@ -82,7 +82,7 @@ impl<T: Pod> Window<T, Passive> {
         let rank = self.group().rank();
         let lock = self.lock(LockKind::Exclusive, rank)?;
         self.raw.await_target(rank)?;
-        Ok(LocalGuard { memory: self.memory()?, lock, loan: PhantomData })
+        Ok(LocalGuard { memory: self.memory()?, lock, borrow: PhantomData })
     }
 
     /// Switches back to active mode. Collective.
@@ -93,7 +93,7 @@ impl<T: Pod> Window<T, Passive> {
     /// The guard of the epoch that has just been opened.
     #[inline]
     fn guard(&self, only_target: Option<usize>) -> LockGuard<'_, T> {
-        // SAFETY: the guard borrows the window and alone ends the epoch, and loans are `'static`.
+        // SAFETY: the guard borrows the window and alone ends the epoch, and borrows are `'static`.
         LockGuard { access: unsafe { Access::new(&self.raw, only_target) }, window: PhantomData }
     }
 }
@@ -153,7 +153,7 @@ impl<T> Drop for LockGuard<'_, T> {
 pub struct LocalGuard<'window, T> {
     memory: NonNull<[T]>,
     lock: LockGuard<'window, T>,
-    loan: PhantomData<&'window mut [T]>,
+    borrow: PhantomData<&'window mut [T]>,
 }
 
 // SAFETY: the pointer stands for a `&mut [T]`.

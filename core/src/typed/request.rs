@@ -5,13 +5,13 @@ use std::marker::PhantomData;
 
 use bytemuck::Pod;
 
-use super::operations::{Aim, Loan};
+use super::operations::{Aim, Borrowed};
 use super::{Access, Element, Sink, Source, Target};
 use crate::{Op, Result, raw};
 
 /// An operation under way, which hands its buffer back once it is complete at the origin.
 ///
-/// If it is dropped or forgotten, the operation goes on and the buffer stays lent for `'env`.
+/// If it is dropped or forgotten, the operation goes on and the buffer stays borrowed for `'env`.
 ///
 /// ```
 /// # use farside::{Hints, Window, World};
@@ -33,7 +33,7 @@ pub struct Request<'epoch, 'env, T> {
     raw: raw::Request,
     /// Not a reference, which would tell the compiler that nothing else writes to it.
     buffer: *mut [T],
-    loan: PhantomData<&'env mut [T]>,
+    borrow: PhantomData<&'env mut [T]>,
 }
 
 // SAFETY: the pointer stands for the `&mut [T]` that it was made from.
@@ -44,7 +44,7 @@ impl<'env, T> Request<'_, 'env, T> {
     #[inline]
     pub fn test(&mut self) -> Result<Option<&mut [T]>> {
         let is_complete = self.window.test_request(&mut self.raw)?;
-        // SAFETY: the buffer was lent exclusively, and the operation is done with it.
+        // SAFETY: the buffer was borrowed exclusively, and the operation is done with it.
         Ok(is_complete.then(|| unsafe { &mut *self.buffer }))
     }
 
@@ -52,7 +52,7 @@ impl<'env, T> Request<'_, 'env, T> {
     #[inline]
     pub fn wait(self) -> Result<&'env mut [T]> {
         self.window.wait_request(self.raw)?;
-        // SAFETY: the buffer was lent exclusively for `'env`, and the operation is done with it.
+        // SAFETY: the buffer was borrowed exclusively for `'env`, and the operation is done with it.
         Ok(unsafe { &mut *self.buffer })
     }
 }
@@ -74,7 +74,7 @@ impl<'env, T: Pod> Access<'env, T> {
         origin: impl Sink<'env, T>,
         target: impl Target<T>,
     ) -> Result<Request<'_, 'env, T>> {
-        // SAFETY: `request` lends it until the operation is complete.
+        // SAFETY: `request` borrows it until the operation is complete.
         self.request(origin, target, |origin, aim| unsafe { self.issue_put(origin, aim) })
     }
 
@@ -85,7 +85,7 @@ impl<'env, T: Pod> Access<'env, T> {
         result: impl Sink<'env, T>,
         target: impl Target<T>,
     ) -> Result<Request<'_, 'env, T>> {
-        // SAFETY: `request` lends it exclusively until the operation is complete.
+        // SAFETY: `request` borrows it exclusively until the operation is complete.
         self.request(result, target, |result, aim| unsafe { self.issue_get(result, aim) })
     }
 
@@ -100,7 +100,7 @@ impl<'env, T: Pod> Access<'env, T> {
     where
         T: Element,
     {
-        // SAFETY: `request` lends it until the operation is complete.
+        // SAFETY: `request` borrows it until the operation is complete.
         self.request(origin, target, |origin, aim| unsafe {
             self.issue_accumulate(origin, aim, op)
         })
@@ -118,8 +118,8 @@ impl<'env, T: Pod> Access<'env, T> {
     where
         T: Element,
     {
-        let origin = Loan::shared(origin.into_parts())?;
-        // SAFETY: the origin is lent for `'env`, and `request` lends the result exclusively.
+        let origin = Borrowed::shared(origin.into_parts())?;
+        // SAFETY: the origin is borrowed for `'env`, and `request` borrows the result exclusively.
         self.request(result, target, |result, aim| unsafe {
             self.issue_get_accumulate(origin, result, aim, op)
         })
@@ -130,13 +130,13 @@ impl<'env, T: Pod> Access<'env, T> {
         &self,
         buffer: impl Sink<'env, T>,
         target: impl Target<T>,
-        issue: impl FnOnce(Loan<T>, Aim<T>) -> Result<()>,
+        issue: impl FnOnce(Borrowed<T>, Aim<T>) -> Result<()>,
     ) -> Result<Request<'_, 'env, T>> {
-        let loan = Loan::exclusive(buffer.into_parts())?;
-        let aim = self.aim(&target, loan.bytes())?;
-        issue(loan, aim)?;
+        let borrowed = Borrowed::exclusive(buffer.into_parts())?;
+        let aim = self.aim(&target, borrowed.bytes())?;
+        issue(borrowed, aim)?;
         let window = self.raw();
         let raw = window.request(aim.rank)?;
-        Ok(Request { window, raw, buffer: loan.values, loan: PhantomData })
+        Ok(Request { window, raw, buffer: borrowed.values, borrow: PhantomData })
     }
 }

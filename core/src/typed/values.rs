@@ -2,7 +2,7 @@
 
 use bytemuck::Pod;
 
-use super::operations::{Aim, Loan};
+use super::operations::{Aim, Borrowed};
 use super::{Access, Element, Integer, Location};
 use crate::worker::SMALL_BYTES;
 use crate::{Op, Result, raw};
@@ -27,7 +27,7 @@ impl<T: Pod> Access<'_, T> {
     #[inline(always)]
     pub fn put_value(&self, value: T, target: impl Location<T>) -> Result<()> {
         let Aim { rank, displacement, .. } = self.aim(&target, size_of::<T>())?;
-        // SAFETY: `send` lends the value for as long as a put needs it.
+        // SAFETY: `send` keeps the value for as long as a put needs it.
         self.send(value, rank, |window, origin| unsafe {
             window.put(origin, size_of::<T>(), rank, displacement)
         })
@@ -56,7 +56,7 @@ impl<T: Pod> Access<'_, T> {
         counter: usize,
     ) -> Result<()> {
         let Aim { rank, displacement, .. } = self.aim(&target, size_of::<T>())?;
-        // SAFETY: `send` lends the value for as long as a put needs it.
+        // SAFETY: `send` keeps the value for as long as a put needs it.
         self.send(value, rank, |window, origin| unsafe {
             window.put_notify(origin, size_of::<T>(), rank, displacement, counter)
         })
@@ -66,7 +66,7 @@ impl<T: Pod> Access<'_, T> {
     #[inline]
     pub fn get_value(&self, target: impl Location<T>) -> Result<T> {
         let Aim { rank, displacement, .. } = self.aim(&target, size_of::<T>())?;
-        // SAFETY: `fetch` lends the result until a flush.
+        // SAFETY: `fetch` keeps the result until a flush.
         self.fetch(rank, |window, result| unsafe {
             window.get(result, size_of::<T>(), rank, displacement)
         })
@@ -88,7 +88,7 @@ impl<T: Pod> Access<'_, T> {
         T: Element,
     {
         const { assert!(size_of::<T>() <= SMALL_BYTES) };
-        let origin = Loan::shared((std::slice::from_ref(&operand), None))?;
+        let origin = Borrowed::shared((std::slice::from_ref(&operand), None))?;
         // SAFETY: the operand is copied at once.
         unsafe { self.issue_accumulate(origin, self.aim(&target, size_of::<T>())?, op) }
     }
@@ -101,7 +101,7 @@ impl<T: Pod> Access<'_, T> {
     {
         let Aim { rank, displacement, .. } = self.aim(&target, size_of::<T>())?;
         let operand = (&raw const operand).cast();
-        // SAFETY: `fetch` lends the result until a flush, which the operand outlasts too.
+        // SAFETY: `fetch` keeps the result until a flush, which the operand outlasts too.
         self.fetch(rank, |window, result| unsafe {
             window.fetch_and_op(operand, result, T::RAW, op, rank, displacement)
         })
@@ -116,13 +116,13 @@ impl<T: Pod> Access<'_, T> {
     {
         let Aim { rank, displacement, .. } = self.aim(&target, size_of::<T>())?;
         let (expected, new) = ((&raw const expected).cast(), (&raw const new).cast());
-        // SAFETY: `fetch` lends the result until a flush, which the operands outlast too.
+        // SAFETY: `fetch` keeps the result until a flush, which the operands outlast too.
         self.fetch(rank, |window, result| unsafe {
             window.compare_and_swap(expected, new, result, T::RAW, rank, displacement)
         })
     }
 
-    /// Lends `value` to a put on `rank`, and waits for that unless it copies the value at once.
+    /// Gives `value` to a put on `rank`, and waits for that unless it copies the value at once.
     #[inline(always)]
     fn send(
         &self,
@@ -138,7 +138,7 @@ impl<T: Pod> Access<'_, T> {
         issued.and(window.flush_local(rank))
     }
 
-    /// Lends room for one element to an operation on `rank`, and waits for it.
+    /// Gives room for one element to an operation on `rank`, and waits for it.
     #[inline(always)]
     fn fetch(
         &self,

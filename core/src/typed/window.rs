@@ -1,15 +1,20 @@
 //! A typed window, and what it offers in either mode.
 
+use std::collections::BTreeMap;
 use std::fmt;
 use std::marker::PhantomData;
 use std::ptr::NonNull;
 use std::sync::Arc;
 
 use bytemuck::Pod;
+use parking_lot::Mutex;
 
-use super::dynamic::Attachments;
+use super::owned::Owned;
 use crate::error::error;
-use crate::{Flavour, Group, Hints, MemoryModel, Result, raw};
+use crate::{Address, Flavour, Group, Hints, MemoryModel, Result, raw};
+
+/// What is attached at this rank, by its start.
+pub(super) type Attachments<T> = Mutex<BTreeMap<Address, Owned<T>>>;
 
 /// The mode in which a target opens its own memory, by [`Window::fence`] or [`Window::post`].
 #[derive(Debug)]
@@ -82,7 +87,7 @@ impl<T: Pod, Mode> Window<T, Mode> {
     /// The window of bytes underneath.
     ///
     /// # Safety
-    /// Its synchronising calls are safe functions that know nothing of slices and loans. Close
+    /// Its synchronising calls are safe functions that know nothing of slices and borrows. Close
     /// every epoch that you open through it before the next typed call, and close no other. Reach
     /// no rank's memory while that rank holds a slice of it, and in the separate model do not
     /// synchronise while this one does. Detach only what you attached through it.

@@ -3,6 +3,12 @@
 //! A program's exit handlers and destructors may still use its windows, whenever they were
 //! registered. So a handler only notes the status, and the rank leaves in the program's last
 //! destructor. That runs before those of the libraries, which the providers need.
+//!
+//! A process leaves together with the others only if it exits with status 0, since a rank that is
+//! returning an error must not hang. One that exits in failure waits 2 s in the launcher's barrier.
+//! If all come, each has reported its error and exits by itself. If not, it has the launcher abort
+//! the job, which plain `srun` would leave running. `farside run` needs neither step, and a rank
+//! that a signal kills can take neither.
 
 mod signal;
 
@@ -17,7 +23,7 @@ use super::World;
 use crate::Result;
 use crate::group::Call;
 use crate::job::bootstrap::Launcher;
-use crate::stderr::tell;
+use crate::stderr::{flush_c_streams, tell};
 use crate::worker::Scope;
 
 /// How long a rank that exits in failure waits for the others to do so too, and say why.
@@ -122,7 +128,7 @@ extern "C" fn at_exit() {
     let status = STATUS.load(Ordering::Relaxed);
     if signal::is_in_handler() {
         // The program could not choose its moment, so it keeps its status.
-        signal::run_apart(|| _ = leave_at_exit(&world, &*launcher, status));
+        signal::run_apart(status, || _ = leave_at_exit(&world, &*launcher, status));
     } else if !leave_at_exit(&world, &*launcher, status) {
         flush_c_streams();
         // SAFETY: it ends the process.
@@ -170,10 +176,4 @@ fn part_from(launcher: &dyn Launcher, failure: Option<u8>) {
         std::thread::sleep(LAST_WORDS);
         launcher.abort(status);
     }
-}
-
-/// As `exit` would, if it got that far.
-fn flush_c_streams() {
-    // SAFETY: null means every stream.
-    unsafe { libc::fflush(std::ptr::null_mut()) };
 }

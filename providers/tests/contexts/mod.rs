@@ -108,7 +108,7 @@ impl<T: Transport> Job<T> {
         Side { endpoint, news: News::default(), words, descriptor }
     }
 
-    /// Gives the first endpoints only the attention that they ask for.
+    /// Gives the primary endpoints only the attention that they ask for.
     fn serve(&mut self) {
         for first in &mut self.firsts {
             first.endpoint.connector().inspect(|connector| connector.serve().unwrap());
@@ -118,7 +118,7 @@ impl<T: Transport> Job<T> {
         }
     }
 
-    /// Repeats `step` until it is content, while `context` and all first endpoints poll.
+    /// Repeats `step` until it is content, while `context` and all primary endpoints poll.
     fn poll_until(
         &mut self,
         context: &mut Side<T>,

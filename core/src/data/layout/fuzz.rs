@@ -1,8 +1,11 @@
 //! Constructors and strips, with numbers of any size, against a list of blocks in wider integers.
 
+use std::ops::Range;
+
 use farside_fuzz::{Input, fuzz};
 
 use super::*;
+use crate::Result;
 
 /// A longer list is not kept, and only its measures are checked.
 const BLOCKS_MAX: usize = 256;

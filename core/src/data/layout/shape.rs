@@ -3,7 +3,8 @@
 use std::ops::Range;
 
 use super::Layout;
-use super::run::span_of_copies;
+use super::run::{overflow, span_of_copies};
+use crate::Result;
 
 /// The bytes that one side of an operation touches, relative to that side's start.
 #[derive(Clone, Copy, Debug)]
@@ -69,5 +70,15 @@ impl<'a> Shape<'a> {
             _ => self.total_bytes(),
         };
         granule_bytes.is_some_and(|bytes| bytes.is_multiple_of(element_bytes))
+    }
+}
+
+impl Layout {
+    /// The first `bytes` bytes of a shape, or all of it if it is shorter.
+    pub fn prefix(shape: Shape<'_>, bytes: usize) -> Result<Self> {
+        shape.span().ok_or_else(overflow)?;
+        let bytes = bytes.min(shape.total_bytes().ok_or_else(overflow)?);
+        let Some(Self { root, extent }) = shape.layout else { return Self::contiguous(bytes) };
+        Self::build(|builder| builder.push_prefix(root, *extent, bytes))
     }
 }

@@ -1,4 +1,4 @@
-//! Walks several shapes in step, in pieces that one strided loop can handle.
+//! Walks several shapes in step, in strips that one strided loop can handle.
 
 use super::run::{Run, offset_of_copy};
 use super::tree::Child;

@@ -1,11 +1,14 @@
 //! Layouts and strips, by known cases and against a plain list of every byte's offset.
 
+use std::ops::Range;
+
 use proptest::collection::vec;
 use proptest::prelude::*;
 use proptest::test_runner::RngSeed;
 
+use super::run::Run;
 use super::*;
-use crate::ErrorKind;
+use crate::{ErrorKind, Result};
 
 fn strip<const N: usize>(bytes: usize, count: usize, sides: [(isize, isize); N]) -> Strip<N> {
     Strip { bytes, count, offsets: sides.map(|side| side.0), strides: sides.map(|side| side.1) }

@@ -83,7 +83,7 @@ impl Drop for Node {
 pub(super) struct Builder {
     branch: Node,
     /// What follows the branch's last child.
-    pub tail: RunList,
+    pub last_runs: RunList,
 }
 
 impl Builder {
@@ -100,15 +100,17 @@ impl Builder {
             return Ok(());
         }
         if let Some(run) = node.as_one_run(count, stride) {
-            return self.tail.push(run.moved(offset));
+            return self.last_runs.push(run.moved(offset));
         }
         let is_flat = children.is_empty() && self.branch.children.is_empty();
         if is_flat
-            && runs.len().saturating_mul(count) <= INLINED_MAX.saturating_sub(self.tail.runs.len())
+            && runs.len().saturating_mul(count)
+                <= INLINED_MAX.saturating_sub(self.last_runs.runs.len())
         {
             let mut starts = (0..count).map(|copy| offset_of_copy(offset, copy, stride));
-            return starts
-                .try_for_each(|at| runs.iter().try_for_each(|run| self.tail.push(run.moved(at))));
+            return starts.try_for_each(|at| {
+                runs.iter().try_for_each(|run| self.last_runs.push(run.moved(at)))
+            });
         }
         self.close_tail()?;
         let room = INLINED_MAX.saturating_sub(self.branch.children.len()).max(1);
@@ -154,11 +156,11 @@ impl Builder {
         }
         for run in node.list.runs.iter().map(|run| run.moved(offset)) {
             let count = run.count.min(bytes / run.bytes);
-            self.tail.push(Run { count, ..run })?;
+            self.last_runs.push(Run { count, ..run })?;
             bytes -= count * run.bytes;
             if count < run.count {
                 return self
-                    .tail
+                    .last_runs
                     .push(Run::block(offset_of_copy(run.offset, count, run.stride), bytes));
             }
         }
@@ -167,7 +169,7 @@ impl Builder {
 
     pub fn finish(mut self) -> Result<Arc<Node>> {
         if self.branch.children.is_empty() {
-            return Ok(Node::leaf(self.tail));
+            return Ok(Node::leaf(self.last_runs));
         }
         self.close_tail()?;
         self.branch.children.shrink_to_fit();
@@ -175,9 +177,9 @@ impl Builder {
     }
 
     fn close_tail(&mut self) -> Result<()> {
-        match std::mem::take(&mut self.tail) {
+        match std::mem::take(&mut self.last_runs) {
             RunList { bytes: 0, .. } => Ok(()),
-            tail => self.branch.adopt(&Node::leaf(tail), 0, 1, 0),
+            last_runs => self.branch.adopt(&Node::leaf(last_runs), 0, 1, 0),
         }
     }
 }

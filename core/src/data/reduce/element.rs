@@ -1,7 +1,5 @@
 //! The types that an accumulate can work on.
 
-use super::{Op, Reduction};
-
 /// The type of the elements of an accumulate. They need no alignment.
 ///
 /// Pairs are a value and then an index, laid out as in C but without trailing padding.
@@ -126,22 +124,6 @@ impl Element {
             LongDoubleI32 => 20,
             ComplexLongDouble | ComplexF128 => 32,
         }
-    }
-
-    /// Whether `op` is defined for this type, as in section 6.9.2 of MPI-4.1.
-    ///
-    /// | Operations | Types |
-    /// |---|---|
-    /// | sum, product | integers, floats, complex numbers |
-    /// | min, max | integers, floats |
-    /// | logical | integers, `Bool` |
-    /// | bitwise | integers |
-    /// | minloc, maxloc | pairs |
-    /// | replace, no-op | all |
-    #[inline]
-    pub const fn supports(self, op: Op) -> bool {
-        Reduction::new(self, op).is_some()
-            || (matches!(self, Self::I16I32) && Reduction::new(Self::I32I32, op).is_some())
     }
 
     /// Whether compare-and-swap is defined for this type.

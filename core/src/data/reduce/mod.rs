@@ -3,6 +3,7 @@
 mod element;
 mod kernel;
 mod op;
+mod reduction;
 mod rules;
 pub(crate) mod short_pair;
 mod soft_float;
@@ -13,45 +14,4 @@ mod values;
 
 pub use element::Element;
 pub use op::Op;
-
-use kernel::Kernel;
-
-/// An operation on a type that supports it, and whose blocks may be written whole.
-#[derive(Clone, Copy, Debug)]
-pub(crate) struct Reduction(&'static Kernel);
-
-impl Reduction {
-    /// `None` if `op` is not defined for `element`, or that is a [`short_pair`].
-    #[inline]
-    pub(crate) const fn new(element: Element, op: Op) -> Option<Self> {
-        match &table::KERNELS[element as usize][op as usize] {
-            Some(kernel) => Some(Self(kernel)),
-            None => None,
-        }
-    }
-
-    /// Folds `count` blocks of `bytes` of operands into the target, first to last.
-    ///
-    /// `bytes` is a multiple of the element's size. Any alignment will do, and the sides may
-    /// overlap. Nothing here is atomic: the caller holds the lock that makes it so.
-    ///
-    /// # Safety
-    /// Every block must be mapped, and no reference may cover the target's. A no-op needs neither.
-    #[inline]
-    pub(crate) unsafe fn apply(
-        self,
-        target: *mut u8,
-        target_stride: isize,
-        operand: *const u8,
-        operand_stride: isize,
-        bytes: usize,
-        count: usize,
-    ) {
-        // SAFETY: the caller vouches for the blocks. As in `copy`, the volatile read hides which
-        // function this is, so that no access of the caller's is optimised together with it.
-        unsafe {
-            let kernel = std::ptr::read_volatile(self.0);
-            kernel(operand, operand_stride, target, target_stride, bytes, count);
-        }
-    }
-}
+pub(crate) use reduction::Reduction;

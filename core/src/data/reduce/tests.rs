@@ -35,12 +35,12 @@ fn check<T: Pod>(element: Element, op: Op, target: T, operand: T, expected: T) {
 /// `value` times two to the `exponent`, as a `long double`. It must be exact in 64 bits.
 fn long_double(value: i128, exponent: i32) -> [u8; 16] {
     let Some(top_bit) = value.unsigned_abs().checked_ilog2() else { return [0; 16] };
-    let head = u128::from(value < 0) << 15 | (16383 + top_bit as i32 + exponent) as u128;
+    let high = u128::from(value < 0) << 15 | (16383 + top_bit as i32 + exponent) as u128;
     let significand = value.unsigned_abs() << (127 - top_bit);
     if cfg!(target_arch = "x86_64") {
-        (head << 64 | significand >> 64).to_le_bytes()
+        (high << 64 | significand >> 64).to_le_bytes()
     } else {
-        (head << 112 | significand << 1 >> 16).to_le_bytes()
+        (high << 112 | significand << 1 >> 16).to_le_bytes()
     }
 }
 
@@ -175,9 +175,9 @@ fn software_floats_round_to_nearest_and_ties_to_even() {
 /// A panic would leave the element lock held. The x87 format has patterns that are no number.
 #[test]
 fn software_floats_take_any_bits() {
-    let heads = [0, 1, 0x3fff, 0x7ffe, 0x7fff, 0x8000, 0xffff_u128];
-    let tails = [0, 1, 1 << 62, 1 << 63, (1 << 63) + 1, u64::MAX.into()];
-    let patterns = heads.map(|head| tails.map(|tail| head << 112 | head << 64 | tail)).concat();
+    let highs = [0, 1, 0x3fff, 0x7ffe, 0x7fff, 0x8000, 0xffff_u128];
+    let lows = [0, 1, 1 << 62, 1 << 63, (1 << 63) + 1, u64::MAX.into()];
+    let patterns = highs.map(|high| lows.map(|low| high << 112 | high << 64 | low)).concat();
     for (a, b) in patterns.iter().flat_map(|a| patterns.iter().map(move |b| (a, b))) {
         for (element, op) in
             [LongDouble, F128].map(|e| [Sum, Product, Min].map(|op| (e, op))).concat()

@@ -5,30 +5,13 @@ use std::sync::Arc;
 use std::time::Duration;
 use std::{env, fs};
 
-use super::Bootstrap;
 use super::foreign::{self, Task};
 use super::pmi::Pmi;
 use super::pmix::Pmix;
+use super::{Bootstrap, Launcher};
 use crate::Result;
 use crate::error::error;
 use crate::stderr::tell;
-
-/// A bootstrap that can also end the job.
-pub(crate) trait Launcher: Bootstrap {
-    /// Whether it is known to end the job when a rank fails, and to let the others speak first.
-    fn ends_failed_jobs(&self) -> bool {
-        false
-    }
-
-    /// Says that this rank's exit follows from the loss of another, if the launcher wants to know.
-    fn report_survival(&self) {}
-
-    /// Like [`finalize`](Bootstrap::finalize), but gives up after `limit`. True if every rank came.
-    fn finalize_within(&self, limit: Duration) -> bool;
-
-    /// Asks for every rank to be killed, this one too. It may return first.
-    fn abort(&self, status: u8);
-}
 
 /// What the environment shows of a launcher.
 #[derive(Debug, PartialEq)]

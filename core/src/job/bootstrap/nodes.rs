@@ -6,9 +6,9 @@ use std::hash::Hash;
 /// For each rank, the lowest rank of its node. Every rank computes the same from the same reports.
 ///
 /// Ranks are together only if their `places` are equal and neither is among the other's
-/// `strangers`, which are sorted. Each joins the first node that will have it.
-pub(crate) fn divide(places: impl Iterator<Item: Hash + Eq>, strangers: &[Vec<u32>]) -> Box<[u32]> {
-    let shuns = |one: u32, other: u32| strangers[one as usize].binary_search(&other).is_ok();
+/// `unshared`, which are sorted. Each joins the first node that will have it.
+pub(crate) fn divide(places: impl Iterator<Item: Hash + Eq>, unshared: &[Vec<u32>]) -> Box<[u32]> {
+    let shuns = |one: u32, other: u32| unshared[one as usize].binary_search(&other).is_ok();
     let mut nodes_by_place = HashMap::<_, Vec<Vec<u32>>>::new();
     let join = |(place, rank)| {
         let nodes = nodes_by_place.entry(place).or_default();
@@ -39,7 +39,7 @@ mod tests {
     }
 
     #[test]
-    fn a_common_neighbour_does_not_join_strangers() {
+    fn a_common_neighbour_does_not_join_ranks_that_cannot_share() {
         assert_eq!(*divide("aaaa".chars(), &[vec![], vec![2, 3], vec![], vec![]]), [0, 0, 2, 2]);
     }
 }

@@ -6,7 +6,7 @@ use crate::error::error;
 
 /// Goes up with every change to what ranks send each other or read in each other's memory.
 const PROTOCOL: u32 = 6;
-/// How much of a stranger's line an error quotes.
+/// How much of another version's line an error quotes.
 const QUOTED_BYTES_MAX: usize = 64;
 
 /// An all-gather that fails on every rank unless all are of one version.

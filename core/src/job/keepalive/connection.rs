@@ -29,7 +29,7 @@ pub(super) struct Config {
 }
 
 impl Config {
-    /// It does not give the secret away, should a stranger have the receiver's address.
+    /// It does not give the secret away, should an outsider have the receiver's address.
     fn message(&self, receiver: usize, word: u64) -> [u8; MESSAGE_BYTES] {
         let hash =
             SipHasher24::new_with_keys(self.secret, receiver as u64).hash(&word.to_le_bytes());
@@ -161,6 +161,6 @@ impl Connection {
         self.heard_bytes = 0;
         let word = u128::from_le_bytes(self.heard) as u64;
         let is_genuine = self.heard == config.message(config.rank, word);
-        is_genuine.then_some(word).ok_or_else(|| io::Error::other("a stranger has answered"))
+        is_genuine.then_some(word).ok_or_else(|| io::Error::other("an outsider has answered"))
     }
 }

@@ -7,7 +7,7 @@ use std::sync::atomic::{AtomicI32, Ordering};
 
 const VACANT: i32 = -1;
 
-/// Room for the connections of the largest job, and for strangers'. A child can take no lock to read it.
+/// Room for the connections of the largest job, and for outsiders'. A child can take no lock to read it.
 static DESCRIPTORS: [AtomicI32; 512] = [const { AtomicI32::new(VACANT) }; 512];
 
 /// A descriptor that is closed in the child of a `fork`.

@@ -1,8 +1,17 @@
-//! Idle TCP connections by which the ranks of several nodes learn of a death or a cut link.
+//! Idle TCP connections by which the ranks of several nodes learn of a death or a cut network.
 //!
-//! A rank has one to each rank that is a power of two away. The kernel answers for its process: it
-//! closes a dead one's connections, and acknowledges keepalive probes for a stopped one. Whoever
-//! sees a connection break, or hears that one has, says so on all its own.
+//! No provider reports a peer that this rank merely waits for. So each rank has a connection to
+//! each rank that is a power of two away, and a thread sleeps on them. The kernel answers for its
+//! process:
+//!
+//! | The peer | Its kernel | Verdict |
+//! |---|---|---|
+//! | Has ended | Closes the connection, of which a forked child holds no copy | Dead |
+//! | Is stopped or busy | Acknowledges keepalive probes | Alive |
+//! | Is cut off | Is silent for `FARSIDE_LINK_TIMEOUT` | Unreachable |
+//!
+//! Whoever sees a connection break, or hears that one has, says so on all its own. Such a notice
+//! waits a moment before it fails the job, since it can overtake the lost rank's last frames.
 
 mod address;
 mod connection;

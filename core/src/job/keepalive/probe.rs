@@ -1,7 +1,7 @@
 //! Tells a rank that is stopped from one that cannot be reached, when a provider gets no answer.
 //!
 //! The kernel accepts a call to a rank's listener, but only a process that runs answers it. The
-//! watching thread makes those calls, since whoever asks may hold a link's lock.
+//! watching thread makes those calls, since whoever asks may hold an endpoint's lock.
 
 use std::collections::HashMap;
 use std::time::{Duration, Instant};

@@ -49,7 +49,7 @@ fn connections_are_few_and_none_is_made_twice() {
 }
 
 #[test]
-fn strangers_stop_nothing_and_hide_no_death() {
+fn outsiders_stop_nothing_and_hide_no_death() {
     let [(victim, first), (survivor, second)] = [0, 1].map(|rank| listening(rank, SECRET));
     let port = second.as_ref().unwrap().port;
     let addresses = Box::from([first, second]);

@@ -1,4 +1,5 @@
-//! The thread that sleeps on the keepalive connections. Until a rank is lost, it touches no link.
+//! The thread that sleeps on the keepalive connections. Until a rank is lost, it touches no
+//! endpoint.
 
 use std::io::{self, ErrorKind, Read};
 use std::os::fd::AsRawFd;
@@ -13,7 +14,7 @@ use crate::job::loss::Loss;
 use crate::worker::threads::{for_reading, poll};
 
 /// Callers that have not said who they are. One more replaces the oldest.
-const STRANGERS_MAX: usize = 32;
+const UNIDENTIFIED_MAX: usize = 32;
 /// After a failure to accept, as for lack of descriptors.
 const PAUSE: Duration = Duration::from_millis(100);
 /// A notice can overtake what the lost rank sent last, which may still end a call here. That call
@@ -74,7 +75,7 @@ impl Keepalive {
     ) -> Option<Loss> {
         let mut loss = None;
         state.connections.retain_mut(|connection| {
-            let was_stranger = connection.peer.is_none();
+            let was_unidentified = connection.peer.is_none();
             match if is_ready(connection) { connection.advance(&self.config) } else { Event::None }
             {
                 Event::None => {}
@@ -82,7 +83,7 @@ impl Keepalive {
                 Event::Lost(lost) => loss = loss.or(Some(lost)),
             }
             // A latecomer would otherwise take this rank's exit for the first loss.
-            if let Some(earlier) = state.loss.filter(|_| was_stranger) {
+            if let Some(earlier) = state.loss.filter(|_| was_unidentified) {
                 connection.say(earlier.word(), &self.config);
             }
             true
@@ -126,10 +127,10 @@ impl Keepalive {
             Ok(connection) => connections.push(connection),
             Err(cause) => return cause.kind() == ErrorKind::WouldBlock,
         }
-        let is_stranger = |&at: &usize| connections[at].peer.is_none();
-        let strangers: Vec<_> = (0..connections.len()).filter(is_stranger).collect();
-        if strangers.len() > STRANGERS_MAX {
-            connections.remove(strangers[0]);
+        let is_unidentified = |&at: &usize| connections[at].peer.is_none();
+        let unidentified: Vec<_> = (0..connections.len()).filter(is_unidentified).collect();
+        if unidentified.len() > UNIDENTIFIED_MAX {
+            connections.remove(unidentified[0]);
         }
         true
     }

@@ -1,6 +1,6 @@
 //! The providers by name: which exist, which is best here, and how each is opened.
 
-mod unused;
+pub(super) mod unused;
 
 use std::fmt;
 use std::path::Path;
@@ -10,7 +10,6 @@ use farside_providers::fabric::{self, Fabric};
 use farside_providers::verbs::{self, Verbs};
 use farside_providers::{AnyTransport, Config, Transport};
 
-pub(crate) use self::unused::UnusedDevice;
 use crate::error::error;
 use crate::{Error, Result};
 

@@ -6,7 +6,7 @@ use tracing::level_filters::LevelFilter;
 use tracing_subscriber::EnvFilter;
 use tracing_subscriber::filter::ParseError;
 
-use super::Switch;
+use super::variables::Switch;
 
 pub(super) struct Log {
     pub(super) filter: Option<EnvFilter>,

@@ -5,21 +5,19 @@ mod path;
 #[cfg(test)]
 mod tests;
 mod unknown;
+mod variables;
 
-use std::cell::RefCell;
 use std::ffi::OsString;
-use std::fmt::Display;
 use std::num::NonZeroUsize;
-use std::str::FromStr;
 use std::time::Duration;
 
 use farside_providers::PathSettings;
 use tracing_subscriber::EnvFilter;
 
 use self::log::Log;
+use self::variables::{Span, Switch, Timeout, Variables};
 use super::provider::Provider;
 use crate::Result;
-use crate::error::error;
 
 /// Ranks do wait minutes for one that reads the input.
 const STUCK_AFTER: Duration = Duration::from_secs(300);
@@ -53,7 +51,7 @@ impl Settings {
 
     /// A setting is known by being read here.
     pub(crate) fn read(environment: Vec<(String, String)>) -> Result<Self> {
-        let variables = Variables { environment, known: RefCell::new(READ_ELSEWHERE.into()) };
+        let variables = Variables::new(environment, &READ_ELSEWHERE);
         let log = variables.get("FARSIDE_LOG", "; use a tracing filter, such as debug")?;
         let (log, log_warning) =
             log.map_or((None, None), |Log { filter, warning }| (filter, warning));
@@ -77,70 +75,5 @@ impl Settings {
             // Last, when every setting has been asked for.
             warnings: variables.unknown().into_iter().chain(log_warning).collect(),
         })
-    }
-}
-
-struct Variables {
-    environment: Vec<(String, String)>,
-    known: RefCell<Vec<&'static str>>,
-}
-
-impl Variables {
-    fn unknown(&self) -> Vec<String> {
-        let known = self.known.borrow();
-        let warning = |(name, value): &(String, String)| unknown::warning(name, value, &known);
-        self.environment.iter().filter_map(warning).collect()
-    }
-
-    /// `cure` follows the parser's own complaint.
-    fn get<T: FromStr<Err: Display>>(&self, name: &'static str, cure: &str) -> Result<Option<T>> {
-        self.known.borrow_mut().push(name);
-        let value = self.environment.iter().find(|it| it.0 == name).map_or("", |it| &it.1);
-        let parse = |value: &str| {
-            value.parse().map_err(|cause| error!(Setting, "{name}={value}: {cause}{cure}"))
-        };
-        Some(value.trim()).filter(|value| !value.is_empty()).map(parse).transpose()
-    }
-}
-
-struct Switch(bool);
-
-impl FromStr for Switch {
-    type Err = &'static str;
-
-    fn from_str(text: &str) -> Result<Self, Self::Err> {
-        match text.to_ascii_lowercase().as_str() {
-            "1" | "on" | "true" | "yes" => Ok(Self(true)),
-            "0" | "off" | "false" | "no" => Ok(Self(false)),
-            _ => Err("neither on nor off; use 1 or 0"),
-        }
-    }
-}
-
-/// A length of time. A bare number counts seconds.
-struct Span(Duration);
-
-impl FromStr for Span {
-    type Err = humantime::DurationError;
-
-    fn from_str(text: &str) -> Result<Self, Self::Err> {
-        let unit = if text.ends_with(|last: char| last.is_ascii_digit()) { "s" } else { "" };
-        humantime::parse_duration(&(text.to_ascii_lowercase() + unit)).map(Self)
-    }
-}
-
-struct Timeout(Duration);
-
-impl FromStr for Timeout {
-    type Err = String;
-
-    fn from_str(text: &str) -> Result<Self, Self::Err> {
-        // The kernel counts it in milliseconds, in 31 bits.
-        const MAX: Duration = Duration::from_secs(24 * 24 * 60 * 60);
-        match text.parse() {
-            Ok(Span(time)) if !time.is_zero() && time <= MAX => Ok(Self(time)),
-            Ok(_) => Err("it must be above zero, and at most 24 days".into()),
-            Err(cause) => Err(format!("{cause}")),
-        }
     }
 }

@@ -4,7 +4,7 @@ use std::str::FromStr;
 
 use farside_providers::PathSettings;
 
-use super::Variables;
+use super::variables::Variables;
 use crate::Result;
 
 pub(super) fn read(variables: &Variables) -> Result<PathSettings> {

@@ -1,4 +1,10 @@
 //! Making a window. Each step succeeds on every rank or on none.
+//!
+//! The ranks exchange their [`Params`] beside the signals of one barrier, which also finds a
+//! mismatched call. A rank whose memory depends on no other rank's parameters sends its address
+//! with them. Only an allocation that a node shares takes more exchanges: for its segment, for the
+//! addresses, and to confirm the mappings. That segment is a range of the file of the node's first
+//! member.
 
 mod node_memory;
 mod own;

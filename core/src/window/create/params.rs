@@ -26,7 +26,7 @@ pub(super) struct Params {
     /// For the handles of a dynamic window, from its first rank.
     pub(super) key: Option<[u8; 16]>,
     pub(super) has_neighbours: bool,
-    /// If its memory depends on no other rank's params.
+    /// If its memory depends on no other rank's parameters.
     pub(super) info: Option<RegionInfo>,
 }
 
@@ -80,14 +80,14 @@ impl Params {
         Ok((block, params))
     }
 
-    /// Whether memory that was allocated to this params is sure to have that alignment.
+    /// Whether memory that was allocated to these parameters is sure to have that alignment.
     pub(super) fn gives(&self, alignment: usize) -> bool {
         const SMALLEST_PAGE_BYTES: usize = 4096;
         alignment <= self.alignment.max(SMALLEST_PAGE_BYTES)
     }
 }
 
-/// The hints in force. Every rank sees the same all_params, and so refuses alike.
+/// The hints in force. Every rank sees the same parameters, and so refuses alike.
 pub(super) fn settle_hints(
     own: &Hints,
     all_params: &[Params],

@@ -1,7 +1,6 @@
 //! Finding what others have attached.
 //!
-//! An origin asks the target's responder for a region on its first access, and keeps the answer.
-//! That one access needs the target's processor, unless the origin has a handle.
+//! The first access to a region needs the target's processor, unless the origin has a handle.
 
 use super::handle::is_marked;
 use crate::Result;

@@ -3,7 +3,7 @@
 use farside_providers::copy::copy;
 use parking_lot::Mutex;
 
-/// RegionCache are compared this much at a time, and byte by byte only where they differ.
+/// The copies are compared this much at a time, and byte by byte only where they differ.
 const STEP_BYTES: usize = 1024;
 
 pub(in crate::window) struct Mirror {

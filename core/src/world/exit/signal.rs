@@ -1,11 +1,11 @@
 //! An `exit` in a signal handler. The thread that the signal interrupted never goes on, and may hold
-//! any lock: a link's, an element's or the allocator's.
+//! any lock: an endpoint's, an element's or the allocator's.
 
 use std::ffi::{c_int, c_uint, c_void};
-use std::sync::atomic::Ordering;
+use std::sync::atomic::{AtomicI32, Ordering};
 use std::{mem, ptr, thread};
 
-use super::{STATUS, flush_c_streams};
+use crate::stderr::flush_c_streams;
 
 /// Enough for a rank that fails to have the launcher abort the job.
 const LIMIT_SECONDS: c_uint = 3;
@@ -35,12 +35,14 @@ pub(super) fn is_in_handler() -> bool {
 }
 
 /// Runs `work` on another thread, which this one's locks keep out. If it does not finish in time,
-/// the process ends with the status that `exit` was given.
-pub(super) fn run_apart(work: impl FnOnce() + Send) {
+/// the process ends with `status`.
+pub(super) fn run_apart(status: c_int, work: impl FnOnce() + Send) {
+    static STATUS: AtomicI32 = AtomicI32::new(0);
     extern "C" fn give_up(_: c_int) {
         // SAFETY: it ends the process.
         unsafe { libc::_exit(STATUS.load(Ordering::Relaxed)) }
     }
+    STATUS.store(status, Ordering::Relaxed);
     // SAFETY: all zeroes is an empty set. The program is past its last use for the signal.
     unsafe {
         let mut alarm = mem::zeroed();
