@@ -69,6 +69,14 @@ fn shared_overlap() {
     prints("shared_overlap", 4, &on_each_rank(4, "[0, 1, 2, 3]"));
 }
 
+#[test]
+fn socket_transport_passes_the_conformance_suite() {
+    let mut job = farside("run -n 3 --ranks-per-node 1".split(' '));
+    let outcome = job.arg(program("socket_transport")).run().succeeds();
+    assert!(outcome.stdout.contains("datagrams"), "{outcome}");
+    assert!(outcome.stdout.ends_with(" right, 0 wrong\n"), "{outcome}");
+}
+
 /// Runs a program that checks its own result, alone and on three ranks in every placement.
 /// `verdict` is how its line starts, given the number of ranks.
 #[track_caller]
