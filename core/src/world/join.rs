@@ -23,7 +23,7 @@ impl World {
         Self::join_launched(None)
     }
 
-    /// Like [`init`](Self::init), with a [transport](crate::transport) of the program's as the network
+    /// Like [`init`](Self::init), with a [transport] of the program's as the network
     /// between nodes. `open` is called if there are several, and `name` stands for it in messages.
     ///
     /// It fails if this process has joined a job already.
