@@ -9,6 +9,6 @@
 
 pub use farside_providers::{
     ADDRESS_BYTES_MAX, Access, Atomic, Atomics, Capabilities, Completion, Config, Connector, Error,
-    Events, Fault, Local, Offload, Order, Post, Region, Registration, Remote, Result, Rma, Sleep,
-    Ticket, Transport, Wake,
+    Events, Fault, Local, Offload, Order, PathSettings, PeerTimeout, Post, Region, Registration,
+    Remote, Result, Rma, Sleep, Ticket, Transport, Wake,
 };

@@ -1,6 +1,6 @@
 //! What a network provider is told when it opens, and what it tells about a machine.
 
-use crate::Patience;
+use crate::PeerTimeout;
 
 /// The job's and the user's choices for one endpoint.
 #[derive(Clone, Debug, Default)]
@@ -24,7 +24,7 @@ pub struct Config {
     /// Whether the provider's own atomics will go unused where frames can do their work.
     pub prefers_frames: bool,
     /// When to give a peer up.
-    pub patience: Patience,
+    pub peer_timeout: PeerTimeout,
 }
 
 /// The attributes of every path that `verbs` uses.

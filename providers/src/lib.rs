@@ -11,7 +11,7 @@ pub mod copy;
 
 mod error;
 pub mod fabric;
-mod patience;
+mod peer_timeout;
 pub mod shm;
 mod transport;
 pub mod verbs;
@@ -21,7 +21,7 @@ pub use any::{AnyTransport, DynTransport};
 pub use capabilities::{Atomics, Capabilities, Completion, Offload, Order, Registration, Rma};
 pub use config::{Config, Device, PathSettings};
 pub use error::{Error, Fault, Result};
-pub use patience::Patience;
+pub use peer_timeout::PeerTimeout;
 pub use transport::{
     ADDRESS_BYTES_MAX, Access, Atomic, Connector, Events, Local, Post, Region, Remote, Sleep,
     Ticket, Transport, Wake,

@@ -210,7 +210,7 @@ impl Job {
                     .iter()
                     .all(|p| p.shares_loopback_with(&own.placement)),
                 prefers_frames: settings.batches,
-                patience: keepalive.peer_timeout(),
+                peer_timeout: keepalive.peer_timeout(),
             };
             let named = custom.as_ref().map(|it| it.provider.clone()).or(settings.provider.clone());
             provider = named.clone().unwrap_or_else(Provider::best);

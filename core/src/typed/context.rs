@@ -8,7 +8,7 @@ use super::Access;
 use crate::{Result, raw};
 
 /// An epoch, used through the queues of the thread that made this. It offers every operation of
-/// [`Access`], and like a [`LockGuard`](crate::LockGuard) takes short borrows in a
+/// [`Access`], and like a [`LockGuard`](crate::LockGuard) borrows short-lived buffers in a
 /// [`scope`](Access::scope).
 ///
 /// Its operations and flushes share no lock and no cache line with another thread's, apart from the
@@ -45,7 +45,7 @@ impl<T: Pod> Access<'_, T> {
     /// ```
     pub fn context(&self) -> Result<Context<'_, T>> {
         let raw = self.raw().context()?;
-        // SAFETY: the result borrows the epoch and keeps `raw`, and its borrows are `'static`.
+        // SAFETY: the result borrows the epoch and keeps `raw`, and its buffers are `'static`.
         Ok(Context { access: unsafe { Access::new(&raw, self.only_target) }, raw })
     }
 }

@@ -93,7 +93,7 @@ impl<T: Pod> Window<T, Passive> {
     /// The guard of the epoch that has just been opened.
     #[inline]
     fn guard(&self, only_target: Option<usize>) -> LockGuard<'_, T> {
-        // SAFETY: the guard borrows the window and alone ends the epoch, and borrows are `'static`.
+        // SAFETY: the guard borrows the window and alone ends the epoch, and its buffers are `'static`.
         LockGuard { access: unsafe { Access::new(&self.raw, only_target) }, window: PhantomData }
     }
 }

@@ -52,7 +52,7 @@ impl Fabric {
         Ok(count > 0)
     }
 
-    /// Explains why the queue could not be read, unless a stranger is the cause.
+    /// Explains why the queue could not be read, unless an outsider is the cause.
     #[cold]
     fn reap_failure(&mut self, code: i32, events: &mut impl Events) -> Result<()> {
         // SAFETY: all zeroes is a valid entry, and asks for no provider-specific data.

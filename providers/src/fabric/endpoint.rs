@@ -219,7 +219,7 @@ impl Endpoint {
         Ok(Region { remote: Remote { address, key }, descriptor: mem_desc as usize, handle })
     }
 
-    /// A key that a stranger cannot guess, where the choice is ours.
+    /// A key that an outsider cannot guess, where the choice is ours.
     fn request_key(&self) -> Result<u64> {
         if self.attributes.provider_keys {
             return Ok(0);

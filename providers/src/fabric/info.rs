@@ -201,13 +201,9 @@ impl Info<'_> {
     }
 
     pub fn attributes(self) -> Attributes {
-        const ATOMIC_ORDER: u64 =
-            FI_ORDER_ATOMIC_RAR | FI_ORDER_ATOMIC_RAW | FI_ORDER_ATOMIC_WAR | FI_ORDER_ATOMIC_WAW;
         // SAFETY: an offer has all its attributes.
         let (domain, endpoint, transmit, receive) =
             unsafe { (*self.0.domain_attr, *self.0.ep_attr, *self.0.tx_attr, *self.0.rx_attr) };
-        let ordered_bytes =
-            [endpoint.max_order_raw_size, endpoint.max_order_war_size, endpoint.max_order_waw_size];
         let provider = self.provider();
         let demands = |bit| domain.mr_mode & bit != 0;
         Attributes {
@@ -221,8 +217,6 @@ impl Info<'_> {
             posts_max: transmit.size,
             receives_max: receive.size,
             atomics: self.0.caps & FI_ATOMIC != 0,
-            orders_atomics: transmit.msg_order & receive.msg_order & ATOMIC_ORDER == ATOMIC_ORDER
-                && ordered_bytes.iter().all(|&bytes| bytes >= size_of::<u64>()),
             is_passive_target: endpoint.protocol == FI_PROTO_CXI && !cxi_counts_accesses(),
             wakes_sleepers: provider == "sockets" || provider.ends_with(";ofi_rxm"),
             is_sockets: provider == "sockets",
@@ -276,7 +270,6 @@ pub(super) struct Attributes {
     pub posts_max: usize,
     pub receives_max: usize,
     pub atomics: bool,
-    pub orders_atomics: bool,
     /// Whether the adapter performs writes, reads and atomics with no poll at their target.
     pub is_passive_target: bool,
     /// Whether a wait descriptor announces all work. That of `psm3` announces only what a poll has

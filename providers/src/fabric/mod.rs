@@ -79,11 +79,7 @@ impl Fabric {
             inline_bytes_max: INLINE_BYTES_MAX,
             transfer_bytes_max: attributes.message_bytes_max.min(TRANSFER_BYTES_MAX),
             offload: offload(&endpoint),
-            atomics: match (endpoint.has_atomics(), attributes.orders_atomics) {
-                (false, _) => Atomics::None,
-                (true, false) => Atomics::Unordered,
-                (true, true) => Atomics::Ordered,
-            },
+            atomics: if endpoint.has_atomics() { Atomics::Unordered } else { Atomics::None },
             // A context has its own domain, as threads in one domain would need a lock.
             registration: match (attributes.local_registration, attributes.pins_memory) {
                 (true, _) => Registration::LocalPerEndpoint,

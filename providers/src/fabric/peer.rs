@@ -4,7 +4,7 @@ use std::time::Instant;
 
 use super::sys::{FI_ADDR_UNSPEC, fi_addr_t};
 use super::{Fabric, failure, sockets};
-use crate::patience::Silence;
+use crate::peer_timeout::Unanswered;
 use crate::{Config, Error, Fault, Offload, Result};
 
 /// What an endpoint tells its peers, as [`Transport::address`](crate::Transport::address).
@@ -64,7 +64,7 @@ pub(super) struct Peer {
     pub rank: usize,
     /// Its entry in the address vector, once it has one.
     pub fi_addr: fi_addr_t,
-    silence: Option<Silence>,
+    unanswered: Option<Unanswered>,
     /// On `sockets`, its address, until the provider takes a post and so has a socket for it.
     awaits_socket: Option<Box<[u8]>>,
 }
@@ -72,13 +72,13 @@ pub(super) struct Peer {
 impl Peer {
     /// One that the provider hears of, and pays for, only when it is first posted to.
     pub fn unresolved(rank: usize) -> Self {
-        Self { rank, fi_addr: FI_ADDR_UNSPEC, silence: None, awaits_socket: None }
+        Self { rank, fi_addr: FI_ADDR_UNSPEC, unanswered: None, awaits_socket: None }
     }
 
     /// The provider took a post for this peer.
     #[inline]
     pub fn reached(&mut self) {
-        self.silence = None;
+        self.unanswered = None;
         if let Some(name) = self.awaits_socket.take() {
             sockets::enlarge_receive_buffers(&name);
         }
@@ -87,8 +87,12 @@ impl Peer {
     /// The provider said "try again" with nothing in flight to this peer, so it is connecting.
     /// rxm never says anything else of a peer that is gone: only time tells the two apart.
     pub fn not_reached(&mut self, config: &Config, now: Instant) -> Result<()> {
-        let timeout = &config.patience;
-        if !timeout.has_run_out(self.rank, self.silence.get_or_insert(Silence::since(now)), now) {
+        let timeout = &config.peer_timeout;
+        if !timeout.has_expired(
+            self.rank,
+            self.unanswered.get_or_insert(Unanswered::since(now)),
+            now,
+        ) {
             return Ok(());
         }
         let cause = format!("no connection after {:?}", timeout.for_connecting());
@@ -114,7 +118,7 @@ mod tests {
     fn a_peer_is_lost_after_unbroken_refusals() {
         let (mut peer, config, start) = (Peer::unresolved(3), Config::default(), Instant::now());
         let refuse = |peer: &mut Peer, halves| {
-            peer.not_reached(&config, start + config.patience.timeout / 2 * halves)
+            peer.not_reached(&config, start + config.peer_timeout.duration / 2 * halves)
         };
         (0..2).for_each(|halves| refuse(&mut peer, halves).unwrap());
         peer.reached();

@@ -55,7 +55,7 @@ pub struct Shm {
     /// What polling will complete, and its last ticket.
     sender: Sender,
     ticket: Ticket,
-    /// By rank, the first endpoints of this node.
+    /// By rank, the primary endpoints of this node.
     peers: Arc<[Option<Arc<Peer>>]>,
     admitted: Vec<Peer>,
 }

@@ -26,7 +26,7 @@ pub struct Side {
     pub rail: u8,
 }
 
-/// A connection, as one end sees it. At least one end is a first endpoint.
+/// A connection, as one end sees it. At least one end is a primary endpoint.
 #[derive(Clone, Copy, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct ConnectionId {
     pub near: Side,

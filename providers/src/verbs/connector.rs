@@ -17,7 +17,7 @@ use super::handshake::{Handshakes, PAUSE_MIN};
 use super::library::check;
 use super::queues::Template;
 use super::request::Wire;
-use crate::patience::Silence;
+use crate::peer_timeout::Unanswered;
 use crate::{Error, Fault, Result};
 
 pub enum Request {
@@ -52,12 +52,12 @@ pub struct Connector {
 
 struct State {
     handshakes: Handshakes,
-    stalls: HashMap<ConnectionId, (Instant, Silence)>,
+    stalls: HashMap<ConnectionId, (Instant, Unanswered)>,
     is_ticking: bool,
 }
 
 impl Connector {
-    /// `first` is the first endpoint's.
+    /// `first` is the primary endpoint's.
     pub fn new(mut handshakes: Handshakes, first: Template) -> Result<Self> {
         let own = |descriptor| match descriptor {
             -1 => {
@@ -89,7 +89,7 @@ impl Connector {
         Ok(Self { state, mailbox: Mutex::default(), failure: OnceLock::new(), bell, timer, alarms })
     }
 
-    /// Learns the job's addresses, and the first endpoint's new queues if it has any.
+    /// Learns the job's addresses, and the primary endpoint's new queues if it has any.
     pub fn learn(&self, addresses: Arc<[Address]>, first: Option<Template>) {
         if let Some(State { handshakes, .. }) = &mut *lock(&self.state) {
             handshakes.addresses = addresses;
@@ -162,9 +162,14 @@ impl Connector {
                 Request::Connect(id) => handshakes.start(id),
                 Request::Stalled(id, since) => {
                     let known = stalls.remove(&id).filter(|stall| stall.0 == since);
-                    let (_, silence) =
-                        stalls.entry(id).or_insert(known.unwrap_or((since, Silence::since(since))));
-                    if handshakes.config.patience.has_run_out(id.peer(), silence, Instant::now()) {
+                    let (_, unanswered) = stalls
+                        .entry(id)
+                        .or_insert(known.unwrap_or((since, Unanswered::since(since))));
+                    if handshakes.config.peer_timeout.has_expired(
+                        id.peer(),
+                        unanswered,
+                        Instant::now(),
+                    ) {
                         return Err(lost(id.peer(), "nothing completes"));
                     }
                 }

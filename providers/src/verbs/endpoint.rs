@@ -40,7 +40,7 @@ pub struct Verbs {
 
     pub(super) id: EndpointId,
     pub(super) ranks: usize,
-    /// The first endpoint's.
+    /// The primary endpoint's.
     pub(super) address: Address,
     /// By rank, and empty until the job has exchanged them.
     pub(super) addresses: Arc<[Address]>,

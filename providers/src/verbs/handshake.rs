@@ -20,7 +20,7 @@ use super::connections::{Connection, ConnectionId, Connections, Stage};
 use super::datagrams::{DATAGRAM_BYTES_MAX, Datagrams, Route};
 use super::rails::Rails;
 use super::request::Wire;
-use crate::patience::Silence;
+use crate::peer_timeout::Unanswered;
 use crate::{Config, Error, Fault, Result};
 
 /// The pause before an offer is repeated, at first and at last.
@@ -48,7 +48,7 @@ struct Datagram {
 struct Attempt {
     started: Instant,
     due: Instant,
-    silence: Silence,
+    unanswered: Unanswered,
     has_route: bool,
 }
 
@@ -87,8 +87,12 @@ impl Handshakes {
             return;
         }
         let now = Instant::now();
-        let attempt =
-            Attempt { started: now, due: now, silence: Silence::since(now), has_route: false };
+        let attempt = Attempt {
+            started: now,
+            due: now,
+            unanswered: Unanswered::since(now),
+            has_route: false,
+        };
         self.attempts.entry(id).or_insert(attempt);
     }
 
@@ -148,7 +152,7 @@ impl Handshakes {
         let adapter = &rails.domain(id.near.rail).adapter;
         let ports = [(self.config.rank, id.near.rail), (id.peer(), id.far.rail)]
             .map(|(rank, rail)| addresses[rank].port(rail).expect("a connection has ports"));
-        let timeout = self.config.patience.timeout;
+        let timeout = self.config.peer_timeout.duration;
         let Connection { pair, stage, .. } = self.connection(id)?;
         if *stage == Stage::Made {
             if !pair.connect(adapter, ports, far_number, timeout)? {
@@ -192,11 +196,11 @@ impl Handshakes {
         let now = Instant::now();
         while let Some((&id, attempt)) = self.attempts.iter_mut().find(|(_, it)| it.due <= now) {
             let started = attempt.started;
-            if self.config.patience.has_run_out(id.peer(), &mut attempt.silence, now) {
-                return Err(silence(
+            if self.config.peer_timeout.has_expired(id.peer(), &mut attempt.unanswered, now) {
+                return Err(no_answer(
                     id.peer(),
                     attempt.has_route,
-                    self.config.patience.for_connecting(),
+                    self.config.peer_timeout.for_connecting(),
                 ));
             }
             let is_overdue = now - started > RAILS_TIMEOUT;
@@ -261,7 +265,7 @@ fn closure(rank: usize) -> Error {
     Error::new(Fault::PeerLost(rank), message)
 }
 
-fn silence(peer: usize, has_route: bool, waited: Duration) -> Error {
+fn no_answer(peer: usize, has_route: bool, waited: Duration) -> Error {
     let symptom = if has_route { "it has not answered" } else { "no route to it was found" };
     let message = format!(
         "cannot connect to rank {peer}: {symptom} in {} s; if that rank runs, check that \

@@ -79,7 +79,7 @@ impl<T> Drop for Owned<T> {
     fn drop(&mut self) {
         // SAFETY: `new` was promised that this is the object's one end.
         if let Err(cause) = check(unsafe { (self.destroy)(self.as_ptr()) }) {
-            // Not a log event: the engine may hold a lock that a subscriber must not run under.
+            // Not a log event: the caller may hold a lock that a subscriber must not run under.
             let _ = writeln!(
                 io::stderr(),
                 "farside: cannot destroy {}: {cause}",

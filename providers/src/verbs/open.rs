@@ -1,4 +1,4 @@
-//! Opens a first endpoint, tells it of the job, and opens its contexts.
+//! Opens a primary endpoint, tells it of the job, and opens its contexts.
 
 use std::sync::Arc;
 

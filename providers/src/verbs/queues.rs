@@ -34,7 +34,7 @@ pub struct Template {
     pub completions: [*mut sys::ibv_cq; RAILS_MAX],
     /// Null if the adapter has none.
     pub shared_receives: *mut sys::ibv_srq,
-    /// Without that, the buffers of a connection between two first endpoints.
+    /// Without that, the buffers of a connection between two primary endpoints.
     pub receives_for_rank: u16,
     /// How many more receive buffers there is room for.
     pub receives_left: usize,

@@ -137,7 +137,7 @@ impl Rank {
 
 pub fn on(device: &str) -> Config {
     let mut config = Config { ranks: 1, device: Some(device.into()), ..Config::default() };
-    config.patience.timeout = LINK_TIMEOUT;
+    config.peer_timeout.duration = LINK_TIMEOUT;
     config
 }
 

@@ -69,7 +69,7 @@ fn an_aborted_context_leaves_its_sink_alone() {
     let _ = unsafe { origin.verbs.read(1, sink, target.region.remote) }.unwrap();
     origin.verbs.abort();
 
-    // Long enough for many retries, while the first endpoint goes on.
+    // Long enough for many retries, while the primary endpoint goes on.
     origin.verbs = first.unwrap();
     origin.news.completed.fill(0);
     for value in 1..100 {

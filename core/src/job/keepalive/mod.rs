@@ -27,7 +27,7 @@ use std::sync::{Arc, OnceLock};
 use std::thread::JoinHandle;
 use std::time::Duration;
 
-use farside_providers::Patience;
+use farside_providers::PeerTimeout;
 use parking_lot::{Condvar, Mutex};
 use socket2::{Domain, Socket, Type};
 
@@ -76,17 +76,17 @@ fn dialled_by(rank: usize, size: usize) -> impl Iterator<Item = usize> {
 impl Keepalive {
     /// It opens nothing yet.
     pub(super) fn new(rank: usize, secret: u64, timeout: Option<Duration>) -> Arc<Self> {
-        let timeout = timeout.unwrap_or(Patience::default().timeout);
+        let timeout = timeout.unwrap_or(PeerTimeout::default().duration);
         let config = Config { rank, secret, timeout };
         let (addresses, state, changed, probes, waker, thread) = Default::default();
         Arc::new(Self { config, addresses, state, changed, probes, waker, thread })
     }
 
     /// What lets a provider tell a stopped peer from one that it cannot reach.
-    pub(super) fn peer_timeout(self: &Arc<Self>) -> Patience {
+    pub(super) fn peer_timeout(self: &Arc<Self>) -> PeerTimeout {
         let this = self.clone();
         let is_suspended = Arc::new(move |rank| this.is_suspended(rank));
-        Patience { timeout: self.config.timeout, is_suspended }
+        PeerTimeout { duration: self.config.timeout, is_suspended }
     }
 
     /// Whether the kernel of `rank` answers while its process does not. It never waits, so the

@@ -37,10 +37,12 @@ pub enum Provider {
     Custom(String),
 }
 
+type Open<'a> = Box<dyn FnOnce(&Config) -> Result<AnyTransport> + 'a>;
+
 /// How to open a transport of the program's.
 pub(crate) struct Custom<'a> {
     pub(super) provider: Provider,
-    pub(super) open: Box<dyn FnOnce(&Config) -> Result<AnyTransport> + 'a>,
+    pub(super) open: Open<'a>,
 }
 
 impl<'a> Custom<'a> {
