@@ -4,7 +4,7 @@ use std::ptr::null_mut;
 
 use farside_providers::Remote;
 
-use super::{Change, Lane, Scope, Worker};
+use super::{Change, Lane, Scope, Worker, monitor};
 use crate::Result;
 use crate::data::{Blocks, Fragment};
 use crate::message::Sink;
@@ -48,10 +48,15 @@ impl Worker {
     ) -> Result<()> {
         for block in fragment.blocks() {
             while done < block.bytes {
-                // SAFETY: the same contract.
-                done += self.drive(lane, |endpoint| unsafe {
-                    endpoint.post_block(peer, &block, done, start)
+                let posted = self.drive(lane, |endpoint| {
+                    // SAFETY: the same contract.
+                    let posted = unsafe { endpoint.post_block(peer, &block, done, start) }?;
+                    Ok(posted.or_else(|| monitor::is_awaited().then_some(0)))
                 })?;
+                if posted == 0 {
+                    monitor::start();
+                }
+                done += posted;
             }
             done = 0;
         }

@@ -10,6 +10,7 @@ mod fast;
 mod flush;
 mod idle;
 mod issue;
+mod monitor;
 mod order;
 mod overdue;
 mod presence;

@@ -7,7 +7,7 @@ use farside_providers::shm::is_forked_child;
 use farside_providers::{Access, Region, Remote};
 
 use super::{Lane, Scope, Worker};
-use crate::Result;
+use crate::{ErrorKind, Result};
 
 /// Keeps memory registered with the network provider.
 pub(crate) struct Registration {
@@ -27,10 +27,18 @@ impl Registration {
     ) -> Result<Self> {
         let _span = tracing::debug_span!("register", bytes).entered();
         // The inner result, since a refusal here is no failure of the endpoint.
-        let region = worker.drive(Lane::Network, |endpoint| {
-            // SAFETY: the same contract.
-            Ok(Some(unsafe { endpoint.register(start, bytes, access) }))
-        })??;
+        let register = || {
+            worker.drive(Lane::Network, |endpoint| {
+                // SAFETY: the same contract.
+                Ok(Some(unsafe { endpoint.register(start, bytes, access) }))
+            })
+        };
+        let region = match register()? {
+            Err(error) if error.kind() == ErrorKind::LockedMemory && worker.empty_caches()? => {
+                register()?
+            }
+            outcome => outcome,
+        }?;
         let addresses = start.addr()..start.addr() + bytes;
         for context in worker.contexts() {
             context.endpoint(Lane::Network).lock().share_region(&addresses, &region);
@@ -68,6 +76,18 @@ impl Drop for Registration {
 }
 
 impl Worker {
+    /// Gives up the locked memory of every registration cache, and says whether there was any.
+    fn empty_caches(&self) -> Result<bool> {
+        let empty = |on: &Self| on.endpoint(Lane::Network).lock().empty_cache();
+        let empty_all = || self.contexts().fold(empty(self.primary()), |any, it| any | empty(&it));
+        let had_entries = empty_all();
+        if had_entries {
+            self.flush_every_context(Scope::Buffers)?;
+            empty_all();
+        }
+        Ok(had_entries)
+    }
+
     /// Brings a new context's list of registered memory up to date.
     pub(super) fn copy_regions(&self) {
         if let (Some(primary), Some(own)) = (&self.primary().network, &self.network) {

@@ -9,6 +9,7 @@
 
 mod atomics;
 mod busy;
+mod cache;
 mod fast;
 mod flush;
 mod frames;
@@ -114,6 +115,7 @@ impl Endpoint {
             new_contexts: Vec::new(),
             backlog: Default::default(),
             spent_regions: Vec::new(),
+            cache: Default::default(),
             fault: None,
         };
         Ok(Self {
@@ -325,6 +327,7 @@ impl Drop for Endpoint {
         if self.failure.is_none() {
             self.transport.abort();
         }
+        self.close_cache();
         self.tracker.spent_regions.extend(self.tracker.staging.region.take());
         self.tracker.spent_regions.drain(..).for_each(|region| self.transport.deregister(region));
     }

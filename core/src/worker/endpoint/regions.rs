@@ -16,7 +16,8 @@ pub(super) struct Regions {
     recent: Cell<(usize, usize, usize)>,
     /// How many are registered for one operation each.
     pub(super) transients: usize,
-    /// The most that is registered for one operation. It shrinks to fit the locked-memory limit.
+    /// The size of the parts in which a buffer is registered, each while those before it are in
+    /// flight. It shrinks to fit the locked-memory limit.
     pub(super) transient_bytes_max: usize,
 }
 
@@ -26,7 +27,7 @@ impl Default for Regions {
             known: BTreeSet::new(),
             recent: Cell::default(),
             transients: 0,
-            transient_bytes_max: 64 << 20,
+            transient_bytes_max: 1 << 20,
         }
     }
 }

@@ -1,4 +1,5 @@
-//! Registering memory: for as long as a window or buffer lives, or for one large operation.
+//! Registering memory: for as long as a window or buffer lives, in the cache, or for one part
+//! of a large operation.
 
 use std::ops::Range;
 
@@ -6,19 +7,22 @@ use farside_providers::{Access, Fault, Local, Region, Registration, Transport};
 
 use super::Endpoint;
 use crate::Result;
+use crate::clock::Clock;
 
 /// From about this size, pinning the pages costs less than copying them.
-const TRANSIENT_BYTES_MIN: usize = 256 << 10;
+const LARGE_BYTES_MIN: usize = 256 << 10;
 /// Registrations for single operations pin memory, so few may be alive at once.
 const TRANSIENTS_MAX: usize = 4;
 
 /// How the transport gets at the first part of a caller's buffer.
 pub(super) enum Registered {
     Lasting(Local),
+    /// With the number of the cache's entry, which must be released.
+    Cached(Local, u64),
     ForOneUse(Local, Region),
     /// It must go through a bounce buffer.
     No,
-    /// An earlier operation must complete first.
+    /// An earlier operation must complete first, or the monitor must start.
     NotYet,
 }
 
@@ -79,25 +83,44 @@ impl Endpoint {
         if let Some(descriptor) = self.regions.around(start, bytes) {
             return Registered::Lasting(Local { start, bytes, descriptor });
         }
-        let bytes = bytes.min(self.regions.transient_bytes_max);
         // SAFETY: the same contract.
-        if bytes < TRANSIENT_BYTES_MIN {
+        if bytes < LARGE_BYTES_MIN {
             Registered::No
         } else {
-            unsafe { self.register_transient(start, bytes, access) }
+            unsafe { self.register_large(start, bytes, access) }
         }
     }
 
     /// Memory that cannot be registered is no error: it goes through the bounce buffers.
     #[cold]
-    unsafe fn register_transient(
+    unsafe fn register_large(
         &mut self,
         start: *mut u8,
         bytes: usize,
         access: Access,
     ) -> Registered {
-        if self.regions.transients == TRANSIENTS_MAX || self.tracker.staging.offer(0).is_none() {
+        if self.tracker.staging.offer(0).is_none() {
             return Registered::NotYet;
+        }
+        // A schedule could not be replayed if it depended on the monitor's thread.
+        if !matches!(self.clock, Clock::Scheduled(_))
+            // SAFETY: the same contract.
+            && let Some(registered) = unsafe { self.find_cached(start, bytes) }
+        {
+            return registered;
+        }
+        let part_bytes = self.regions.transient_bytes_max;
+        if part_bytes < LARGE_BYTES_MIN {
+            return Registered::No;
+        }
+        if self.regions.transients == TRANSIENTS_MAX {
+            return Registered::NotYet;
+        }
+        // The last part takes along a rest that would be too short to register.
+        let is_last = bytes < part_bytes + LARGE_BYTES_MIN;
+        let bytes = if is_last { bytes } else { part_bytes };
+        if is_last {
+            self.tracker.cache.refused = 0..0;
         }
         // SAFETY: the same contract, and the registration ends with the operation.
         match unsafe { self.transport.register(start, bytes, access) } {
@@ -106,8 +129,8 @@ impl Endpoint {
                 Registered::ForOneUse(Local { start, bytes, descriptor: region.descriptor }, region)
             }
             Err(error) => {
-                if error.fault() == Fault::LockedMemory {
-                    self.regions.transient_bytes_max = bytes / 2;
+                if error.fault() == Fault::LockedMemory && !self.empty_cache() {
+                    self.regions.transient_bytes_max = bytes.min(part_bytes) / 2;
                 }
                 Registered::No
             }
@@ -115,6 +138,9 @@ impl Endpoint {
     }
 
     pub(super) fn deregister_spent(&mut self) {
+        if std::mem::take(&mut self.tracker.cache.has_spent) {
+            self.deregister_retired();
+        }
         self.regions.transients -= self.tracker.spent_regions.len();
         self.tracker.spent_regions.drain(..).for_each(|region| self.transport.deregister(region));
     }

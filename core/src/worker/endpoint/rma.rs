@@ -118,7 +118,9 @@ impl Endpoint {
             _ => Registered::No,
         };
         let local = match registered {
-            Registered::Lasting(local) | Registered::ForOneUse(local, _) => Some(local),
+            Registered::Lasting(local)
+            | Registered::Cached(local, _)
+            | Registered::ForOneUse(local, _) => Some(local),
             Registered::No => self.tracker.staging.offer(bytes),
             Registered::NotYet => None,
         };
@@ -145,6 +147,11 @@ impl Endpoint {
             Registered::ForOneUse(_, region) => {
                 self.track_staged(peer, post, 0, Then::Deregister(region))
             }
+            Registered::Cached(_, entry) if post == Post::Busy => {
+                self.tracker.cache.release(entry);
+                None
+            }
+            Registered::Cached(_, entry) => self.track_staged(peer, post, 0, Then::Release(entry)),
             Registered::No if is_read => {
                 self.track_staged(peer, post, local.bytes, Then::Copy(start, local.bytes))
             }

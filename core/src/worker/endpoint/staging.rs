@@ -28,6 +28,8 @@ pub(super) enum Then {
     /// Copies so many of the staged bytes there.
     Copy(*mut u8, usize),
     Deregister(Region),
+    /// Ends its use of the cache's entry with this number.
+    Release(u64),
     /// Reports the staged word to the updates of this remote one.
     Update(Remote),
     /// Reports it as the count of claims, to which this was added.

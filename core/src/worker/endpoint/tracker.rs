@@ -8,6 +8,7 @@ use std::sync::atomic::{Ordering, fence};
 use farside_providers::copy::{copy, load_word};
 use farside_providers::{ADDRESS_BYTES_MAX, Events, Region, Ticket};
 
+use super::cache::Cache;
 use super::peer::Peer;
 use super::staging::{Staging, Then};
 use crate::message::wire::{self, CONTEXTS_MAX, Header, kind};
@@ -30,6 +31,7 @@ pub(super) struct Tracker {
     /// Peers with closed frames that have yet to leave.
     pub(super) backlog: VecDeque<usize>,
     pub(super) spent_regions: Vec<Region>,
+    pub(super) cache: Cache,
     /// What went wrong in serving a frame.
     pub(super) fault: Option<Error>,
 }
@@ -74,6 +76,7 @@ impl Tracker {
                         self.spent_regions.push(region);
                         self.has_work = true;
                     }
+                    (Then::Release(entry), _) => self.has_work |= self.cache.release(entry),
                     (Then::Update(word), Some(updates)) => {
                         updates.complete(word, load_word(staged), ticket, fast_fetch.ticket);
                     }
