@@ -143,9 +143,21 @@ impl Fixture {
     }
 
     pub(crate) fn context(&self) -> Result<Fixture<Context<'_>>> {
-        let (window, attached) = (self.window.context()?, self.attached.clone());
-        let heap = ManuallyDrop::default();
-        Ok(Fixture { window, start: self.start, bytes: self.bytes, attached, heap })
+        self.window.context().map(|context| self.view(context))
+    }
+
+    /// Runs `each` on the window, and then on a context of it.
+    pub(crate) fn and_a_context(
+        &self,
+        mut each: impl FnMut(&Fixture<&Window>) -> Result<()>,
+    ) -> Result<()> {
+        each(&self.view(&self.window))?;
+        each(&self.view(&*self.window.context()?))
+    }
+
+    fn view<W>(&self, window: W) -> Fixture<W> {
+        let (attached, heap) = (self.attached.clone(), ManuallyDrop::default());
+        Fixture { window, start: self.start, bytes: self.bytes, attached, heap }
     }
 }
 

@@ -2,6 +2,7 @@
 //! them.
 
 mod active;
+mod arrival;
 mod atomics;
 mod completion;
 mod contexts;
@@ -18,12 +19,16 @@ mod memory;
 mod misuse;
 mod notified;
 mod order;
+mod overtaking;
+mod panics;
+mod pointers;
 mod progress;
 mod random;
 mod reference;
 mod registered;
 mod report;
 mod separate;
+mod sequences;
 mod shared;
 mod signals;
 mod support;
@@ -72,16 +77,20 @@ const TOPICS: &[(&str, &[Case])] = &[
     ("memory", memory::CASES),
     ("hints", hints::CASES),
     ("shared", shared::CASES),
+    ("pointers", pointers::CASES),
     ("dynamic", dynamic::CASES),
     ("separate", separate::CASES),
     ("transfers", transfers::CASES),
     ("layouts", layouts::CASES),
     ("elements", elements::CASES),
     ("atomics", atomics::CASES),
+    ("sequences", sequences::CASES),
     ("active", active::CASES),
     ("locks", locks::CASES),
     ("completion", completion::CASES),
     ("progress", progress::CASES),
+    ("arrival", arrival::CASES),
+    ("overtaking", overtaking::CASES),
     ("counters", counters::CASES),
     ("notified", notified::CASES),
     ("signals", signals::CASES),
@@ -92,6 +101,7 @@ const TOPICS: &[(&str, &[Case])] = &[
     ("misuse", misuse::CASES),
     ("random", random::CASES),
     ("typed", typed::CASES),
+    ("panics", panics::CASES),
 ];
 
 /// Runs the cases whose names contain one of `filters`, or all if there are none, except those whose
@@ -113,6 +123,7 @@ pub fn run(world: &World, filters: &[String], skipped: &[String]) -> Result<bool
     let neighbours = world.split_by_node()?;
     say(report::heading(world, &neighbours, team::count(world.size()))?);
     let (everyone, node) = Team::and_its_node(world, &neighbours)?;
+    let node_ranks_max = world.all_gather(&node.size())?.into_iter().fold(0, usize::max);
     let (mut passed, mut failed) = (0, 0);
     for (topic, case) in TOPICS.iter().flat_map(|(t, cases)| cases.iter().map(move |c| (t, c))) {
         let name = format!("{topic}/{}", case.name);
@@ -125,6 +136,10 @@ pub fn run(world: &World, filters: &[String], skipped: &[String]) -> Result<bool
         }
         if world.size() < case.ranks_min {
             say(format!("n/a   {name}: needs {} ranks", case.ranks_min));
+            continue;
+        }
+        if case.stays_on_a_node() && node_ranks_max < case.ranks_min {
+            say(format!("n/a   {name}: needs {} ranks on a node", case.ranks_min));
             continue;
         }
         let started = Instant::now();
@@ -151,6 +166,10 @@ pub fn run(world: &World, filters: &[String], skipped: &[String]) -> Result<bool
 }
 
 impl Case {
+    fn stays_on_a_node(&self) -> bool {
+        variants::ALL.iter().all(|it| it.memory == Memory::Shared || !(self.applies_to)(it))
+    }
+
     /// This rank's complaints: at most one for each variant.
     fn run_on_its_variants(&self, name: &str, everyone: &Team, node: &Team) -> String {
         let mut stack = MaybeUninit::<Spare>::uninit();

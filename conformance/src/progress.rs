@@ -1,12 +1,10 @@
 //! Origins finish whatever their targets are doing.
 
-use std::time::Duration;
-
 use farside::raw::{Assert, Element, Layout, Shape};
 use farside::{LockKind, Op, Result};
 
 use crate::fixture::{Fixture, sink, source};
-use crate::support::Check;
+use crate::support::{Check, dawdle};
 
 crate::cases!(
     the_target_computes: 2 on every_actor,
@@ -93,11 +91,6 @@ fn the_target_computes_between_post_and_wait(check: &Check) -> Result<()> {
         check.same(&window.peek::<u64>()[..4], &[9, 17, 6, 3]);
     }
     window.free()
-}
-
-/// Long enough for waiting ranks to have gone to sleep.
-fn dawdle() {
-    std::thread::sleep(Duration::from_millis(10));
 }
 
 fn the_target_waits_in_a_barrier(check: &Check) -> Result<()> {

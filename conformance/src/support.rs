@@ -113,9 +113,15 @@ impl<'a> Check<'a> {
     /// Sleeps outside the library until `origin` signals.
     #[track_caller]
     pub(crate) fn await_signal(&self, origin: usize) {
+        self.sleep_until(|| self.take_signal(origin));
+    }
+
+    /// Like `compute_until`, but leaves the core to others.
+    #[track_caller]
+    pub(crate) fn sleep_until(&self, mut has_happened: impl FnMut() -> bool) {
         self.compute_until(|| {
             std::thread::sleep(Duration::from_micros(100));
-            self.take_signal(origin)
+            has_happened()
         });
     }
 
@@ -175,6 +181,11 @@ impl<'a> Check<'a> {
     pub(crate) fn last(&self) -> usize {
         self.size() - 1
     }
+}
+
+/// Long enough for other ranks to have run ahead, or gone to sleep in a wait.
+pub(crate) fn dawdle() {
+    std::thread::sleep(Duration::from_millis(10));
 }
 
 /// Bytes that differ from place to place and from seed to seed.

@@ -37,12 +37,12 @@ fn filled<T: Pod>(check: &Check, values: impl Into<Box<[T]>>) -> Result<Window<T
 }
 
 /// Runs `body`, which must unwind.
-fn unwinds(check: &Check, body: impl FnOnce() -> Result<()>) {
+pub(crate) fn unwinds(check: &Check, body: impl FnOnce() -> Result<()>) {
     check.equal(catch_unwind(AssertUnwindSafe(body)).map_err(drop).map(drop), Err(()));
 }
 
 /// A panic that prints nothing.
-fn unwind() -> Result<()> {
+pub(crate) fn unwind() -> Result<()> {
     resume_unwind(Box::new(()))
 }
 

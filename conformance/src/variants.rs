@@ -90,6 +90,11 @@ pub(crate) fn separate(variant: &Variant) -> bool {
     variant.model == MemoryModel::Separate
 }
 
+/// Once on each node, for a case that makes its own windows there.
+pub(crate) fn each_node(variant: &Variant) -> bool {
+    variant.memory == Memory::Shared
+}
+
 pub(crate) fn dynamic(variant: &Variant) -> bool {
     variant.memory == Memory::Attached
 }

@@ -88,3 +88,23 @@ impl Way {
         }
     }
 }
+
+/// The calls that complete operations at their origin.
+#[derive(Clone, Copy, Debug)]
+pub(crate) enum LocalCompletion {
+    Flush,
+    FlushAll,
+    Request,
+}
+
+impl LocalCompletion {
+    pub(crate) const ALL: [Self; 3] = [Self::Flush, Self::FlushAll, Self::Request];
+
+    pub(crate) fn on(self, window: &Window, target: usize) -> Result<()> {
+        match self {
+            Self::Flush => window.flush_local(target),
+            Self::FlushAll => window.flush_local_all(),
+            Self::Request => window.wait_request(window.request(target)?),
+        }
+    }
+}
