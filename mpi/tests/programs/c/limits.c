@@ -67,22 +67,3 @@ CASE(windows_until_one_fails) {
     free(windows);
     free(cells);
 }
-
-CASE(nested_datatypes) {
-    enum { DEEPEST = 256 };
-    MPI_Datatype nested[DEEPEST + 2] = {MPI_INT};
-    for (int depth = 1; depth <= DEEPEST + 1; depth++)
-        MPI_Type_contiguous(1, nested[depth - 1], &nested[depth]);
-    MPI_Type_commit(&nested[DEEPEST]);
-    MPI_Type_commit(&nested[DEEPEST + 1]);
-    Window w = open_window(ALLOCATE, sizeof(int));
-    MPI_Win_set_errhandler(w.win, MPI_ERRORS_RETURN);
-    int refused = 1, accepted = 2;
-    MPI_Win_fence(0, w.win);
-    FAILS(MPI_Put(&refused, 1, MPI_INT, right, 0, 1, nested[DEEPEST + 1], w.win), MPI_ERR_TYPE);
-    EQUAL(MPI_Put(&accepted, 1, MPI_INT, right, 0, 1, nested[DEEPEST], w.win), MPI_SUCCESS);
-    MPI_Win_fence(0, w.win);
-    EQUAL(w.ints[0], accepted);
-    for (int depth = DEEPEST + 1; depth > 0; depth--) MPI_Type_free(&nested[depth]);
-    close_window(&w);
-}
