@@ -137,7 +137,7 @@ impl Endpoint {
             entries.iter_mut().find(|it| it.uses == 0)?.is_retired = true;
         }
         // For writing even in a put, which serves later gets and pins no page that is still shared.
-        // SAFETY: it is writable now, and no operation uses the region once its pages have gone.
+        // SAFETY: it is writable. Verbs holds on to pages that are unmapped, and none is used then.
         match unsafe { self.transport.register(start, bytes, Access::Local) } {
             Ok(region) => {
                 let cache = &mut self.tracker.cache;

@@ -3,11 +3,10 @@
 
 use std::ops::Range;
 
-use farside_providers::{Access, Fault, Local, Region, Registration, Transport};
+use farside_providers::{Access, AnyTransport, Fault, Local, Region, Registration, Transport};
 
 use super::Endpoint;
 use crate::Result;
-use crate::clock::Clock;
 
 /// From about this size, pinning the pages costs less than copying them.
 const LARGE_BYTES_MIN: usize = 256 << 10;
@@ -83,10 +82,10 @@ impl Endpoint {
         if let Some(descriptor) = self.regions.around(start, bytes) {
             return Registered::Lasting(Local { start, bytes, descriptor });
         }
-        // SAFETY: the same contract.
         if bytes < LARGE_BYTES_MIN {
             Registered::No
         } else {
+            // SAFETY: the same contract.
             unsafe { self.register_large(start, bytes, access) }
         }
     }
@@ -102,8 +101,8 @@ impl Endpoint {
         if self.tracker.staging.offer(0).is_none() {
             return Registered::NotYet;
         }
-        // A schedule could not be replayed if it depended on the monitor's thread.
-        if !matches!(self.clock, Clock::Scheduled(_))
+        // A cached region outlives its pages, which libfabric forbids: `FI_MR_ALLOCATED` in fi_mr(3).
+        if matches!(self.transport, AnyTransport::Verbs(_))
             // SAFETY: the same contract.
             && let Some(registered) = unsafe { self.find_cached(start, bytes) }
         {
