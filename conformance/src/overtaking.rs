@@ -74,7 +74,7 @@ fn every_pair_of_routes(check: &Check) -> Result<()> {
     // The heap and allocated memory have all routes between them, so a sample serves elsewhere.
     let is_whole = matches!(check.variant.memory, Memory::Allocated | Memory::Heap)
         && variants::unified(check.variant);
-    let mut random = fastrand::Rng::with_seed(check.rank() as u64);
+    let mut random = fastrand::Rng::with_seed(1);
     window.lock_all(Assert::NONE)?;
     window.and_a_context(|through| {
         for first in ROUTES {
