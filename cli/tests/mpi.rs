@@ -282,22 +282,30 @@ fn the_header_needs_no_library_and_says_when_farside_is_missing() {
 
 #[test]
 fn every_fast_path_is_within_its_limit_of_instructions() {
-    let program = Mpich4.compile("mpicc", "counted", &[&format!("{PROGRAMS}/counted.c"), "-O2"]);
-    let (job, profile) = (Mpich4.job(1, Shm), Profile::new("c"));
-    let wrapper = [&[FARSIDE, "mpi"], &profile.wrapper()[..]].concat();
-    job.farside_did(&EVERY_KIND, &job.launch_under(&wrapper, program, &[]).succeeds());
-    profile.is_within(&[
-        ("put", 110),
-        ("get", 110),
-        ("flush", 50),
-        ("flush_all", 60),
-        ("fetch_add", 145),
-        ("compare_swap", 125),
-        ("accumulate", 180),
-        ("lock_epoch", 320),
-        ("start_epoch", 1560),
-        ("fence_epoch", 830),
-    ]);
+    for host in [Mpich4, Mpich5, Mpich5Abi, OpenMpi5] {
+        let source = format!("{PROGRAMS}/counted.c");
+        let program = host.compile(host.c_compiler(), "counted", &[&source, "-O2"]);
+        let (job, profile) = (host.job(1, Shm), Profile::new(&format!("{host:?}")));
+        let wrapper = [&[FARSIDE, "mpi", "env", "PMI_RANK=0"], &profile.wrapper()[..]].concat();
+        job.farside_did(&EVERY_KIND, &job.launch_under(&wrapper, program, &[]).succeeds());
+        profile.is_within(&[
+            ("put", 65),
+            ("get", 65),
+            ("three_puts", 3 * 65),
+            ("put_block", 130),
+            ("flush", 42),
+            ("flush_local", 42),
+            ("flush_all", 55),
+            ("fetch_add", 100),
+            ("swap", 175),
+            ("compare_swap", 100),
+            ("accumulate", 100),
+            ("accumulate_max", 180),
+            ("lock_epoch", 270),
+            ("start_epoch", 1400),
+            ("fence_epoch", 670),
+        ]);
+    }
 }
 
 #[test]

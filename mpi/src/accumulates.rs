@@ -88,7 +88,7 @@ impl Win {
         let (block, element) = (Shape::contiguous(bytes), element_for(plain.basic, op)?);
         let (rank, displacement) = (target.rank as usize, target.displacement as usize);
         let place = Position { rank, displacement }.place(block, counter);
-        // SAFETY: MPI lends the buffer for as long as the engine needs it.
+        // SAFETY: MPI lends the buffer for as long as Farside needs it.
         Ok(unsafe { self.raw.accumulate(origin.buffer(block), place, element, op) }?)
     }
 

@@ -2,14 +2,14 @@
 
 use std::arch::naked_asm;
 use std::ffi::c_int;
-use std::sync::LazyLock;
 use std::sync::atomic::{AtomicPtr, Ordering};
+use std::sync::{LazyLock, Once};
 
 use crate::fault::Subject;
 use crate::host::{Code, Handle, host, lacking};
 use crate::window::{attributes, create, epochs, info, is_hosts, life};
 use crate::{
-    accumulates, completion, counters, datatype, express, fault, groups, job, memory, sessions,
+    accumulates, completion, counters, datatype, fast, fault, groups, job, memory, sessions,
     thresholds, transfers,
 };
 
@@ -45,8 +45,8 @@ macro_rules! export {
     )+};
 }
 
-/// The calls on a window, which may be the host's own. Their symbols jump straight to our functions
-/// until the host has made a window, and from then on to one that looks whose window it is given.
+/// The calls on a window, which may be the host's own. Their symbols jump to a function that looks
+/// whose window it is given, but straight to ours while there are windows and all have been ours.
 ///
 /// Every argument fills one register or stack slot, so it is passed on as a word, named by a letter.
 /// A program that finds its functions by weak symbols may call a large-count form that only this
@@ -60,7 +60,7 @@ macro_rules! export_on_windows {
         mod $name {
             use super::*;
 
-            pub(super) static ENTRY: AtomicPtr<()> = AtomicPtr::new($function as *mut ());
+            pub(super) static ENTRY: AtomicPtr<()> = AtomicPtr::new(dispatch as *mut ());
             symbols!(through ENTRY => concat!("MPI_", stringify!($name)), concat!("PMPI_", stringify!($name)));
 
             pub(super) unsafe extern "C-unwind" fn dispatch(
@@ -84,10 +84,31 @@ macro_rules! export_on_windows {
             }
         })+
 
+        /// Lets the calls skip that look, unless the host has made a window.
+        pub(crate) fn dispatch_directly() {
+            FIRST_WINDOW.call_once(|| {
+                $($name::ENTRY.store($function as *mut (), Ordering::Relaxed);)+
+            });
+        }
+
         /// Makes every call on a window look whose it is. A thread that is handed the host's
         /// window learns of this with it.
         pub(crate) fn dispatch_by_window() {
+            FIRST_WINDOW.call_once(|| ());
             $($name::ENTRY.store($name::dispatch as *mut (), Ordering::Relaxed);)+
+        }
+    };
+}
+
+static FIRST_WINDOW: Once = Once::new();
+
+/// The fast path for the host's handles.
+macro_rules! fast {
+    ($function:ident) => {
+        if Handle::is_int() {
+            fast::$function::<true> as *const ()
+        } else {
+            fast::$function::<false> as *const ()
         }
     };
 }
@@ -115,16 +136,16 @@ export_on_windows! {
     Win_get_info([win] a) => info::get,
     Win_set_info([win] a) => info::set,
 
-    Put(a b c d e f g [win]) => express::put,
+    Put(a b c d e f g [win]) => fast!(put),
     Put_c(a b c d e f g [win]) => transfers::put::<Large>; or Put if are_ints([b, f]),
-    Get(a b c d e f g [win]) => express::get,
+    Get(a b c d e f g [win]) => fast!(get),
     Get_c(a b c d e f g [win]) => transfers::get::<Large>; or Get if are_ints([b, f]),
     Rput(a b c d e f g [win] h) => transfers::request_put::<c_int>,
     Rput_c(a b c d e f g [win] h) => transfers::request_put::<Large>; or Rput if are_ints([b, f]),
     Rget(a b c d e f g [win] h) => transfers::request_get::<c_int>,
     Rget_c(a b c d e f g [win] h) => transfers::request_get::<Large>; or Rget if are_ints([b, f]),
 
-    Accumulate(a b c d e f g h [win]) => express::accumulate,
+    Accumulate(a b c d e f g h [win]) => fast!(accumulate),
     Accumulate_c(a b c d e f g h [win]) => accumulates::accumulate::<Large>;
         or Accumulate if are_ints([b, f]),
     Get_accumulate(a b c d e f g h i j k [win]) => accumulates::get_accumulate::<c_int>,
@@ -136,8 +157,8 @@ export_on_windows! {
     Rget_accumulate(a b c d e f g h i j k [win] l) => accumulates::request_get_accumulate::<c_int>,
     Rget_accumulate_c(a b c d e f g h i j k [win] l) => accumulates::request_get_accumulate::<Large>;
         or Rget_accumulate if are_ints([b, e, i]),
-    Fetch_and_op(a b c d e f [win]) => express::fetch_and_op,
-    Compare_and_swap(a b c d e f [win]) => express::compare_and_swap,
+    Fetch_and_op(a b c d e f [win]) => fast!(fetch_and_op),
+    Compare_and_swap(a b c d e f [win]) => fast!(compare_and_swap),
 
     Win_fence(a [win]) => epochs::fence,
     Win_post(a b [win]) => epochs::post,
@@ -145,12 +166,12 @@ export_on_windows! {
     Win_complete([win]) => epochs::complete,
     Win_wait([win]) => epochs::wait,
     Win_test([win] a) => epochs::test,
-    Win_lock(a b c [win]) => express::lock,
-    Win_unlock(a [win]) => express::unlock,
+    Win_lock(a b c [win]) => fast!(lock),
+    Win_unlock(a [win]) => fast!(unlock),
     Win_lock_all(a [win]) => epochs::lock_all,
     Win_unlock_all([win]) => epochs::unlock_all,
-    Win_flush(a [win]) => express::flush,
-    Win_flush_local(a [win]) => epochs::flush_local,
+    Win_flush(a [win]) => fast!(flush),
+    Win_flush_local(a [win]) => fast!(flush_local),
     Win_flush_all([win]) => epochs::flush_all,
     Win_flush_local_all([win]) => epochs::flush_local_all,
     Win_sync([win]) => epochs::sync,

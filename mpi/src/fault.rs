@@ -78,7 +78,7 @@ impl Fault {
         Self(Box::new((code, message.to_string())))
     }
 
-    /// The engine's error, as `class` if all that the engine knows is that an argument is wrong.
+    /// Farside's error, as `class` if all that Farside knows is that an argument is wrong.
     #[cold]
     pub(crate) fn blaming(class: Class, error: farside::Error) -> Self {
         if error.kind() == ErrorKind::Argument { Self::new(class, error) } else { error.into() }

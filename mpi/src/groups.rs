@@ -7,8 +7,8 @@ use parking_lot::{MappedMutexGuard, Mutex, MutexGuard};
 use crate::fault::{Result, fault};
 use crate::host::{Code, Handle, HandlePlace, host};
 
-/// Counts the groups that have been freed, since the host may give their handles to others.
-static FREED: AtomicU64 = AtomicU64::new(0);
+/// Counts, from one, the groups that have been freed, since the host may give their handles to others.
+static FREED: AtomicU64 = AtomicU64::new(1);
 
 pub(crate) unsafe extern "C-unwind" fn free(group: HandlePlace) -> Code {
     // Whoever gets the handle next gets it from the host, and so after this.
@@ -23,8 +23,8 @@ pub(crate) struct LastGroup(Mutex<Translation>);
 
 #[derive(Default)]
 struct Translation {
-    /// The group, and the count of freed ones then.
-    of: Option<(Handle, u64)>,
+    /// The group's key, and the count of freed ones then. Zeroes stand for none.
+    of: (usize, u64),
     ranks: Vec<usize>,
     numbers: Vec<i32>,
 }
@@ -40,9 +40,9 @@ impl LastGroup {
         group: Handle,
         whole: Handle,
     ) -> Result<MappedMutexGuard<'_, [usize]>> {
-        let (mut last, name) = (self.0.lock(), Some((group, FREED.load(Ordering::Relaxed))));
+        let (mut last, name) = (self.0.lock(), (group.key(), FREED.load(Ordering::Relaxed)));
         if last.of != name {
-            last.of = None;
+            last.of = (0, 0);
             // SAFETY: the same contract.
             if !unsafe { last.translate(group, whole) }? {
                 return Err(fault!(

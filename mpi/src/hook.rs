@@ -1,6 +1,6 @@
 //! Letting the host's waits serve other ranks, so that a target inside MPI answers at once.
 //!
-//! MPICH 4.0 and the standard ABI have no such hook. There the engine's own thread answers.
+//! MPICH 4.0 and the standard ABI have no such hook. There the progress thread answers.
 
 use std::ffi::{c_int, c_void};
 use std::ptr::null_mut;
@@ -22,7 +22,7 @@ pub(crate) fn set(is_on: bool) {
     IS_ON.store(is_on, Ordering::Relaxed);
     let library = &host().library;
     let name = if is_on { "opal_progress_register" } else { "opal_progress_unregister" };
-    // SAFETY: the signatures are the hosts'. If either refuses, the engine's thread still answers.
+    // SAFETY: the signatures are the hosts'. If either refuses, the progress thread still answers.
     unsafe {
         if let Ok(set) = library.get::<OpenMpi>(name.as_bytes()) {
             set(serve);

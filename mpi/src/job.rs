@@ -1,4 +1,4 @@
-//! Starting and ending the engine together with the host.
+//! Starting and ending Farside together with the host.
 
 use std::ffi::{c_int, c_void};
 use std::ptr::null_mut;
@@ -120,7 +120,7 @@ fn start() -> Result {
     });
     hook::set(true);
     // `MPI_Finalize` begins by deleting these attributes, the oldest last. So libraries that free
-    // their windows in the same way still find the engine running.
+    // their windows in the same way still find Farside running.
     let mut last = key(copy_if::<false>, end)?;
     // SAFETY: the communicators are predefined ones, and the key is ours.
     unsafe {
@@ -162,7 +162,7 @@ unsafe extern "C" fn end(_: Handle, _: c_int, _: *mut c_void, _: *mut c_void) ->
         let left = job.world.leave();
         job.has_ended.store(true, Ordering::Relaxed);
         for mut copy in [job.everyone, *job.alone.lock()] {
-            // SAFETY: the copies are ours, and the engine is done with them.
+            // SAFETY: the copies are ours, and Farside is done with them.
             unsafe { (host().Comm_free)(&mut copy) }.check("free a communicator")?;
         }
         // SAFETY: the key is ours. The host keeps it for as long as an attribute has it.

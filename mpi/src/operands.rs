@@ -1,4 +1,4 @@
-//! The sides of an operation as MPI describes them: checked, and turned into the engine's.
+//! The sides of an operation as MPI describes them: checked, and turned into Farside's.
 
 use std::ffi::c_int;
 use std::sync::Arc;

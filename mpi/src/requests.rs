@@ -126,7 +126,7 @@ fn advance_all(mut pending: MutexGuard<'_, Pending>) -> Code {
             match caught(|| Ok(unsafe { Win::of(*window) }?.raw.test_request(request)?)) {
                 Ok(false) => break,
                 Ok(true) => {}
-                // The failure has ended the loan of its buffers.
+                // After the failure its buffers are no longer in use.
                 Err(fault) => failure = Some((*window, fault)),
             }
             // SAFETY: the request is a generalised one, and this is its only completion.

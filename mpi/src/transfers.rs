@@ -12,7 +12,7 @@ impl Win {
     #[inline(always)]
     unsafe fn put(&self, origin: Local, target: Remote, counter: Option<usize>) -> Result {
         let (rank, displacement) = (target.rank as usize, target.displacement as usize);
-        // SAFETY: MPI lends the buffer for as long as the engine needs it.
+        // SAFETY: MPI lends the buffer for as long as Farside needs it.
         unsafe {
             match (origin.same_block_as(target), counter) {
                 (Some((_, bytes)), None) => {

@@ -29,7 +29,7 @@ pub(crate) enum Kind {
     Complex,
     /// A value and an index.
     Pair,
-    /// Nothing that the engine has arithmetic for.
+    /// Nothing that Farside has arithmetic for.
     Opaque,
 }
 

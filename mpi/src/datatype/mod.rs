@@ -4,10 +4,10 @@ mod arrays;
 mod basic;
 mod contents;
 mod derived;
+mod small;
 
 use std::cell::Cell;
 use std::ffi::c_char;
-use std::ptr::NonNull;
 use std::sync::Arc;
 
 use farside::raw::{Element, Layout};
@@ -15,10 +15,11 @@ use parking_lot::Mutex;
 use rustc_hash::{FxBuildHasher, FxHashMap};
 
 pub(crate) use self::basic::Basic;
+pub(crate) use self::small::Small;
 use crate::fault::{Result, Subject, fault, guard};
+use crate::handle_cache::HandleCache;
 use crate::host::{Code, Handle, HandlePlace, host};
 use crate::job::running;
-use crate::shortcuts::Shortcuts;
 
 /// Which predefined types a datatype is made of.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -56,13 +57,19 @@ pub(crate) struct Plain {
 
 static KNOWN: Mutex<FxHashMap<usize, Arc<Datatype>>> =
     Mutex::new(FxHashMap::with_hasher(FxBuildHasher));
-static PLAIN: Shortcuts<Plain> = Shortcuts::new();
+static PLAIN: HandleCache<Plain> = HandleCache::new();
 
 /// The type, if it is plain and has been met before.
 #[inline(always)]
 pub(crate) fn plain(handle: Handle) -> Option<&'static Plain> {
+    plain_as::<false>(Handle::of_key(handle.key()))
+}
+
+/// The same, for a caller that knows whether handles are `int`s.
+#[inline(always)]
+pub(crate) fn plain_as<const IS_INT: bool>(handle: Handle) -> Option<&'static Plain> {
     // SAFETY: what was offered is never freed or changed.
-    PLAIN.get(handle).map(|plain| unsafe { plain.as_ref() })
+    PLAIN.get_as::<IS_INT>(handle).map(|plain| unsafe { plain.as_ref() })
 }
 
 impl Datatype {
@@ -89,7 +96,9 @@ impl Datatype {
         if let (true, Makeup::Only(basic)) = (self.is_predefined, self.makeup)
             && self.layout.extent() == bytes as isize
         {
-            PLAIN.offer(handle, NonNull::from(Box::leak(Box::new(Plain { bytes, basic }))));
+            let plain = Box::leak(Box::new(Plain { bytes, basic }));
+            Small::offer(handle, plain);
+            PLAIN.offer(handle, plain.into());
         }
         known.entry(handle.key()).insert_entry(Arc::new(self)).get().clone()
     }

@@ -236,6 +236,6 @@ pub(crate) fn meaning<V: PartialEq, M: Copy>(table: &[(V, M)], value: V) -> Opti
 }
 
 /// The constant for a meaning.
-pub(crate) fn value<M: PartialEq>(table: &[(c_int, M)], meaning: M) -> c_int {
+pub(crate) fn value<V: Copy, M: PartialEq>(table: &[(V, M)], meaning: M) -> V {
     table.iter().find(|row| row.1 == meaning).expect("the table is complete").0
 }

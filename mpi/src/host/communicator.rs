@@ -1,4 +1,4 @@
-//! A communicator of the host's, as a way for the engine's ranks to find each other.
+//! A communicator of the host's, as a way for the ranks to find each other.
 
 use std::ffi::c_int;
 

@@ -3,10 +3,11 @@
 use std::ffi::{CStr, OsStr, OsString, c_char, c_int, c_void};
 use std::os::unix::ffi::OsStrExt;
 
+use farside::Op;
 use libloading::os::unix::{Library, RTLD_LAZY};
 
 use super::abi::Family;
-use super::{Abi, Code, Functions, Handle, Host};
+use super::{Abi, Code, Functions, Handle, Host, value};
 
 /// `MPI_MAX_LIBRARY_VERSION_STRING` at its largest.
 const VERSION_BYTES: usize = 8192;
@@ -21,11 +22,7 @@ pub(super) fn host() -> Result<Host, String> {
     let lacking = |cause| unknown(&format!(" ({cause})"));
     let functions = Functions::load(&library).map_err(lacking)?;
     let abi = Abi::of(family, &library).map_err(lacking)?;
-    Handle::set_width(if family == Family::Mpich {
-        size_of::<c_int>()
-    } else {
-        size_of::<usize>()
-    });
+    Handle::describe(family == Family::Mpich, value(&abi.ops, Op::Sum));
     let misjudges_long_tests = family == Family::Mpich && version.starts_with("MPICH Version: 4.");
     Ok(Host { abi, functions, library, misjudges_long_tests })
 }

@@ -10,18 +10,28 @@ const _: () = assert!(cfg!(all(target_endian = "little", target_pointer_width = 
 /// The bits of a word that a handle has. Set before the first handle is looked at.
 static BITS: AtomicUsize = AtomicUsize::new(usize::MAX);
 
+/// `MPI_SUM`, where a fast path finds it with one load. Set before the first window is made.
+static SUM: AtomicUsize = AtomicUsize::new(0);
+
 /// A handle of any kind. Where it is an `int`, the upper half may hold anything.
 #[repr(transparent)]
 #[derive(Clone, Copy, Debug, Default)]
 pub(crate) struct Handle(pub(super) usize);
 
 impl Handle {
-    pub(super) fn set_width(bytes: usize) {
-        BITS.store(usize::MAX >> (usize::BITS as usize - 8 * bytes), Ordering::Relaxed);
+    pub(super) fn describe(is_int: bool, sum: Self) {
+        BITS.store(if is_int { u32::MAX as usize } else { usize::MAX }, Ordering::Relaxed);
+        SUM.store(sum.0, Ordering::Relaxed);
     }
 
-    pub(crate) fn width() -> usize {
-        BITS.load(Ordering::Relaxed).count_ones() as usize / 8
+    #[inline(always)]
+    pub(crate) fn sum() -> Self {
+        Self(SUM.load(Ordering::Relaxed))
+    }
+
+    #[inline]
+    pub(crate) fn is_int() -> bool {
+        BITS.load(Ordering::Relaxed) != usize::MAX
     }
 
     /// The handle that is an `int` with this value.
@@ -33,6 +43,17 @@ impl Handle {
     #[inline(always)]
     pub(crate) fn key(self) -> usize {
         self.0 & BITS.load(Ordering::Relaxed)
+    }
+
+    #[inline(always)]
+    pub(crate) fn of_key(key: usize) -> Self {
+        Self(key)
+    }
+
+    /// Equality, for a caller that knows whether handles are `int`s.
+    #[inline(always)]
+    pub(crate) fn is<const IS_INT: bool>(self, other: Self) -> bool {
+        if IS_INT { self.low_half() == other.low_half() } else { self.0 == other.0 }
     }
 
     #[inline(always)]
@@ -61,25 +82,21 @@ pub(crate) struct HandlePlace(pub(crate) *mut u8);
 impl HandlePlace {
     /// The element of the array that starts here.
     pub(crate) fn element(self, index: usize) -> Self {
-        Self(self.0.wrapping_add(index * Handle::width()))
+        Self(self.0.wrapping_add(index * if Handle::is_int() { 4 } else { 8 }))
     }
 
     pub(crate) unsafe fn read(self) -> Handle {
         // SAFETY: the place holds a handle, which is that wide.
-        unsafe {
-            match Handle::width() {
-                4 => Handle::of_int(*self.0.cast()),
-                _ => *self.0.cast(),
-            }
-        }
+        unsafe { if Handle::is_int() { Handle::of_int(*self.0.cast()) } else { *self.0.cast() } }
     }
 
     pub(crate) unsafe fn write(self, handle: Handle) {
         // SAFETY: as above.
         unsafe {
-            match Handle::width() {
-                4 => *self.0.cast() = handle.low_half(),
-                _ => *self.0.cast() = handle,
+            if Handle::is_int() {
+                *self.0.cast() = handle.low_half()
+            } else {
+                *self.0.cast() = handle
             }
         }
     }

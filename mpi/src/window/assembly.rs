@@ -21,13 +21,13 @@ pub(super) struct Vote {
 type Answer = [u8; 6];
 
 /// Adds each rank's answer to the one all-gather that assembling takes.
-struct RollCall {
+struct WithAnswers {
     comm: Communicator,
     ours: Answer,
     answers: OnceLock<Vec<Answer>>,
 }
 
-impl Bootstrap for RollCall {
+impl Bootstrap for WithAnswers {
     fn rank(&self) -> usize {
         self.comm.rank()
     }
@@ -60,10 +60,10 @@ pub(super) unsafe fn assemble<T>(
 ) -> Result<(Group, T, Vote)> {
     let [a, b, c, d] = ours.as_ref().map_or_else(Fault::code, |_| Code::SUCCESS).0.to_ne_bytes();
     let answer = [a, b, c, d, vote.needs_host.into(), vote.may_be_in_session.into()];
-    let roll = RollCall { comm, ours: answer, answers: OnceLock::new() };
+    let bootstrap = WithAnswers { comm, ours: answer, answers: OnceLock::new() };
     // SAFETY: the same contract.
-    let (members, value) = (unsafe { world.assemble(&roll) }?, ours?);
-    let answers = roll.answers.into_inner().unwrap_or_default();
+    let (members, value) = (unsafe { world.assemble(&bootstrap) }?, ours?);
+    let answers = bootstrap.answers.into_inner().unwrap_or_default();
     for (rank, [code @ .., needs_host, may_be_in_session]) in answers.into_iter().enumerate() {
         let code = Code(i32::from_ne_bytes(code));
         if code != Code::SUCCESS {

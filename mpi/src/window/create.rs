@@ -1,6 +1,6 @@
 //! Making a window, or having the host make one that Farside cannot serve.
 //!
-//! All ranks must choose alike. Each sees for itself whether the engine runs and whether the
+//! All ranks must choose alike. Each sees for itself whether Farside runs and whether the
 //! communicator reaches beyond the job. They agree on everything else.
 
 use std::ffi::c_int;
@@ -166,13 +166,13 @@ impl Order {
         size(self.bytes).map(drop)
     }
 
-    /// Whether the arguments are beyond the engine, though a host may take them.
+    /// Whether the arguments are beyond Farside, though a host may take them.
     fn needs_host(&self) -> bool {
         (self.base.is_null() && self.bytes > 0) || c_int::try_from(self.unit_bytes).is_err()
     }
 
-    /// Whether the host may succeed where the engine has failed, as it has on every rank. The host
-    /// may pin no memory, and may see one node where the engine sees several.
+    /// Whether the host may succeed where Farside has failed, as it has on every rank. The host
+    /// may pin no memory, and may see one node where Farside sees several.
     fn may_suit_host(&self, failure: ErrorKind) -> bool {
         failure == ErrorKind::LockedMemory
             || (failure, self.flavour) == (ErrorKind::Argument, Flavour::Shared)

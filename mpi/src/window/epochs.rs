@@ -42,7 +42,7 @@ impl Win {
 
     /// Makes and counts a call that a program may poll with, unless it is the host's turn.
     #[inline(always)]
-    pub(crate) fn poll_quietly(&self, call: impl FnOnce() -> Option<()>) -> Option<()> {
+    pub(crate) fn count_poll(&self, call: impl FnOnce() -> Option<()>) -> Option<()> {
         let polls = self.polls.load(Ordering::Relaxed).wrapping_add(1);
         if polls.is_multiple_of(POLLS_PER_PROGRESS) {
             return None;

@@ -18,7 +18,7 @@ const ORDERS: [&str; 4] = ["rar", "raw", "war", "waw"];
 const SWITCH: [&str; 2] = ["false", "true"];
 const MODELS: [&str; 2] = ["unified", "separate"];
 
-/// Promises that would make the engine no faster, each with its values, the default first.
+/// Promises that would make Farside no faster, each with its values, the default first.
 const KEPT: [(&CStr, [&str; 2]); 4] = [
     (c"no_locks", SWITCH),
     (c"accumulate_ops", ["same_op_no_op", "same_op"]),
@@ -99,7 +99,7 @@ pub(crate) unsafe extern "C-unwind" fn set(window: Handle, info: Handle) -> Code
         let mut promises = win.promises.lock();
         // SAFETY: the program's own argument.
         unsafe { promises.update(info) }?;
-        // The engine settled this when the window was made.
+        // Farside settled this when the window was made.
         if win.raw.hints().accumulate_ordering == AccumulateOrdering::NONE {
             promises.orders = [false; 4];
         }

@@ -1,5 +1,7 @@
 //! Freeing windows, and attaching memory to them.
 
+use std::collections::hash_map::Entry;
+
 use farside::Flavour;
 
 use super::{Win, is_hosts, on_window, stand_in};
@@ -16,7 +18,7 @@ pub(crate) unsafe extern "C-unwind" fn free(window: HandlePlace) -> Code {
         // SAFETY: as above.
         return unsafe { (host().Win_free)(window) };
     }
-    // Open MPI deletes the world's attributes after the engine has left. The memory stays then.
+    // Open MPI deletes the world's attributes after Farside has left. The memory stays then.
     let is_running = running().is_some();
     let mut found = None;
     let checked = on_window("Win_free", handle, |win| {
@@ -56,7 +58,7 @@ pub(crate) unsafe extern "C-unwind" fn attach(
     on_window("Win_attach", window, |win| {
         check_dynamic(win)?;
         if bytes == 0 {
-            win.empty_attachments.lock().push(start.addr());
+            *win.empty_attachments.lock().entry(start.addr()).or_default() += 1;
             return Ok(());
         }
         // SAFETY: MPI lends the memory until it is detached.
@@ -68,12 +70,13 @@ pub(crate) unsafe extern "C-unwind" fn attach(
 pub(crate) extern "C-unwind" fn detach(window: Handle, start: *const u8) -> Code {
     on_window("Win_detach", window, |win| {
         check_dynamic(win)?;
-        let mut empty = win.empty_attachments.lock();
-        if let Some(found) = empty.iter().rposition(|&address| address == start.addr()) {
-            empty.swap_remove(found);
+        if let Entry::Occupied(mut empty) = win.empty_attachments.lock().entry(start.addr()) {
+            *empty.get_mut() -= 1;
+            if *empty.get() == 0 {
+                empty.remove();
+            }
             return Ok(());
         }
-        drop(empty);
         win.raw.detach(start).map_err(|error| Fault::blaming(Class::Base, error))
     })
 }

@@ -15,6 +15,7 @@ pub(crate) mod info;
 pub(crate) mod life;
 mod stand_in;
 
+use std::collections::HashMap;
 use std::ptr::NonNull;
 use std::sync::atomic::AtomicU32;
 
@@ -26,8 +27,8 @@ use self::attributes::Attributes;
 use self::info::Promises;
 use crate::fault::{Result, Subject, fault, guard};
 use crate::groups::LastGroup;
+use crate::handle_cache::HandleCache;
 use crate::host::{Abi, Code, Handle};
-use crate::shortcuts::Shortcuts;
 
 pub(crate) struct Win {
     pub(crate) raw: Window,
@@ -42,8 +43,8 @@ pub(crate) struct Win {
     pub(crate) abi: &'static Abi,
     attributes: Attributes,
     promises: Mutex<Promises>,
-    /// The addresses of empty attachments. Programs repeat them, and there is nothing to expose.
-    empty_attachments: Mutex<Vec<usize>>,
+    /// How many empty attachments each address has. There is nothing to expose.
+    empty_attachments: Mutex<HashMap<usize, usize>>,
     /// Counts the calls that a program may poll with.
     polls: AtomicU32,
 }
@@ -58,23 +59,23 @@ enum Owner {
 
 /// By handle.
 static ALL: RwLock<FxHashMap<usize, Owner>> = RwLock::new(FxHashMap::with_hasher(FxBuildHasher));
-static SHORTCUTS: Shortcuts<Win> = Shortcuts::new();
+static CACHE: HandleCache<Win> = HandleCache::new();
 
 impl Win {
     /// # Safety
     /// The window must not be freed while the reference is used.
     #[inline(always)]
     pub(crate) unsafe fn of<'a>(handle: Handle) -> Result<&'a Self> {
-        let win = SHORTCUTS.get(handle).map_or_else(|| Self::look_up(handle), Ok)?;
+        let win = CACHE.get(handle).map_or_else(|| Self::look_up(handle), Ok)?;
         // SAFETY: the same contract.
         Ok(unsafe { win.as_ref() })
     }
 
-    /// The same, if it has a shortcut.
+    /// The same, if it is in the cache.
     #[inline(always)]
-    pub(crate) unsafe fn of_shortcut<'a>(handle: Handle) -> Option<&'a Self> {
+    pub(crate) unsafe fn cached<'a, const IS_INT: bool>(handle: Handle) -> Option<&'a Self> {
         // SAFETY: the same contract.
-        SHORTCUTS.get(handle).map(|win| unsafe { win.as_ref() })
+        CACHE.get_as::<IS_INT>(handle).map(|win| unsafe { win.as_ref() })
     }
 
     #[cold]
@@ -97,7 +98,8 @@ impl Win {
         let (handle, win) = (self.handle, NonNull::from(Box::leak(Box::new(self))));
         let mut all = ALL.write();
         all.insert(handle.key(), Owner::Farside(win.as_ptr().expose_provenance()));
-        SHORTCUTS.offer(handle, win);
+        CACHE.offer(handle, win);
+        crate::exports::dispatch_directly();
     }
 
     /// # Safety
@@ -109,7 +111,7 @@ impl Win {
         // The stand-in has gone already, so another thread's new window may have its handle.
         if all.get(&own.handle.key()) == Some(&Owner::Farside(win.addr().get())) {
             all.remove(&own.handle.key());
-            SHORTCUTS.remove(own.handle);
+            CACHE.remove(own.handle);
         }
         *own
     }
@@ -118,14 +120,14 @@ impl Win {
 /// Whether the window is the host's own.
 #[inline]
 pub(crate) fn is_hosts(handle: Handle) -> bool {
-    SHORTCUTS.get(handle).is_none() && ALL.read().get(&handle.key()) == Some(&Owner::Host)
+    CACHE.get(handle).is_none() && ALL.read().get(&handle.key()) == Some(&Owner::Host)
 }
 
 fn register_as_hosts(handle: Handle) {
     let mut all = ALL.write();
     all.insert(handle.key(), Owner::Host);
     // Another thread may have freed a stand-in with this handle, and not yet unregistered it.
-    SHORTCUTS.remove(handle);
+    CACHE.remove(handle);
     crate::exports::dispatch_by_window();
 }
 

@@ -123,11 +123,14 @@ impl Window {
             .map_or_else(|| self.flush_general(rank, scope).map(|()| publish(scope)), Ok)
     }
 
-    /// The fast path of [`flush`](Self::flush). See [`put_fast`](Self::put_fast).
+    /// The part of a flush's fast path that calls nothing, for Farside's C libraries.
     #[doc(hidden)]
     #[inline(always)]
-    pub fn flush_fast(&self, target: usize) -> Option<()> {
-        self.try_flush(target, Scope::Remote)
+    pub fn flush_mapped<const IS_REMOTE: bool>(&self, target: usize) -> Option<()> {
+        self.entered(target)?.path.is_immediate().then(|| {
+            self.count(Count::Flushes);
+            publish(if IS_REMOTE { Scope::Remote } else { Scope::Local });
+        })
     }
 
     #[inline(always)]

@@ -1,13 +1,13 @@
 //! Atomic operations on one contiguous block.
 
-use farside_providers::copy::{copy, load_word};
+use farside_providers::copy::{copy, load_word, store_word};
 
 use crate::Result;
 use crate::data::reduce::{Element, Op, Reduction};
 use crate::data::{Blocks, Fragment, LOCKED_BYTES_MAX, Operation, compare_swap, fetch_add};
 use crate::error::error;
 use crate::job::statistics::Count;
-use crate::plan::is_word;
+use crate::plan::{Path, is_word};
 use crate::window::Window;
 use crate::window::target::Target;
 
@@ -177,13 +177,13 @@ impl Window {
         offset: usize,
         update: impl FnOnce(*mut u8),
     ) -> Option<()> {
-        let lock =
-            target.path.is_mapped().then(|| self.shared.control.element_lock(target.peer()))??;
+        let place = target.region.start.wrapping_add(offset);
+        let lock = self.shared.control.element_lock(target.peer())?;
         lock.try_acquire().then(
             #[inline(always)]
             || {
                 self.count(Count::Atomics);
-                update(target.region.start.wrapping_add(offset));
+                update(place);
                 lock.release();
             },
         )
@@ -219,6 +219,9 @@ impl Window {
                     .fetch_add_fast(target.peer(), addend, result, word)
                     .then(|| self.count(Count::Atomics));
             }
+            if !target.path.is_mapped() {
+                return None;
+            }
             if is_word(element) && bytes == 8 && op == Op::Sum {
                 return self.under_element_lock(
                     target,
@@ -245,7 +248,7 @@ impl Window {
     /// # Safety
     /// As for [`compare_and_swap`](Self::compare_and_swap), on an integer of that size.
     #[inline(always)]
-    pub unsafe fn compare_swap_fast(
+    unsafe fn compare_swap_fast(
         &self,
         (expected, new, result): (*const u8, *const u8, *mut u8),
         bytes: usize,
@@ -263,6 +266,9 @@ impl Window {
                     .compare_swap_fast(target.peer(), values, result, word)
                     .then(|| self.count(Count::Atomics));
             }
+            if !target.path.is_mapped() {
+                return None;
+            }
             self.under_element_lock(
                 target,
                 offset,
@@ -270,5 +276,50 @@ impl Window {
                 |place| compare_swap(place, expected, new, result, bytes),
             )
         }
+    }
+
+    /// # Safety
+    /// Each buffer must hold an `f64` or a 64-bit integer, but the result may be null.
+    #[inline(always)]
+    pub unsafe fn add_mapped_word(
+        &self,
+        (operand, result): (*const u8, *mut u8),
+        is_real: bool,
+        rank: u32,
+        displacement: usize,
+    ) -> Option<()> {
+        let (target, offset) = self.mapped_word(rank, displacement, Path::is_immediate)?;
+        // SAFETY: the same contract, and the word lies in the target's memory.
+        self.under_element_lock(
+            target,
+            offset,
+            #[inline(always)]
+            |place| unsafe {
+                if !is_real {
+                    return fetch_add(place, operand, result);
+                }
+                let found = load_word(place);
+                let sum = f64::from_bits(found) + f64::from_bits(load_word(operand));
+                store_word(place, sum.to_bits());
+                if !result.is_null() {
+                    store_word(result, found);
+                }
+            },
+        )
+    }
+
+    /// # Safety
+    /// Each buffer must hold a 64-bit integer.
+    #[inline(always)]
+    pub unsafe fn compare_swap_mapped_word(
+        &self,
+        (expected, new, result): (*const u8, *const u8, *mut u8),
+        rank: u32,
+        displacement: usize,
+    ) -> Option<()> {
+        let (target, offset) = self.mapped_word(rank, displacement, Path::is_immediate)?;
+        // SAFETY: the same contract, and the word lies in the target's memory.
+        let swap = |place| unsafe { compare_swap(place, expected, new, result, 8) };
+        self.under_element_lock(target, offset, swap)
     }
 }

@@ -1,10 +1,13 @@
 //! Put and get of one contiguous block.
 
+use std::sync::atomic::Ordering;
+
 use farside_providers::copy::copy;
 
 use crate::Result;
 use crate::data::{Blocks, Fragment, Operation};
 use crate::job::statistics::Count;
+use crate::plan::Path;
 use crate::window::Window;
 use crate::window::target::Target;
 
@@ -119,7 +122,8 @@ impl Window {
         unsafe {
             if path.is_mapped() {
                 self.count(Count::Puts);
-                return Some(copy(origin, region.start.add(offset), bytes));
+                copy(origin, region.start.add(offset), bytes);
+                return Some(());
             }
             (path.has_rdma()
                 && self.worker.write_fast(region.peer(), origin, bytes, region.remote_at(offset)))
@@ -142,11 +146,78 @@ impl Window {
         unsafe {
             if path.is_mapped() {
                 self.count(Count::Gets);
-                return Some(copy(region.start.add(offset), result, bytes));
+                copy(region.start.add(offset), result, bytes);
+                return Some(());
             }
             (path.has_rdma()
                 && self.worker.read_fast(region.peer(), result, bytes, region.remote_at(offset)))
             .then(|| self.count(Count::Gets))
         }
+    }
+}
+
+/// The same for one word of mapped memory. A C entry point pays for every register that it saves, so
+/// these call nothing.
+#[doc(hidden)]
+impl Window {
+    /// Like `locate`, for a word on a path that `suits`, with numbers too small to overflow.
+    #[inline(always)]
+    pub(super) fn mapped_word(
+        &self,
+        rank: u32,
+        displacement: usize,
+        suits: impl FnOnce(Path) -> bool,
+    ) -> Option<(&Target, usize)> {
+        const STRIDE: u32 = size_of::<Target>() as u32;
+        if rank >= self.targets.len() as u32 {
+            return None;
+        }
+        // SAFETY: the rank has been checked, and a job's targets take far less than 4 GiB.
+        let target = unsafe { &*self.targets.as_ptr().byte_add((rank * STRIDE) as usize) };
+        if !suits(target.path) {
+            return None;
+        }
+        let number = self.epochs.number.load(Ordering::Relaxed);
+        if displacement > i32::MAX as usize {
+            return None;
+        }
+        // Acquire pairs with the Release store in `let_in`, as in `entered`.
+        if target.epoch.load(Ordering::Acquire) != number {
+            return None;
+        }
+        let offset = displacement * target.unit_bytes as usize;
+        (offset + 8 <= target.region.bytes).then_some((target, offset))
+    }
+
+    /// # Safety
+    /// The origin's 8 bytes must be readable.
+    #[inline(always)]
+    pub unsafe fn put_mapped_word(
+        &self,
+        origin: *const u8,
+        rank: u32,
+        displacement: usize,
+    ) -> Option<()> {
+        let (target, offset) = self.mapped_word(rank, displacement, Path::is_mapped)?;
+        self.count(Count::Puts);
+        // SAFETY: the same contract, and the word lies in the target's memory.
+        unsafe { copy(origin, target.region.start.add(offset), 8) };
+        Some(())
+    }
+
+    /// # Safety
+    /// The result's 8 bytes must be writable.
+    #[inline(always)]
+    pub unsafe fn get_mapped_word(
+        &self,
+        result: *mut u8,
+        rank: u32,
+        displacement: usize,
+    ) -> Option<()> {
+        let (target, offset) = self.mapped_word(rank, displacement, Path::is_mapped)?;
+        self.count(Count::Gets);
+        // SAFETY: the same contract, and the word lies in the target's memory.
+        unsafe { copy(target.region.start.add(offset), result, 8) };
+        Some(())
     }
 }

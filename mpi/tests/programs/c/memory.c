@@ -188,6 +188,19 @@ CASE(a_shared_part_attached_to_a_dynamic_window) {
     MPI_Comm_free(&node);
 }
 
+/* A search through them for each would take minutes. */
+CASE(a_million_empty_attachments) {
+    static char places[1000000];
+    MPI_Win win;
+    MPI_Win_create_dynamic(MPI_INFO_NULL, MPI_COMM_WORLD, &win);
+    MPI_Win_set_errhandler(win, MPI_ERRORS_RETURN);
+    for (int i = 0; i < LENGTH(places); i++) EQUAL(MPI_Win_attach(win, &places[i], 0), MPI_SUCCESS);
+    for (int i = LENGTH(places) / 2; i < LENGTH(places) * 3 / 2; i++)
+        EQUAL(MPI_Win_detach(win, &places[i % LENGTH(places)]), MPI_SUCCESS);
+    CHECK(MPI_Win_detach(win, places) != MPI_SUCCESS);
+    MPI_Win_free(&win);
+}
+
 CASE(empty_and_adjacent_attachments) {
     int cells[4] = {0}, values[] = {1, 2, 3, 4};
     MPI_Win win;

@@ -105,6 +105,50 @@ CASE(bad_arguments) {
     close_unchanged(&w);
 }
 
+/* Operations on one word have fast paths of their own, once their datatype has been used. */
+static void refuse_words(const Window *w, int target, MPI_Aint place, int class) {
+    int64_t one = 1, zero = 0, result = 7;
+    double real = 1;
+    context("target %d, displacement %lld", target, (long long)place);
+    FAILS(MPI_Put(&one, 1, MPI_INT64_T, target, place, 1, MPI_INT64_T, w->win), class);
+    FAILS(MPI_Put(ones, 2, MPI_INT, target, place, 2, MPI_INT, w->win), class);
+    FAILS(MPI_Get(&result, 1, MPI_INT64_T, target, place, 1, MPI_INT64_T, w->win), class);
+    FAILS(MPI_Accumulate(&real, 1, MPI_DOUBLE, target, place, 1, MPI_DOUBLE, MPI_SUM, w->win),
+          class);
+    FAILS(MPI_Fetch_and_op(&one, &result, MPI_INT64_T, target, place, MPI_SUM, w->win), class);
+    FAILS(MPI_Compare_and_swap(&one, &zero, &result, MPI_INT64_T, target, place, w->win), class);
+    EQUAL(result, 7);
+}
+
+CASE(single_words) {
+    Window w = open_forgiving(ALLOCATE);
+    MPI_Datatype type = MPI_INT64_T;
+    int64_t one = 1, result;
+    for (int turn = 0; turn < 2; turn++) {
+        refuse_words(&w, right, 0, MPI_ERR_RMA_SYNC);
+        MPI_Win_lock_all(0, w.win);
+        MPI_Get(&result, 1, type, right, 0, 1, type, w.win);
+        MPI_Win_flush(right, w.win);
+        refuse_words(&w, MPI_PROC_NULL, 0, MPI_SUCCESS);
+        refuse_words(&w, ranks, 0, MPI_ERR_RANK);
+        refuse_words(&w, -77, 0, MPI_ERR_RANK);
+        refuse_words(&w, right, -8, MPI_ERR_DISP);
+        refuse_words(&w, right, INTS * sizeof(int) - 7, MPI_ERR_RMA_RANGE);
+        refuse_words(&w, right, (MPI_Aint)1 << 32, MPI_ERR_RMA_RANGE);
+        refuse_words(&w, right, INT64_MAX, MPI_ERR_RMA_RANGE);
+        FAILS(MPI_Put(NULL, 1, type, right, 0, 1, type, w.win), MPI_ERR_BUFFER);
+        FAILS(MPI_Accumulate(NULL, 1, type, right, 0, 1, type, MPI_SUM, w.win), MPI_ERR_BUFFER);
+        FAILS(MPI_Fetch_and_op(&one, NULL, type, right, 0, MPI_SUM, w.win), MPI_ERR_BUFFER);
+        FAILS(MPI_Compare_and_swap(&one, NULL, &result, type, right, 0, w.win), MPI_ERR_BUFFER);
+        FAILS(MPI_Put(&one, 1, type, right, 0, 1, MPI_INT, w.win), MPI_ERR_TRUNCATE);
+        FAILS(MPI_Put(&one, 1, type, right, 0, 0, type, w.win), MPI_ERR_TRUNCATE);
+        FAILS(MPI_Accumulate(&one, 1, type, right, 0, 1, MPI_DOUBLE, MPI_SUM, w.win), MPI_ERR_TYPE);
+        FAILS(MPI_Compare_and_swap(&one, &one, &result, MPI_DOUBLE, right, 0, w.win), MPI_ERR_TYPE);
+        MPI_Win_unlock_all(w.win);
+    }
+    close_unchanged(&w);
+}
+
 static void combine_nothing(void *in, void *out, int *count, MPI_Datatype *type) {
     (void)in, (void)out, (void)count, (void)type;
 }
