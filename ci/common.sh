@@ -70,7 +70,7 @@ is_installed() {
 install_packages() {
     local package missing=()
     if ! command -v apt-get >/dev/null; then
-        echo "These scripts need Debian 12. Without it, try: cargo test --release" >&2
+        echo "These scripts need Debian 12. Without it, run: cargo test" >&2
         return 1
     fi
     for package in "$@"; do

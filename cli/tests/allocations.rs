@@ -6,7 +6,7 @@ use std::alloc::{GlobalAlloc, Layout, System};
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 
 use farside::{Access, Hints, Op, Provider, Result, Signal, Window, World};
-use support::{Run, is_rank, this_test_on_ranks};
+use support::{Run, is_rank, network, this_test_on_ranks};
 
 static CALLS: AtomicUsize = AtomicUsize::new(0);
 static BYTES: AtomicUsize = AtomicUsize::new(0);
@@ -85,7 +85,7 @@ fn floods(mut window: Window<u32>, world: &World) -> Result<[(usize, usize); 3]>
 fn a_flood_takes_bounded_memory() -> Result<()> {
     if !is_rank() {
         this_test_on_ranks("-n 3", &[]).run().succeeds();
-        this_test_on_ranks("-n 3 --provider tcp --ranks-per-node 1", &[]).run().succeeds();
+        this_test_on_ranks("-n 3 --ranks-per-node 1", &[]).envs(network()).run().succeeds();
         return Ok(());
     }
     let (world, hints) = (World::init()?, Hints::default());

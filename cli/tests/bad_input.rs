@@ -8,7 +8,7 @@ use std::process::Command;
 
 use farside::raw::{Assert, Window};
 use farside::{ErrorKind, Hints, World};
-use support::{Run, farside, is_rank, this_test_on_ranks};
+use support::{Run, farside, is_rank, network, this_test_on_ranks};
 
 /// On a rank: joining must fail in this way, with these words.
 #[track_caller]
@@ -36,6 +36,7 @@ fn unknown_provider() {
 }
 
 #[test]
+#[ignore = "needs libfabric"]
 fn absent_provider_even_on_one_node() {
     if is_rank() {
         return init_fails(ErrorKind::NoDevice, &["nonesuch"]);
@@ -53,10 +54,8 @@ fn absent_device() {
     if is_rank() {
         return init_fails(ErrorKind::NoDevice, &[]);
     }
-    for provider in ["verbs", "tcp"] {
-        let settings = [("FARSIDE_PROVIDER", provider), ("FARSIDE_DEVICE", "nonesuch0")];
-        this_test_on_ranks(TWO_NODES, &[]).envs(settings).run().succeeds();
-    }
+    let mut job = this_test_on_ranks(TWO_NODES, &[]);
+    job.envs(network()).env("FARSIDE_DEVICE", "nonesuch0").run().succeeds();
 }
 
 #[test]
@@ -82,6 +81,7 @@ fn shared_memory_across_nodes() {
 }
 
 #[test]
+#[ignore = "needs libfabric"]
 fn ranks_that_disagree_on_the_provider() {
     if is_rank() {
         return init_fails(ErrorKind::Mismatch, &["tcp", "sockets"]);
@@ -91,6 +91,7 @@ fn ranks_that_disagree_on_the_provider() {
 }
 
 #[test]
+#[ignore = "needs libfabric"]
 fn a_provider_that_one_rank_lacks() {
     if is_rank() {
         return init_fails(ErrorKind::Mismatch, &["rank 0 cannot use sockets", "FI_PROVIDER"]);
@@ -106,7 +107,7 @@ fn ranks_that_disagree_on_batching() {
     if is_rank() {
         return init_fails(ErrorKind::Mismatch, &["ranks 0 and 1 differ in FARSIDE_BATCH"]);
     }
-    with_only_rank_1_given("FARSIDE_BATCH=0").env("FARSIDE_PROVIDER", "tcp").run().succeeds();
+    with_only_rank_1_given("FARSIDE_BATCH=0").envs(network()).run().succeeds();
 }
 
 #[test]

@@ -3,12 +3,13 @@
 mod support;
 
 use std::fs;
+use std::io::Read;
 use std::io::{self, Write};
 use std::path::{Path, PathBuf};
-use std::process::Command;
+use std::process::{Command, Stdio};
 
 use serde_json::{Value, json};
-use support::{FARSIDE, Run, command, farside};
+use support::{FARSIDE, Run, command, farside, farside_on_terminal, model, network};
 
 const FARSIDE_TESTS: [&str; 10] = [
     "put_latency",
@@ -29,6 +30,12 @@ const SYNCHRONISATIONS: [&str; 6] = ["flush", "flush_local", "lock", "lock_all",
 fn bench(arguments: &str) -> Command {
     let mut bench = farside(["bench"]);
     bench.args(arguments.split_whitespace());
+    bench
+}
+
+fn bench_across_nodes(arguments: &str) -> Command {
+    let mut bench = bench(arguments);
+    bench.envs(network());
     bench
 }
 
@@ -62,19 +69,21 @@ fn every_test_runs_on_shm() {
 }
 
 #[test]
+#[ignore = "needs libfabric"]
 fn every_test_runs_on_tcp() {
     runs_every_test(&mut bench("--provider tcp"), "tcp", &["floor_fabric"]);
 }
 
 #[test]
+#[ignore = "needs libfabric"]
 fn every_test_runs_on_sockets() {
     runs_every_test(bench("").env("FARSIDE_PROVIDER", "sockets"), "sockets", &["floor_fabric"]);
 }
 
 /// Runs every test in one style, at a small size and at one too large to go inline.
-fn runs_in_style(flags: &str, window: &str, synchronisation: &str) {
+fn runs_in_style(bench: fn(&str) -> Command, window: &str, synchronisation: &str) {
     for sizes in ["8:8", "20k:20k"] {
-        let arguments = format!("{flags} -w {window} -s {synchronisation} -m {sizes} -i 3 -x 1");
+        let arguments = format!("-w {window} -s {synchronisation} -m {sizes} -i 3 -x 1");
         let tests = &document(bench(&arguments).args(FARSIDE_TESTS))["tests"];
         assert_eq!(each(tests, "window"), [window; FARSIDE_TESTS.len()]);
         assert_eq!(each(tests, "synchronisation"), [synchronisation; FARSIDE_TESTS.len()]);
@@ -85,15 +94,15 @@ fn runs_in_style(flags: &str, window: &str, synchronisation: &str) {
 fn every_window_runs_with_every_synchronisation_on_shm() {
     for window in WINDOWS {
         for synchronisation in SYNCHRONISATIONS {
-            runs_in_style("", window, synchronisation);
+            runs_in_style(bench, window, synchronisation);
         }
     }
 }
 
 #[test]
-fn each_window_and_each_synchronisation_runs_on_tcp() {
+fn each_window_and_each_synchronisation_runs_across_nodes() {
     for (window, synchronisation) in WINDOWS.iter().cycle().skip(1).zip(SYNCHRONISATIONS) {
-        runs_in_style("--provider tcp", window, synchronisation);
+        runs_in_style(bench_across_nodes, window, synchronisation);
     }
 }
 
@@ -118,9 +127,9 @@ fn each_synchronisation_makes_the_calls_that_it_names() {
 
 #[test]
 fn comparisons_run_on_every_window_and_give_their_ratio() {
-    for (flags, window) in ["", "--provider tcp"].into_iter().flat_map(|f| WINDOWS.map(|w| (f, w)))
-    {
-        let arguments = format!("{flags} -w {window} -s fence -m 8:8 -i 23 -x 1 --percentiles");
+    let benches: [fn(&str) -> Command; 2] = [bench, bench_across_nodes];
+    for (bench, window) in benches.into_iter().flat_map(|b| WINDOWS.map(|w| (b, w))) {
+        let arguments = format!("-w {window} -s fence -m 8:8 -i 23 -x 1 --percentiles");
         let tests = &document(bench(&arguments).args(COMPARISONS))["tests"];
         assert_eq!(each(tests, "window"), [window; 2]);
         assert_eq!(each(tests, "synchronisation"), ["flush"; 2]);
@@ -162,8 +171,8 @@ fn accumulates_round_sizes_up_to_whole_elements() {
 #[test]
 fn a_launchers_ranks_are_used() {
     let mut launcher =
-        bench_under_launcher("-n 2 --ranks-per-node 1", "--provider sockets -i 1 -m 1 get_bw");
-    assert_eq!(document(&mut launcher)["provider"], "sockets");
+        bench_under_launcher("-n 2 --ranks-per-node 1", "--provider verbs -i 1 -m 1 get_bw");
+    assert_eq!(document(launcher.envs(model("")))["provider"], "verbs");
     for ranks in ["-n 1", "-n 3"] {
         bench_under_launcher(ranks, "put_latency").run().exits_with(1).says("need 2 ranks");
     }
@@ -380,7 +389,7 @@ const STORED_RUN: &str = r#"{
 #[test]
 fn a_chart_holds_this_run_and_stored_ones() {
     let directory = scratch("three-runs");
-    let earlier = document(&mut bench("put_latency put_rate --provider tcp -w create -m 1:2 -i 2"));
+    let earlier = document(bench("put_latency put_rate -w create -m 1:2 -i 2").envs(model("")));
     fs::write(directory.join("before.json"), earlier.to_string()).unwrap();
     fs::write(directory.join("a&b.json"), STORED_RUN).unwrap();
 
@@ -389,7 +398,7 @@ fn a_chart_holds_this_run_and_stored_ones() {
     assert_eq!(each(&document(bench.current_dir(&directory))["tests"], "name").len(), 2);
     let (words, points) = chart(&directory);
     assert_shows(&words, &["put_latency", "us", "put_bw", "MB/s", "bytes", "0"]);
-    let key = ["this run: shm", "before: tcp with -w create -s flush", "a&amp;b: verbs"];
+    let key = ["this run: shm", "before: verbs with -w create -s flush", "a&amp;b: verbs"];
     assert_eq!(words[..3], key);
     // Empty messages have a latency, but no bandwidth. Tests that were not named are left out.
     assert_eq!(points, (4 + 3) + 2 + 2);
@@ -465,15 +474,16 @@ fn flags_for_charts_must_make_sense_together() {
 /// Without a terminal stderr stays empty, as `tables_have_osus_layout` checks.
 #[test]
 fn a_terminal_shows_progress_which_stays_out_of_the_results() {
-    let directory = scratch("terminal");
-    let line = r#""$F" bench put_latency -m 1:2 -i 2 --rounds 2 >results"#;
-    let mut terminal = command("script");
-    terminal.args(["-qec", line, "/dev/null"]).env("F", FARSIDE).env("TERM", "xterm");
-    let shown = terminal.current_dir(&directory).run().succeeds().stdout;
+    let (mut bench, mut terminal) = farside_on_terminal();
+    bench.args("bench put_latency -m 1:2 -i 2 --rounds 2".split(' '));
+    let results = bench.stdout(Stdio::piped()).run().succeeds().stdout;
+    drop(bench);
+    let mut shown = String::new();
+    // Reading ends with an error once nobody has the terminal open.
+    terminal.read_to_string(&mut shown).unwrap_err();
     for step in ["0/4 put_latency at 1 bytes", "3/4 put_latency at 2 bytes"] {
         assert!(shown.contains(step), "{shown:?}");
     }
     assert!(shown.ends_with("\x1b[2K"), "the bar was not erased: {shown:?}");
-    let results = fs::read_to_string(directory.join("results")).unwrap();
     assert!(results.lines().count() == 4 && !results.contains('\x1b'), "{results:?}");
 }

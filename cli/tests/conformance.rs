@@ -31,6 +31,7 @@ fn shm() {
 }
 
 #[test]
+#[ignore = "needs libfabric"]
 fn a_large_job_runs_in_teams_and_describes_its_nodes() {
     let mut job = farside("run -n 9 --provider tcp --ranks-per-node 4".split(' '));
     let outcome = job.args([support::FARSIDE, "check", "groups/", "shared/"]).run().succeeds();
@@ -47,21 +48,25 @@ fn a_large_job_runs_in_teams_and_describes_its_nodes() {
 }
 
 #[test]
+#[ignore = "needs libfabric"]
 fn tcp_with_batching() {
     conforms("tcp", "-n 3 --provider tcp --ranks-per-node 1", &[BATCHING]);
 }
 
 #[test]
+#[ignore = "needs libfabric"]
 fn tcp_without_batching() {
     conforms("tcp", "-n 3 --provider tcp --ranks-per-node 1", &[NO_BATCHING, (SEED, "1")]);
 }
 
 #[test]
+#[ignore = "needs libfabric"]
 fn tcp_with_two_ranks_a_node_and_batching() {
     conforms("tcp", "-n 4 --provider tcp --ranks-per-node 2", &[BATCHING, (SEED, "2")]);
 }
 
 #[test]
+#[ignore = "needs libfabric"]
 fn tcp_with_two_ranks_a_node_and_reads_behind_writes() {
     let settings = [NO_BATCHING, ("FARSIDE_FLUSH_READ", "1"), (SEED, "3")];
     conforms("tcp", "-n 4 --provider tcp --ranks-per-node 2", &settings);
@@ -69,6 +74,7 @@ fn tcp_with_two_ranks_a_node_and_reads_behind_writes() {
 
 /// Without batching, so that the provider's own writes, reads and atomics run.
 #[test]
+#[ignore = "needs libfabric"]
 fn sockets() {
     conforms("sockets", "-n 3 --provider sockets --ranks-per-node 1", &[NO_BATCHING, (SEED, "4")]);
 }
@@ -119,6 +125,7 @@ fn shm_with_one_rank_without_kernel_copies() {
 }
 
 #[test]
+#[ignore = "needs libfabric"]
 fn tcp_with_a_node_without_kernel_copies() {
     conforms_without(
         &KERNEL_COPIES,

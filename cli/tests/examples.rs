@@ -3,11 +3,17 @@
 mod support;
 
 use std::path::{Path, PathBuf};
+use std::process::Command;
 
-use support::{FARSIDE, Run, command, farside};
+use support::{FARSIDE, Run, command, farside, network};
 
-const PLACEMENTS: [&str; 3] =
-    ["", "--provider tcp --ranks-per-node 1", "--provider tcp --ranks-per-node 2"];
+const PLACEMENTS: [&str; 3] = ["", "--ranks-per-node 1", "--ranks-per-node 2"];
+
+fn job(ranks: usize, placement: &str) -> Command {
+    let mut job = farside(format!("run -n {ranks} {placement}").split_whitespace());
+    job.envs(network());
+    job
+}
 
 fn program(example: &str) -> PathBuf {
     let program = Path::new(FARSIDE).with_file_name("examples").join(example);
@@ -23,7 +29,7 @@ fn prints(example: &str, ranks: usize, expected: &str) {
 #[track_caller]
 fn prints_in(placements: &[&str], example: &str, ranks: usize, expected: &str) {
     for placement in placements {
-        let mut job = farside(format!("run -n {ranks} {placement}").split_whitespace());
+        let mut job = job(ranks, placement);
         let outcome = job.arg(program(example)).run().succeeds();
         assert_eq!(outcome.stdout, expected, "{example} {placement}\n{outcome}");
     }
@@ -84,7 +90,7 @@ fn is_right(example: &str, arguments: &str, verdict: impl Fn(usize) -> String, u
     for (ranks, placement) in
         PLACEMENTS.map(|placement| (3, placement)).into_iter().chain([(1, "")])
     {
-        let mut job = farside(format!("run -n {ranks} {placement}").split_whitespace());
+        let mut job = job(ranks, placement);
         let outcome = job.arg(program(example)).args(arguments.split(' ')).run().succeeds();
         let rate = outcome.stdout.strip_prefix(&format!("{} are right: ", verdict(ranks)));
         let rate = rate.and_then(|rest| rest.strip_suffix(&format!(" {unit}/s\n")));

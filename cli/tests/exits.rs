@@ -10,7 +10,7 @@ use std::{env, ptr, thread};
 
 use farside::raw::{Assert, Buffer, Element, Place, Shape, Window};
 use farside::{Hints, Op, World};
-use support::{Outcome, Run, is_rank, this_test_on_ranks};
+use support::{Outcome, Run, is_rank, network, this_test_on_ranks};
 
 static WINDOW: OnceLock<Window> = OnceLock::new();
 
@@ -23,7 +23,7 @@ fn join() -> &'static Window {
 fn on_both_networks(status: i32) -> [Outcome; 2] {
     let jobs = ["2", "1"].map(|ranks_per_node| {
         let mut job = this_test_on_ranks("-n 2", &[]);
-        job.envs([("FARSIDE_PROVIDER", "tcp"), ("FARSIDE_RANKS_PER_NODE", ranks_per_node)]);
+        job.envs(network()).env("FARSIDE_RANKS_PER_NODE", ranks_per_node);
         // Logging uses thread-locals, which are gone by the time of an exit handler.
         job.env("STATUS", status.to_string()).env("FARSIDE_LOG", "debug");
         thread::spawn(move || job.run_within(Duration::from_secs(60)))

@@ -13,6 +13,7 @@ fn state<'a>(stdout: &'a str, provider: &str) -> &'a str {
 }
 
 #[test]
+#[ignore = "needs libfabric"]
 fn every_provider_is_listed() {
     let stdout = farside(["info"]).run().succeeds().stdout;
     for provider in ["shm", "tcp", "sockets"] {
@@ -26,6 +27,7 @@ fn every_provider_is_listed() {
 }
 
 #[test]
+#[ignore = "needs libfabric"]
 fn a_missing_provider_comes_with_its_reason() {
     // libfabric's own variable hides all its other providers.
     let stdout = farside(["info"]).env("FI_PROVIDER", "sockets").run().succeeds().stdout;

@@ -6,15 +6,14 @@ use std::process::Command;
 
 use farside::raw::{Assert, Window};
 use farside::{Hints, World};
-use farside_libibverbs::{Machine, Network};
+use farside_libibverbs::Machine;
 use nix::sys::signal::{Signal, kill};
 use nix::unistd::Pid;
-use support::{FARSIDE, Outcome, Run, farside, is_rank, this_test_on_ranks};
+use support::{FARSIDE, Outcome, Run, farside, is_rank, model, this_test_on_ranks};
 
 #[track_caller]
 fn on_model(job: &mut Command, settings: &str) -> Outcome {
-    let network = Network::new();
-    job.envs(network.variables(settings)).env("FARSIDE_PROVIDER", "verbs").run()
+    job.envs(model(settings)).run()
 }
 
 #[track_caller]

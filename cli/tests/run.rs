@@ -9,7 +9,7 @@ use std::time::Duration;
 use nix::sched::{CpuSet, sched_getaffinity};
 use nix::sys::signal::{Signal, kill};
 use nix::unistd::Pid;
-use support::{FARSIDE, Outcome, Run, command, farside, finish};
+use support::{FARSIDE, Outcome, Run, command, farside, farside_on_terminal, finish};
 
 /// Far below the `sleep 600` of ranks that the launcher must end.
 const PROMPTLY: Duration = Duration::from_secs(60);
@@ -209,15 +209,12 @@ fn ctrl_c_reaches_ranks_inside_and_outside_the_terminals_group() {
     let rank = r#"[ $PMI_RANK = 1 ] && leave=setsid
         exec $leave bash -c 'trap "echo caught $PMI_RANK; exit" INT
                              echo ready; while :; do sleep 0.05; done'"#;
-    // `script` gives the launcher a terminal, and types its own input at it.
-    let mut terminal = command("script");
-    terminal.args(["-qec", r#"exec "$LAUNCHER" run -n 2 bash -c "$RANK""#, "/dev/null"]);
-    terminal.envs([("SHELL", "/bin/sh"), ("LAUNCHER", FARSIDE), ("RANK", rank)]);
-    let mut terminal = terminal.stdin(Stdio::piped()).spawn().unwrap();
-    await_two_lines(&mut terminal);
-    let mut keyboard = terminal.stdin.take().unwrap();
-    keyboard.write_all(b"\x03").unwrap();
-    let stdout = finish(terminal, PROMPTLY).succeeds().stdout;
+    let (mut launcher, mut terminal) = farside_on_terminal();
+    let launcher = launcher.args(["run", "-n", "2", "bash", "-c", rank]).stdout(Stdio::piped());
+    let mut launcher = launcher.spawn().unwrap();
+    await_two_lines(&mut launcher);
+    terminal.write_all(b"\x03").unwrap();
+    let stdout = finish(launcher, PROMPTLY).succeeds().stdout;
     assert!(stdout.contains("caught 0") && stdout.contains("caught 1"), "{stdout}");
 }
 

@@ -87,6 +87,7 @@ fn on_shm() -> Result<()> {
 }
 
 #[test]
+#[ignore = "needs libfabric"]
 fn on_tcp() -> Result<()> {
     cycles_in(job("-n 2 --provider tcp --ranks-per-node 1"), 5000)
 }

@@ -152,11 +152,13 @@ fn on_shm() -> Result<()> {
 }
 
 #[test]
+#[ignore = "needs libfabric"]
 fn on_tcp() -> Result<()> {
     floods_on("tcp", &["on", "off"])
 }
 
 #[test]
+#[ignore = "needs libfabric"]
 fn on_sockets() -> Result<()> {
     floods_on("sockets", &["on", "off"])
 }

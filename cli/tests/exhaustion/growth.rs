@@ -36,7 +36,7 @@ fn assert_linear(work: impl Fn(usize) -> Result<()>) -> Result<()> {
 /// Runs `body` on one rank of two nodes.
 fn with_a_network(body: fn(&World, &[Window]) -> Result<()>) -> Result<()> {
     if !is_rank() {
-        job("-n 2 --provider tcp --ranks-per-node 1").run().succeeds();
+        job("-n 2 --ranks-per-node 1").run().succeeds();
         return Ok(());
     }
     let world = World::init()?;

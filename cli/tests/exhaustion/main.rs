@@ -1,6 +1,6 @@
 //! Farside at the end of its resources, under floods, over many cycles and beyond 4 GiB.
 //!
-//! The ignored tests need 5 GB of memory or the emulated machine. `ci/test` runs them one at a time.
+//! `ci/test` also runs the ignored tests, each of which says what it needs.
 
 mod cycles;
 mod flood;
@@ -17,12 +17,14 @@ mod usage;
 use std::process::Command;
 
 use farside::{Result, World};
-use support::{Run, command, is_rank, this_test_on_ranks};
+use support::{Run, command, is_rank, network, this_test_on_ranks};
 
-/// The calling test on each rank of a job.
+/// The calling test on each rank of a job, with a network if it has several nodes.
 fn job(options: &str) -> Command {
     let mut job = this_test_on_ranks(options, &[]);
-    job.arg("--include-ignored");
+    if options.contains("--ranks-per-node") {
+        job.envs(network());
+    }
     job
 }
 
@@ -31,7 +33,7 @@ fn on_one_node_and_two(body: fn(&World) -> Result<()>) -> Result<()> {
     if is_rank() {
         return body(&World::init()?);
     }
-    for options in ["-n 2", "-n 3 --provider tcp --ranks-per-node 2"] {
+    for options in ["-n 2", "-n 3 --ranks-per-node 2"] {
         job(options).run().succeeds();
     }
     Ok(())
@@ -39,7 +41,7 @@ fn on_one_node_and_two(body: fn(&World) -> Result<()>) -> Result<()> {
 
 /// The same on two nodes with SoftRoCE, without root's right to ignore the locked-memory limit.
 fn job_on_softroce() -> Command {
-    let job = job("-n 2 --provider verbs --ranks-per-node 1");
+    let job = this_test_on_ranks("-n 2 --provider verbs --ranks-per-node 1", &[]);
     let mut guest = command(concat!(env!("CARGO_MANIFEST_DIR"), "/../ci/softroce/with-softroce"));
     guest.args(["setpriv", "--bounding-set=-ipc_lock"]).arg(job.get_program()).args(job.get_args());
     guest

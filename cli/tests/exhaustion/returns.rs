@@ -4,9 +4,8 @@ use std::time::{Duration, Instant};
 
 use farside::raw::{self, Allocation, Assert};
 use farside::{Hints, Result, Window, World};
-use farside_libibverbs::Network;
 
-use crate::support::{Run, is_rank};
+use crate::support::{Run, is_rank, model};
 use crate::usage::Usage;
 use crate::{job, on_one_node_and_two};
 
@@ -44,8 +43,7 @@ fn however_the_survivors_lie() -> Result<()> {
 fn from_pinned_chunks_which_are_then_used_again() -> Result<()> {
     const BYTES: usize = MIB / 4;
     if !is_rank() {
-        let (network, mut job) = (Network::new(), job("-n 2 --provider verbs --ranks-per-node 1"));
-        job.envs(network.variables("ports=a srq=1 inline=220")).run().succeeds();
+        job("-n 2 --ranks-per-node 1").envs(model("ports=a")).run().succeeds();
         return Ok(());
     }
     let world = World::init()?;

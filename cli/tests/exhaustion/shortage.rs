@@ -53,7 +53,7 @@ fn on_each_victim(resource: Option<Resource>, bytes: u64, body: fn(&mut Trial)) 
     if is_rank() {
         return Trial::run(resource, bytes, body);
     }
-    for options in ["-n 3", "-n 3 --provider tcp --ranks-per-node 2"] {
+    for options in ["-n 3", "-n 3 --ranks-per-node 2"] {
         for victim in ["0", "1"] {
             job(options).env("VICTIM", victim).run().succeeds();
         }

@@ -34,16 +34,19 @@ fn noise(seed: u64, bytes: usize) -> Vec<u8> {
 
 /// Over both visits, more stay than the keepalive listener holds.
 #[test]
+#[ignore = "needs libfabric"]
 fn silence() {
     survives_callers_that_say(&vec![Vec::new(); 20]);
 }
 
 #[test]
+#[ignore = "needs libfabric"]
 fn less_than_a_header() {
     survives_callers_that_say(&[1, 3, 7, 15].map(|bytes| noise(0, bytes)));
 }
 
 #[test]
+#[ignore = "needs libfabric"]
 fn garbage() {
     let request = b"GET / HTTP/1.1\r\nHost: localhost\r\n\r\n".to_vec();
     let mut messages = vec![request, vec![0; 4096], vec![0xff; 4096], noise(8, 8 << 20)];

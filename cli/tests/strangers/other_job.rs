@@ -112,6 +112,7 @@ fn put_frame(window: u64) -> Vec<u8> {
 }
 
 #[test]
+#[ignore = "needs libfabric"]
 fn frames_with_another_secret() {
     survives(|ports| {
         let stranger = Stranger::to(ports);
@@ -124,6 +125,7 @@ fn frames_with_another_secret() {
 }
 
 #[test]
+#[ignore = "needs libfabric"]
 fn writes_with_guessed_keys() {
     // `tcp` hangs up on each.
     let guess = |ports: &Ports, key| {
@@ -146,18 +148,21 @@ fn survives_a_message_of(bytes: usize) {
 }
 
 #[test]
+#[ignore = "needs libfabric"]
 fn a_message_one_byte_longer_than_any_frame() {
     survives_a_message_of(FRAME_BYTES_MAX + 1);
 }
 
 /// rxm sends this one in segments.
 #[test]
+#[ignore = "needs libfabric"]
 fn a_message_of_four_frames() {
     survives_a_message_of(4 * FRAME_BYTES_MAX);
 }
 
 /// And lets the receiver fetch this one.
 #[test]
+#[ignore = "needs libfabric"]
 fn a_message_of_a_megabyte() {
     survives_a_message_of(1 << 20);
 }

@@ -4,8 +4,9 @@
 
 pub mod counts;
 
-use std::ffi::OsStr;
+use std::ffi::{OsStr, OsString};
 use std::fmt;
+use std::fs::File;
 use std::os::unix::process::CommandExt;
 use std::path::{Path, PathBuf};
 use std::process::{Child, Command, Stdio};
@@ -13,8 +14,9 @@ use std::sync::{Once, mpsc};
 use std::time::Duration;
 use std::{env, thread};
 
-use nix::sys::signal::{Signal, killpg};
-use nix::unistd::Pid;
+use farside_libibverbs::Network;
+use nix::sys::signal::{SigHandler, Signal, killpg, signal};
+use nix::unistd::{Pid, setsid};
 
 /// The path of the built command.
 pub const FARSIDE: &str = env!("CARGO_BIN_EXE_farside");
@@ -73,12 +75,59 @@ pub fn this_test_on_ranks(options: &str, wrapper: &[&str]) -> Command {
     let test = thread::current().name().expect("a test's thread has its name").to_owned();
     let mut job = farside(["run"]);
     job.args(options.split(' ')).args(wrapper).arg(env::current_exe().expect("a path"));
-    job.args(["--exact", "--nocapture", &test]);
+    job.args(["--exact", "--include-ignored", "--nocapture", &test]);
     job
+}
+
+/// The settings that connect the nodes of one job: the model of an adapter, or libfabric's `tcp`
+/// if `TEST_NETWORK` is `tcp`.
+pub fn network() -> Vec<(&'static str, OsString)> {
+    if env::var_os("TEST_NETWORK").is_some_and(|network| network == "tcp") {
+        return vec![("FARSIDE_PROVIDER", "tcp".into())];
+    }
+    model("ports=a")
+}
+
+/// The settings that put one job on the model of an adapter, which is given `settings`.
+pub fn model(settings: &str) -> Vec<(&'static str, OsString)> {
+    let network = Box::leak(Box::new(Network::new()));
+    network.variables(settings).into_iter().chain([("FARSIDE_PROVIDER", "verbs".into())]).collect()
 }
 
 /// A command with its output captured, no input, and none of the caller's Farside settings.
 pub fn command(program: impl AsRef<OsStr>) -> Command {
+    let mut command = plain_command(program);
+    // A group of its own lets a timeout end everything that it started.
+    command.process_group(0).stdin(Stdio::null()).stdout(Stdio::piped()).stderr(Stdio::piped());
+    command
+}
+
+/// The `farside` command in a session of its own on a new terminal, and that terminal's keyboard
+/// and screen.
+pub fn farside_on_terminal() -> (Command, File) {
+    let terminal = nix::pty::openpty(None, None).unwrap();
+    let end = || terminal.slave.try_clone().unwrap();
+    let mut command = plain_command(FARSIDE);
+    command.stdin(end()).stdout(end()).stderr(end()).env("TERM", "xterm");
+    // SAFETY: these are system calls, which take no lock.
+    unsafe {
+        command.pre_exec(|| {
+            setsid()?;
+            Ok(nix::errno::Errno::result(libc::ioctl(0, libc::TIOCSCTTY, 0)).map(drop)?)
+        })
+    };
+    (command, terminal.master.into())
+}
+
+fn plain_command(program: impl AsRef<OsStr>) -> Command {
+    // A shell's background job, or one under `nohup`, would pass these on as ignored.
+    static SIGNALS: Once = Once::new();
+    SIGNALS.call_once(|| {
+        for ignored in [Signal::SIGHUP, Signal::SIGINT, Signal::SIGQUIT] {
+            // SAFETY: the default action runs no code of ours.
+            unsafe { signal(ignored, SigHandler::SigDfl) }.unwrap();
+        }
+    });
     let mut command = Command::new(program);
     for (name, _) in env::vars_os() {
         if ["FARSIDE_", "PMI_", "PMIX_", "SLURM_"]
@@ -88,8 +137,6 @@ pub fn command(program: impl AsRef<OsStr>) -> Command {
             command.env_remove(name);
         }
     }
-    // A group of its own lets a timeout end everything that it started.
-    command.process_group(0).stdin(Stdio::null()).stdout(Stdio::piped()).stderr(Stdio::piped());
     command
 }
 
