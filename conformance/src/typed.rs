@@ -265,6 +265,8 @@ fn a_panic_ends_a_scopes_loans(check: &Check) -> Result<()> {
 
 fn a_panic_breaks_an_active_window(check: &Check) -> Result<()> {
     let (mut fenced, mut exposed) = (filled(check, [0_u8])?, filled(check, [0_u8])?);
+    // Or a neighbour's panic could come first, as an error.
+    let unwind = || check.barrier().and_then(|()| unwind());
     unwinds(check, || {
         fenced.fence(|epoch| epoch.put(&[1], (check.next(), 0)).and_then(|()| unwind()))
     });

@@ -213,6 +213,13 @@ impl Group {
 impl Drop for Shared {
     fn drop(&mut self) {
         let control = &self.control;
+        // Its members would wait in their next call on it, should the panic be caught.
+        if std::thread::panicking()
+            && !is_forked_child()
+            && matches!(self.origin, Origin::Split(..))
+        {
+            control.abandon();
+        }
         let is_healthy = !is_forked_child() && control.check_health().is_ok();
         match &self.origin {
             Origin::Split(parent, serial) if is_healthy => {

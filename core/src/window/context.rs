@@ -7,6 +7,8 @@ use std::rc::Rc;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering};
 
+use farside_providers::shm::is_forked_child;
+
 use super::Window;
 use crate::Result;
 use crate::message::Directory;
@@ -96,6 +98,10 @@ impl Deref for Context<'_> {
 
 impl Drop for Context<'_> {
     fn drop(&mut self) {
+        // Its open batch is the parent's to send.
+        if is_forked_child() {
+            return;
+        }
         let flushed = self.finish_operations(Scope::Remote);
         // Release pairs with the Acquire load in `flush_contexts`.
         self.epochs.contexts.fetch_sub(1, Ordering::Release);

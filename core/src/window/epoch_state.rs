@@ -40,7 +40,7 @@ pub(super) enum Access {
 pub(super) struct Epochs {
     /// The number of the epoch that is open, or was last. Never zero.
     pub(super) number: AtomicU32,
-    /// Whether the epoch is one of locks, in which nothing is held back.
+    /// Whether the epoch is one of locks, in which nothing is deferred.
     pub(super) is_passive: AtomicBool,
     /// What is likely to follow an operation, as the bits that `expect` takes.
     pub(super) expects_more: AtomicU8,
@@ -92,13 +92,13 @@ pub(super) struct Epoch {
     pub(super) deferred: VecDeque<Deferred>,
     /// The other ranks whose memory the program may load and store, and whose openings it awaits.
     pub(super) pointers: BTreeSet<usize>,
-    /// What an operation met that had been held back, for the next flush to report.
+    /// What an operation met that had been deferred, for the next flush to report.
     pub(super) late_error: Option<Error>,
     /// How many operations with a notification have had a late target.
     pub(super) operations: u64,
     /// Those of them whose data was refused, and whose notification has yet to be dropped.
     pub(super) refused: BTreeSet<u64>,
-    /// How many threads are sending what was held back.
+    /// How many threads are sending what was deferred.
     pub(super) senders: usize,
     /// Whether a thread is closing the access epoch, which no second one may then do.
     pub(super) is_closing: bool,

@@ -30,7 +30,11 @@ impl Worker {
         })?;
         // The inner result, since a refusal here is no failure of the endpoint.
         let open = |lane| {
-            self.drive(lane, |it| Ok(Some(it.open_context(number, &self.pool.terms.environment))))?
+            // A subscriber could block or call Farside, so none may run under the endpoint's lock.
+            tracing::dispatcher::with_default(&tracing::Dispatch::none(), || {
+                let environment = &self.pool.terms.environment;
+                self.drive(lane, |it| Ok(Some(it.open_context(number, environment))))
+            })?
         };
         let both = open(Lane::Node).and_then(|node| {
             Ok((node, self.has_network().then(|| open(Lane::Network)).transpose()?))

@@ -5,7 +5,7 @@ use std::thread;
 
 use super::threads::spawn;
 use super::timer::{TICK, Tick, Timer};
-use super::{Lane, Timed, Worker};
+use super::{Endpoint, Timed, Worker};
 use crate::Result;
 use crate::clock::Clock;
 
@@ -20,17 +20,20 @@ impl Worker {
         let (mut handle, worker) =
             (self.pool.threads.timer.lock(), self.primary.clone().unwrap_or(self.clone()));
         let tick = move || {
-            // Before the first tick, so that a timer which that misses wakes this thread.
-            worker.pool.terms.environment.ticker.get_or_init(thread::current);
-            std::sync::atomic::fence(std::sync::atomic::Ordering::SeqCst);
             while !worker.pool.threads.is_halted() {
                 if worker.tick() { thread::sleep(TICK) } else { thread::park() }
             }
         };
         if handle.is_none() {
-            *handle = Some(spawn("farside-timer", tick)?);
+            let thread = handle.insert(spawn("farside-timer", tick)?).thread().clone();
+            // A timer may have started since its first tick.
+            ticker.get_or_init(|| thread).unpark();
         }
         Ok(())
+    }
+
+    pub(super) fn is_ticker(&self) -> bool {
+        self.pool.terms.environment.ticker.get().is_some_and(|it| it.id() == thread::current().id())
     }
 
     /// A timer for [`start_timed`](Self::start_timed).
@@ -49,38 +52,36 @@ impl Worker {
     /// Ticks every timer of the process once, and says whether any needs a further tick. A failure
     /// reaches the program through its next wait.
     pub(crate) fn tick(&self) -> bool {
-        let (mut is_awake, mut workers, mut works) = (false, Vec::new(), Vec::new());
-        let mut tick = |timer: &Timer| {
-            let tick = timer.tick();
-            is_awake |= tick > Tick::Asleep;
-            tick
-        };
-        for context in self.pool.contexts.lock().iter() {
-            let expired = self
-                .lanes()
-                .filter(|&lane| tick(&context.worker.timers[lane as usize]) == Tick::Expired);
-            workers.extend(expired.map(|lane| (Some(context.worker.clone()), lane)));
-        }
-        let expired =
-            self.lanes().filter(|&lane| tick(&self.timers[lane as usize]) == Tick::Expired);
-        workers.extend(expired.map(|lane| (None, lane)));
+        let (mut is_awake, mut works) = (self.tick_endpoints(), Vec::new());
         self.pool.timed.lock().retain(|work| {
             let Some(work) = work.upgrade() else { return false };
-            let tick = tick(work.timer());
+            let tick = work.timer().tick();
+            is_awake |= tick > Tick::Asleep;
             // Also those that have not expired: this may be the last reference, and dropping waits.
             works.push((work, tick));
             tick > Tick::Asleep
         });
-        for (context, lane) in workers {
-            context.as_deref().unwrap_or(self).send_overdue(lane);
-        }
         works.iter().filter(|it| it.1 == Tick::Expired).for_each(|it| it.0.catch_up());
         is_awake
     }
 
-    fn send_overdue(&self, lane: Lane) {
-        let sent =
-            self.endpoint(lane).visit(|it| it.check_health().and_then(|()| it.send_overdue()));
-        sent.unwrap_or_else(|error| _ = self.fail(error));
+    /// The same for the endpoints' timers alone, which never waits.
+    pub(super) fn tick_endpoints(&self) -> bool {
+        let (mut is_awake, mut overdue) = (false, Vec::new());
+        let mut tick = |context: Option<&Arc<Self>>| {
+            for lane in self.lanes() {
+                let tick = context.map_or(self, |it| it).timers[lane as usize].tick();
+                is_awake |= tick > Tick::Asleep;
+                overdue.extend((tick == Tick::Expired).then(|| (context.cloned(), lane)));
+            }
+        };
+        self.pool.contexts.lock().iter().for_each(|it| tick(Some(&it.worker)));
+        tick(None);
+        for (context, lane) in overdue {
+            let endpoint = context.as_deref().unwrap_or(self).endpoint(lane);
+            let sent = endpoint.visit(|it| it.run(Endpoint::send_overdue));
+            sent.unwrap_or_else(|error| _ = self.fail(error));
+        }
+        is_awake
     }
 }

@@ -5,6 +5,7 @@ use std::time::Duration;
 
 use super::idle::Idleness;
 use super::stuck::Watch;
+use super::threads::is_ours;
 use super::{Endpoint, Lane, Worker};
 use crate::Result;
 
@@ -20,9 +21,7 @@ impl Worker {
         lane: Lane,
         step: impl FnOnce(&mut Endpoint) -> Result<Option<T>>,
     ) -> Result<Option<T>> {
-        let mut endpoint = self.endpoint(lane).lock();
-        let outcome = endpoint.check_health().and_then(|()| step(&mut endpoint));
-        drop(endpoint);
+        let outcome = self.endpoint(lane).lock().run(step);
         outcome.map_err(|error| self.fail(error))
     }
 
@@ -86,6 +85,10 @@ impl Worker {
         self.look_for_failure()?;
         self.serve_connector()?;
         self.send_all_batches()?;
+        // Its wait may be for a stopped peer, which must not hold up what is meant for the others.
+        if is_ours() && self.is_ticker() {
+            self.primary().tick_endpoints();
+        }
         self.call_idle_hook();
         self.tell_if_stuck(watch, what);
         Ok(())
@@ -141,8 +144,7 @@ impl Worker {
     ) -> Result<bool> {
         let mut has_worked = false;
         for endpoint in std::iter::once(&self.node).chain(&self.network) {
-            let polled =
-                endpoint.try_lock().map(|mut it| it.check_health().and_then(|()| poll(&mut it)));
+            let polled = endpoint.try_lock().map(|mut it| it.run(&poll));
             has_worked |= polled.unwrap_or(Ok(false)).map_err(|error| self.fail(error))?;
         }
         Ok(has_worked)

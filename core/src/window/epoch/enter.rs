@@ -4,6 +4,7 @@ use std::sync::atomic::Ordering;
 
 use farside_sync::lock::Lock;
 use farside_sync::pscw;
+use scopeguard::ScopeGuard;
 
 use crate::Result;
 use crate::group::Call;
@@ -11,7 +12,7 @@ use crate::window::Window;
 use crate::window::epoch_state::{Access, no_epoch};
 use crate::window::target::TargetState;
 
-/// So many looks take about as long as holding one operation back would.
+/// So many looks take about as long as deferring one operation would.
 const LOOKS_FOR_NEIGHBOUR: u32 = 16;
 
 /// Inside a node a post or a complete is often on its way, and a bare loop sees it soonest.
@@ -41,7 +42,7 @@ impl Window {
         self.enter_with(rank, IfLate::LookIfCheap)
     }
 
-    /// Lets a target in if it is known to have arrived, and nothing is held back for it.
+    /// Lets a target in if it is known to have arrived, and nothing is deferred for it.
     #[inline(never)]
     fn enter_at_once(&self, rank: usize) -> Option<()> {
         let target = self.targets.get(rank)?;
@@ -65,7 +66,7 @@ impl Window {
         self.enter_with(rank, IfLate::Look)
     }
 
-    /// Sends what is held back for targets that have arrived by now. It needs no epoch.
+    /// Sends what is deferred for targets that have arrived by now. It needs no epoch.
     pub(in crate::window) fn enter_arrivals(&self) -> Result<()> {
         if self.is_passive() {
             return Ok(());
@@ -90,7 +91,7 @@ impl Window {
     #[inline(never)]
     fn enter_with(&self, rank: usize, if_late: IfLate) -> Result<bool> {
         self.take_steps(rank, if_late).inspect_err(|_| {
-            // What is held back can never be sent now, and its owners are about to take it back.
+            // What is deferred can never be sent now, and its owners are about to take it back.
             if self.check_health().is_err() {
                 self.drop_deferred();
             }
@@ -151,10 +152,19 @@ impl Window {
                 (_, TargetState::Late) => {
                     target.set_state(TargetState::Busy);
                     epoch.senders += 1;
+                    let number = self.epochs.number.load(Ordering::Relaxed);
                     drop(epoch);
+                    let on_panic =
+                        scopeguard::guard((), |()| self.epochs.current.lock().senders -= 1);
                     self.send_deferred(rank);
+                    ScopeGuard::into_inner(on_panic);
                     epoch = self.epochs.current.lock();
                     epoch.senders -= 1;
+                    if number != self.epochs.number.load(Ordering::Relaxed) {
+                        // Another thread has abandoned the epoch.
+                        target.set_state(TargetState::Outside);
+                        return Err(no_epoch(Some(rank)));
+                    }
                     let is_started = access == Access::Start;
                     target.set_state(if is_started {
                         TargetState::Started

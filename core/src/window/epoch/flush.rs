@@ -5,10 +5,10 @@ use std::sync::atomic::{Ordering, fence};
 use crate::Result;
 use crate::job::statistics::Count;
 use crate::plan::Actor;
-use crate::window::Window;
 use crate::window::epoch_state::{Access, Epochs, no_epoch};
 use crate::window::memory::mirror::Mirror;
 use crate::window::target::TargetState;
+use crate::window::{Flavour, Window};
 use crate::worker::{FlushPoint, Lane, Scope};
 
 /// The operations that had been issued to one target at some moment. See [`Window::request`].
@@ -16,7 +16,7 @@ use crate::worker::{FlushPoint, Lane, Scope};
 #[must_use = "only testing or waiting tells that the buffers are free"]
 pub struct Request {
     rank: usize,
-    /// By lane, from when nothing is held back any more.
+    /// By lane, from when nothing is deferred any more.
     points: [Option<FlushPoint>; 2],
 }
 
@@ -93,7 +93,7 @@ impl Window {
         Ok(self.is_late(request.rank)? && request.points.iter().all(Option::is_none))
     }
 
-    /// Whether operations for a target are held back, or being sent by another thread.
+    /// Whether operations for a target are deferred, or being sent by another thread.
     pub(in crate::window) fn is_late(&self, rank: usize) -> Result<bool> {
         let state = self.target(rank)?.state();
         Ok(state == TargetState::Late || (state == TargetState::Busy && !self.is_passive()))
@@ -143,27 +143,23 @@ impl Window {
                 _ => self.worker.flush_fast::<false>(target.peer()),
             }
         };
-        (target.path.is_immediate() || (target.path.uses_only_network() && by_adapter())).then(
-            || {
-                self.count(Count::Flushes);
-                publish(scope);
-            },
-        )
+        // In a dynamic window, a deferred operation may have left an error to report.
+        let is_direct = || target.path.uses_only_network() && self.flavour != Flavour::Dynamic;
+        (target.path.is_immediate() || (is_direct() && by_adapter())).then(|| {
+            self.count(Count::Flushes);
+            publish(scope);
+        })
     }
 
     #[inline(never)]
     fn flush_general(&self, rank: usize, scope: Scope) -> Result<()> {
         self.count(Count::Flushes);
         self.epochs.expect(Epochs::RELEASE, false);
-        if self.entered(rank).is_some() {
+        if self.is_passive() && self.entered(rank).is_some() {
             return self.flush_lanes(rank, scope);
         }
         self.check_covers(rank)?;
-        if !self.is_late(rank)? {
-            // Another thread may have sent what was held back, and not yet let the target in.
-            return self.flush_lanes(rank, scope);
-        }
-        let arrived = self.await_target(rank);
+        let arrived = if self.is_late(rank)? { self.await_target(rank) } else { Ok(()) };
         self.flush_lanes(rank, scope)?;
         arrived.and_then(|()| self.take_late_error())
     }
@@ -237,7 +233,7 @@ impl Window {
         if self.epochs.current.lock().access == Access::None { Err(no_epoch(None)) } else { Ok(()) }
     }
 
-    /// Completes all operations, also those that are held back. After an error too, no buffer is in use.
+    /// Completes all operations, also those that are deferred. After an error too, no buffer is in use.
     pub(in crate::window) fn finish_operations(&self, scope: Scope) -> Result<()> {
         let arrived = self.await_late_targets(Some(self.context));
         self.flush_all_lanes(scope).and(arrived)

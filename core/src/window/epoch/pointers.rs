@@ -37,13 +37,14 @@ impl Window {
         let memory = self.mapped_memory(target)?;
         if memory.is_some_and(|it| it.bytes > 0) && target != self.group.rank() {
             let mut epoch = self.epochs.current.lock();
-            let (is_new, access) = (epoch.pointers.insert(target), epoch.access);
+            epoch.pointers.insert(target);
+            let access = epoch.access;
             drop(epoch);
             match access {
-                Access::Fence { opening: Some(opening), .. } if is_new => {
+                Access::Fence { opening: Some(opening), .. } => {
                     self.await_fences(opening, target..target + 1)?
                 }
-                Access::Start if is_new => self.await_posts(target..=target)?,
+                Access::Start => self.await_posts(target..=target)?,
                 _ => {}
             }
         }

@@ -3,18 +3,18 @@
 //! False means that nothing was posted, and that the general path must be taken. That also reports
 //! any failure which these have met.
 //!
+//! They rely on a reliable connection, and on no fetch being complete when it is posted.
 //! For safety, every method needs `peer` to be a rank of the job.
 
-use farside_providers::{Atomic, Local, Post, Remote, Result, Ticket, Transport};
+use farside_providers::{Atomic, Local, Post, Remote, Result, Transport};
 
 use super::Endpoint;
 use super::peer::Peer;
 use super::point::Scope;
+use super::updates::is_sampled;
 
 /// How often a flush polls before its thread looks after anything else.
 pub(super) const POLLS_MAX: usize = 256;
-/// Two atomics in every 512 take the general path, which is the one to notice contention.
-const SAMPLED_TICKETS: Ticket = 0x1fe;
 
 impl Endpoint {
     #[inline(always)]
@@ -81,7 +81,7 @@ impl Endpoint {
     ) -> bool {
         // SAFETY: the same contract, and the staging word is free.
         unsafe {
-            let is_sampled = self.peer_unchecked(peer).posted & SAMPLED_TICKETS == SAMPLED_TICKETS;
+            let is_sampled = is_sampled(self.peer_unchecked(peer).posted + 1);
             let Some(staged) = self.free_word(peer, 8).filter(|_| !is_sampled) else {
                 return false;
             };

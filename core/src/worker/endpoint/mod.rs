@@ -83,6 +83,7 @@ pub(crate) struct Endpoint {
     regions: Regions,
     clock: Clock,
     failure: Option<Error>,
+    is_aborted: bool,
 }
 
 // SAFETY: the pointers inside lead to the endpoint's own memory, or to buffers that it has borrowed.
@@ -136,6 +137,7 @@ impl Endpoint {
             regions: Regions::default(),
             clock,
             failure: None,
+            is_aborted: false,
         })
     }
 
@@ -189,21 +191,31 @@ impl Endpoint {
         self.timer.clone()
     }
 
+    /// Runs `step`, unless an earlier one has failed.
     #[inline(always)]
-    pub(super) fn check_health(&self) -> Result<()> {
-        self.failure.as_ref().map_or(Ok(()), |failure| Err(failure.clone()))
+    pub(super) fn run<T>(&mut self, step: impl FnOnce(&mut Self) -> Result<T>) -> Result<T> {
+        if let Some(failure) = &self.failure {
+            return Err(failure.clone());
+        }
+        step(self).inspect_err(|error| self.shut(error))
+    }
+
+    /// Refuses all further use. Peers learn nothing yet, as the job has still to find the cause.
+    #[cold]
+    fn shut(&mut self, error: &Error) {
+        self.failure.get_or_insert_with(|| error.clone());
+        self.timer.stop();
+        // These shut the fast paths.
+        self.busy.activity.set_busy();
+        self.fast_bytes_max = 0;
+        self.tracker.peers.iter_mut().for_each(|peer| peer.gate_fast_path(0));
     }
 
     /// After this, nothing touches a borrowed buffer or a window through this endpoint.
     pub(super) fn fail(&mut self, error: Error) {
-        if self.failure.is_none() {
-            self.failure = Some(error);
+        if !std::mem::replace(&mut self.is_aborted, true) {
+            self.shut(&error);
             self.transport.abort();
-            self.timer.stop();
-            // These shut the fast paths.
-            self.busy.activity.set_busy();
-            self.fast_bytes_max = 0;
-            self.tracker.peers.iter_mut().for_each(|peer| peer.gate_fast_path(0));
         }
     }
 
@@ -278,7 +290,7 @@ impl Endpoint {
             self.begin_flush_all(Scope::Remote)?;
         }
         for _ in 0..POLLS_MAX {
-            if !self.poll()? && self.updating.is_empty() && self.queued.is_none() {
+            if !self.poll()? && self.updating.is_empty() {
                 break;
             }
         }
@@ -324,7 +336,7 @@ impl Endpoint {
 
 impl Drop for Endpoint {
     fn drop(&mut self) {
-        if self.failure.is_none() {
+        if !self.is_aborted {
             self.transport.abort();
         }
         self.close_cache();

@@ -170,11 +170,13 @@ impl Endpoint {
         if is_pushing || (behind == Behind::All && state.is_fetching() && state.last_fence < ticket)
         {
             let post = self.transport.fence(peer)?;
-            let Some(fence) = self.track(peer, post) else { return Ok(false) };
-            self.tracker.peers[peer].last_fence = fence;
+            let Some(_) = self.track(peer, post) else { return Ok(false) };
+            self.tracker.peers[peer].last_fence = self.tracker.peers[peer].posted;
         }
         if passes_writes {
-            self.tracker.peers[peer].hazards.get_or_insert_default().passed = ticket;
+            // Every write has been pushed by now, so all before the last fence is safe too.
+            let state = &mut self.tracker.peers[peer];
+            state.hazards.get_or_insert_default().passed = ticket.max(state.last_fence);
         }
         Ok(true)
     }

@@ -7,7 +7,7 @@
 //!
 //! Such a loop could lose for ever against origins that keep changing the word. So after a few
 //! failures it adds a *claim* to a counter at the peer. An origin that sees others change its words
-//! reads that counter now and then, and holds its own updates back while there are claims.
+//! reads that counter now and then, and defers its own updates while there are claims.
 //!
 //! Nothing here posts or polls: the endpoint asks for the [`next`](Updates::next) atomic, and
 //! reports what each has found.
@@ -30,6 +30,12 @@ const WARY_GROUPS: u8 = 64;
 const GROUPS_PER_LOOK: u8 = 8;
 /// A claimant may have been stopped, so an origin goes on after so many looks in a row.
 const LOOKS_MAX: u8 = 64;
+
+/// The fast path cannot notice contention, so it leaves atomics alone for 32 tickets in every 2,048.
+#[inline(always)]
+pub(super) fn is_sampled(ticket: Ticket) -> bool {
+    ticket % 2048 >= 2048 - 32
+}
 
 /// What an update does to its word.
 #[derive(Clone, Copy)]
@@ -109,6 +115,7 @@ pub(super) struct Updates {
     starving_words: usize,
     has_claim: bool,
     wariness: u8,
+    groups: u8,
     /// How often in a row others' claims have been seen.
     looks: u8,
     is_look_due: bool,
@@ -220,9 +227,13 @@ impl Updates {
         ticket: Ticket,
         last_fast: Ticket,
     ) {
+        let is_recent = |then: Ticket| {
+            then > last_fast || (is_sampled(then) && ticket - then < 32 && is_sampled(ticket))
+        };
         let is_changed =
-            self.recall(remote).is_some_and(|it| it.ticket > last_fast && it.value != found);
-        self.is_look_due |= self.wariness > 0 && ticket.is_multiple_of(GROUPS_PER_LOOK.into());
+            self.recall(remote).is_some_and(|it| is_recent(it.ticket) && it.value != found);
+        self.groups = self.groups.wrapping_add(1);
+        self.is_look_due |= self.wariness > 0 && self.groups.is_multiple_of(GROUPS_PER_LOOK);
         self.wariness = if is_changed { WARY_GROUPS } else { self.wariness.saturating_sub(1) };
         let mut word = self.words.remove(&remote).expect("its group was in flight");
         let was_starving = word.failures >= FAILURES_BEFORE_CLAIM;
