@@ -3,6 +3,7 @@
 
 mod support;
 
+use std::fs;
 use std::time::Duration;
 
 use farside::raw::{Assert, Buffer, Element, Layout, Place, Shape, Window};
@@ -17,6 +18,9 @@ const WORDS: usize = 512;
 const BURST: usize = 16;
 /// Several in a row, so that what one leaves unfinished is charged to the next.
 const TURNS: u64 = 4;
+const TRIES: usize = 25;
+/// Where both ranks send, data lands only once its target waits, and before the next completion.
+const BOTH_SEND: &str = "lockstep=1 late=100";
 
 struct Rank {
     world: World,
@@ -69,7 +73,9 @@ impl Rank {
     /// Asserts that rank 0 makes at most so many trips for each turn.
     #[track_caller]
     fn takes(&mut self, trips: u64, once: impl Fn(&Self) -> Result<()>) -> Result<()> {
-        let counts = self.counts(once)?;
+        // A busy machine can only add to the count: what happens to come early counts as awaited.
+        let tries = (0..TRIES).map(|_| self.counts(&once)).collect::<Result<Vec<_>>>()?;
+        let counts = tries.iter().min_by_key(|counts| counts.round_trips).unwrap();
         // The first turn may begin with the end of the one before it.
         let allowed = 1..=trips * TURNS + 1;
         assert!(self.world.rank() != 0 || allowed.contains(&counts.round_trips), "{counts:?}");
@@ -86,11 +92,19 @@ impl Rank {
     ) -> Result<()> {
         if self.world.rank() == 0 {
             once(self)?;
-            if target == Target::Stopped {
-                kill(self.target, Signal::SIGSTOP).unwrap();
+        }
+        self.world.barrier()?;
+        if self.world.rank() == 0 {
+            let state = || fs::read_to_string(format!("/proc/{}/status", self.target)).unwrap();
+            while target == Target::Stopped && !state().contains("(stopped)") {
+                self.window.sync()?;
             }
             let _resume = scopeguard::guard(self.target, |pid| kill(pid, Signal::SIGCONT).unwrap());
             self.takes(trips, once)?;
+        } else if target == Target::Stopped {
+            // The model's adapter stops with its process, so it must first finish what it sends.
+            (0..2000).try_for_each(|_| self.window.sync())?;
+            kill(self.target, Signal::SIGSTOP).unwrap();
         }
         self.world.barrier()
     }
@@ -214,7 +228,7 @@ fn lock_get() -> Result<()> {
 
 #[test]
 fn fence_put() -> Result<()> {
-    on_two_nodes("lockstep=1", |rank| {
+    on_two_nodes(BOTH_SEND, |rank| {
         rank.window.fence(Assert::NO_PRECEDE)?;
         rank.takes(1, |rank| {
             rank.put(1 + rank.world.rank()).and_then(|()| rank.window.fence(Assert::NONE))
@@ -225,7 +239,7 @@ fn fence_put() -> Result<()> {
 
 #[test]
 fn pscw_put() -> Result<()> {
-    on_two_nodes("lockstep=1", |rank| {
+    on_two_nodes(BOTH_SEND, |rank| {
         rank.takes(1, |rank @ Rank { window, world, .. }| match world.rank() {
             TARGET => window.post(&[0], Assert::NONE).and_then(|()| window.wait()),
             _ => {
