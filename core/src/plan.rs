@@ -4,7 +4,7 @@
 //! atomics, gives each target the [`Path`] that the fast paths follow, and gives each fragment on
 //! the general path its [`Route`]. It does no input or output.
 
-use farside_providers::{Atomics, Capabilities, Offload};
+use farside_providers::{Capabilities, Offload};
 
 use crate::data::reduce::Element;
 use crate::data::{Fragment, Operation};
@@ -151,7 +151,7 @@ impl Plan {
     ) -> Self {
         let rma = network.and_then(|it| it.rma);
         let prefers_frames = may_batch && network.is_some_and(Capabilities::needs_target_progress);
-        let has_atomics = rma.is_some_and(|it| it.atomics != Atomics::None);
+        let has_atomics = rma.is_some_and(|it| it.has_atomics);
         let (network, stores) = match rma.map(|it| it.offload) {
             None => (Transfers::Frames, Via::Frame),
             // Nothing awaits a store, so one that landed again could undo the word's next store.
@@ -289,12 +289,12 @@ mod tests {
     const FRAME: Route = Route::Frame(Lane::Network);
 
     fn capabilities(offload: Option<Offload>) -> Capabilities {
-        let (atomics, registration) = (Atomics::Unordered, Registration::Unpinned);
+        let (has_atomics, registration) = (true, Registration::Unpinned);
         let rma = offload.map(|offload| Rma {
             inline_bytes_max: 8,
             transfer_bytes_max: 1 << 20,
             offload,
-            atomics,
+            has_atomics,
             registration,
         });
         Capabilities { device: String::new(), frame_bytes_max: 4096, rma }

@@ -21,8 +21,9 @@ pub struct Rma {
     pub transfer_bytes_max: usize,
     /// What carries them out at the target.
     pub offload: Offload,
-    /// Whether it has atomics.
-    pub atomics: Atomics,
+    /// Whether [`atomic`](crate::Transport::atomic) works. Its updates exclude each other, but
+    /// never a processor's. Two that are in flight may apply in either order.
+    pub has_atomics: bool,
     /// What it asks of memory.
     pub registration: Registration,
 }
@@ -71,18 +72,6 @@ pub enum Completion {
     Received,
 }
 
-/// Whether [`atomic`](crate::Transport::atomic) works. Its updates exclude each other, but never
-/// a processor's.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Atomics {
-    /// It does not.
-    None,
-    /// Two that are in flight may apply in either order.
-    Unordered,
-    /// Those to one peer apply in the order of posting.
-    Ordered,
-}
-
 /// Which memory must be registered, and what that does to it. Windows always are.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Registration {
@@ -119,8 +108,8 @@ impl Capabilities {
     }
 
     /// Whether it has atomics.
-    pub fn atomics(&self) -> Atomics {
-        self.rma.map_or(Atomics::None, |rma| rma.atomics)
+    pub fn has_atomics(&self) -> bool {
+        self.rma.is_some_and(|rma| rma.has_atomics)
     }
 
     /// What it asks of memory.

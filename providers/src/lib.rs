@@ -18,7 +18,7 @@ pub mod verbs;
 
 pub use affinity::allowed_cpus;
 pub use any::{AnyTransport, DynTransport};
-pub use capabilities::{Atomics, Capabilities, Completion, Offload, Order, Registration, Rma};
+pub use capabilities::{Capabilities, Completion, Offload, Order, Registration, Rma};
 pub use config::{Config, Device, PathSettings};
 pub use error::{Error, Fault, Result};
 pub use peer_timeout::PeerTimeout;

@@ -203,7 +203,7 @@ fn large_transfers_cross_in_both_directions_at_once() {
 #[test]
 fn atomics_in_flight_keep_their_own_operands() {
     Pair::each(1000, |mut pair| {
-        assert!(pair.origin.fabric.capabilities().atomics() != farside_providers::Atomics::None);
+        assert!(pair.origin.fabric.capabilities().has_atomics());
         for addend in 0..1000 {
             pair.post(|pair| pair.update(Atomic::FetchAdd(addend), addend as usize));
         }

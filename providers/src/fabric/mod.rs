@@ -30,8 +30,8 @@ use std::net::IpAddr;
 use std::sync::Arc;
 
 use crate::{
-    Access, Atomic, Atomics, Capabilities, Completion, Config, Error, Events, Local, Offload,
-    Order, Post, Region, Registration, Remote, Result, Rma, Sleep, Transport, Wake,
+    Access, Atomic, Capabilities, Completion, Config, Error, Events, Local, Offload, Order, Post,
+    Region, Registration, Remote, Result, Rma, Sleep, Transport, Wake,
 };
 use buffers::{Buffers, INLINE_BYTES_MAX, OPERATIONS, RECEIVES, SENDS, ZERO_COPY_BYTES_MAX};
 use library::Library;
@@ -79,7 +79,7 @@ impl Fabric {
             inline_bytes_max: INLINE_BYTES_MAX,
             transfer_bytes_max: attributes.message_bytes_max.min(TRANSFER_BYTES_MAX),
             offload: offload(&endpoint),
-            atomics: if endpoint.has_atomics() { Atomics::Unordered } else { Atomics::None },
+            has_atomics: endpoint.has_atomics(),
             // A context has its own domain, as threads in one domain would need a lock.
             registration: match (attributes.local_registration, attributes.pins_memory) {
                 (true, _) => Registration::LocalPerEndpoint,

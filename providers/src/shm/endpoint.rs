@@ -14,8 +14,8 @@ use super::mailbox::FRAME_BYTES_MAX;
 use super::mapping::{Descriptor, anonymous_file, grow};
 use super::peer::{Doorbell, Peer, Shared};
 use crate::{
-    Atomics, Capabilities, Completion, Error, Events, Fault, Local, Offload, Order, Post,
-    Registration, Remote, Result, Rma, Sleep, Ticket, Transport, Wake,
+    Capabilities, Completion, Error, Events, Fault, Local, Offload, Order, Post, Registration,
+    Remote, Result, Rma, Sleep, Ticket, Transport, Wake,
 };
 
 const FRAMES_PER_POLL: usize = 8;
@@ -67,7 +67,7 @@ impl Shm {
             inline_bytes_max: INLINE_BYTES_MAX,
             transfer_bytes_max: TRANSFER_BYTES_MAX,
             offload: Offload::Full { order: Order::None, completion: Completion::Visible },
-            atomics: Atomics::None,
+            has_atomics: false,
             registration: Registration::Unpinned,
         });
         let capabilities =

@@ -14,7 +14,7 @@ use super::self_test;
 use super::send_queues::SendQueues;
 use super::stripes::Stripes;
 use super::watchdog::Watchdog;
-use crate::{Atomics, Capabilities, Completion, Config, Error, Offload, Order, Result, Rma};
+use crate::{Capabilities, Completion, Config, Error, Offload, Order, Result, Rma};
 
 impl Verbs {
     /// Opens the device, port and GID that `config` names, and the best for those it leaves open.
@@ -45,7 +45,7 @@ impl Verbs {
                 transfer_bytes_max: address.first.transfer_bytes_max as usize,
                 offload: Offload::Full { order: Order::Connected, completion },
                 // Verbs promises an order only to a request that is fenced.
-                atomics: if has_atomics { Atomics::Unordered } else { Atomics::None },
+                has_atomics,
                 registration: crate::Registration::Local,
             }),
         };

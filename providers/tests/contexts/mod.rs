@@ -193,7 +193,7 @@ pub fn every_operation_reaches_every_rank_unannounced(mut job: Job<impl Transpor
             context.complete(peer, |it| it.read(peer, read, target), || job.serve());
         }
         assert_eq!(context.words[2].load(SeqCst), value);
-        if context.endpoint.capabilities().atomics() == farside_providers::Atomics::None {
+        if !context.endpoint.capabilities().has_atomics() {
             continue;
         }
         let swap = Atomic::CompareSwap { expected: value + 2, new: 7 };

@@ -106,7 +106,7 @@ fn an_address_and_the_pinned_queues_do_not_grow_with_the_job() {
     let verbs = Verbs::open(&Config { ranks: 100_000, ..on("rxe0") }).unwrap();
     assert!(verbs.address().len() <= 50);
     // The self-test has passed.
-    assert!(verbs.capabilities().atomics() != farside_providers::Atomics::None);
+    assert!(verbs.capabilities().has_atomics());
     // Entries for every rank would reach the device's limit of 32,767.
     let queues = shell("rdma resource show cq dev rxe0");
     let sizes = queues.split(" cqe ").skip(1).map(|rest| rest.split(' ').next().unwrap());

@@ -2,7 +2,7 @@
 
 use fastrand::Rng;
 
-use farside_providers::{Atomics, Capabilities, Completion, Offload, Order, Registration, Rma};
+use farside_providers::{Capabilities, Completion, Offload, Order, Registration, Rma};
 
 /// How many times longer than others a straggler may take.
 const STRAGGLING: u64 = 8;
@@ -31,7 +31,7 @@ impl Conditions {
             inline_bytes_max: 64,
             transfer_bytes_max: 1 << 30,
             offload: Offload::Full { order, completion: Completion::Visible },
-            atomics: Atomics::Ordered,
+            has_atomics: true,
             registration: Registration::Local,
         });
         let capabilities =
@@ -42,7 +42,7 @@ impl Conditions {
     /// A software provider, whose operations wait for their target to poll, and keep no order.
     pub fn software(seed: u64) -> Self {
         Self::adapter(seed).with(|rma| {
-            (rma.offload, rma.atomics) = (Offload::None, Atomics::Unordered);
+            rma.offload = Offload::None;
             rma.registration = Registration::LocalPerEndpoint;
         })
     }
@@ -60,14 +60,13 @@ impl Conditions {
                 completion: [Completion::Visible, Completion::Received][random.usize(..2)],
             },
         };
-        let atomics = [Atomics::Unordered, Atomics::Ordered][random.usize(..2)];
         let registrations =
             [Registration::Pinned, Registration::Local, Registration::LocalPerEndpoint];
         let rma = Rma {
             inline_bytes_max: [8, 64, 220][random.usize(..3)],
             transfer_bytes_max: [4 << 10, 1 << 30][random.usize(..2)],
             offload,
-            atomics: if random.u8(..8) == 0 { Atomics::None } else { atomics },
+            has_atomics: random.u8(..8) != 0,
             registration: registrations[random.usize(..3)],
         };
         let capabilities = Capabilities {

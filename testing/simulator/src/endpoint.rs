@@ -5,8 +5,8 @@ use crate::network::Message;
 use crate::operation::{Action, Operation};
 use crate::scheduler::as_simulator;
 use farside_providers::{
-    Access, Atomic, Atomics, Capabilities, Error, Events, Fault, Local, Offload, Order, Post,
-    Region, Remote, Result, Rma, Transport, Wake,
+    Access, Atomic, Capabilities, Error, Events, Fault, Local, Offload, Order, Post, Region,
+    Remote, Result, Rma, Transport, Wake,
 };
 
 const ARRIVALS_PER_POLL: usize = 16;
@@ -126,7 +126,7 @@ unsafe impl Transport for Sim {
         sink: Local,
         target: Remote,
     ) -> Result<Post> {
-        assert!(self.rma().atomics != Atomics::None, "this endpoint has no atomics");
+        assert!(self.rma().has_atomics, "this endpoint has no atomics");
         self.post(peer, target, Action::Atomic(atomic, Local { bytes: 8, ..sink }), 8)
     }
 

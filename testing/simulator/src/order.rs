@@ -38,7 +38,6 @@ impl Order {
         let follows = |earlier: &Kind| match (*earlier, kind) {
             (Frame, Frame) | (Read | Atomic, Fence) | (Fence, _) => true,
             (Write, Atomic | Frame) => promises.order() == farside_providers::Order::Connected,
-            (Atomic, Atomic) => promises.atomics() == farside_providers::Atomics::Ordered,
             _ => false,
         };
         let earlier = [Write, Read, Atomic, Frame, Fence].into_iter().filter(follows);

@@ -1,6 +1,6 @@
 //! Finding the point at which a flush ends, and seeing to it that polling will get there.
 
-use farside_providers::{Atomic, Atomics, Order, Ticket, Transport};
+use farside_providers::{Atomic, Order, Ticket, Transport};
 
 use super::Endpoint;
 use super::fast::POLLS_MAX;
@@ -161,8 +161,7 @@ impl Endpoint {
     }
 
     pub(super) fn pushes_by_atomic(&self) -> bool {
-        self.capabilities.order() == Order::Connected
-            && self.capabilities.atomics() != Atomics::None
+        self.capabilities.order() == Order::Connected && self.capabilities.has_atomics()
     }
 }
 
