@@ -14,6 +14,7 @@ crate::cases!(
     behind_a_read_the_target_may_overwrite: 1 on every_actor,
     the_origin_makes_no_further_call: 2 on every_actor,
     many_origins_share_a_counter: 2 on every_actor,
+    no_counter_disturbs_the_wait_for_another: 2 on every_actor,
     under_the_lock_of_one_target: 1 on every_flavour,
     a_late_target_of_a_fence: 2 on every_flavour,
     a_late_target_of_a_start: 2 on every_flavour,
@@ -32,6 +33,26 @@ fn puts_of_every_size(check: &Check) -> Result<()> {
         check.same(&window.peek::<u8>()[..bytes], &data);
         window.flush(check.next())?;
         check.barrier()?;
+    }
+    window.unlock_all()?;
+    window.free()
+}
+
+fn no_counter_disturbs_the_wait_for_another(check: &Check) -> Result<()> {
+    const LAST: usize = 40;
+    let window = check.window::<u8>(1)?.with_counters(LAST + 1)?;
+    let raise = |counter| window.send_notifying(&[0_u8; 0], check.next(), 0, counter);
+    window.lock_all(Assert::NONE)?;
+    (0..LAST).try_for_each(raise)?;
+    window.flush(check.next())?;
+    check.barrier()?;
+    // The last goes round the ring, so every rank has to wait for it.
+    if check.rank() == 0 {
+        raise(LAST)?;
+    }
+    check.equal(window.counter(LAST)?.wait(1)?, 1);
+    if check.rank() != 0 {
+        raise(LAST)?;
     }
     window.unlock_all()?;
     window.free()

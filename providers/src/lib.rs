@@ -11,6 +11,7 @@ pub mod copy;
 
 mod error;
 pub mod fabric;
+mod locality;
 mod peer_timeout;
 pub mod shm;
 mod transport;

@@ -9,19 +9,22 @@ use std::sync::atomic::{AtomicU64, Ordering};
 
 use crate::words::{Awaited, LINE_WORDS, Word, Words};
 
-/// The length of a block that holds so many counters and nothing else.
+/// Every wait on a block also reads [`Word::ABANDONED`], so the counters begin on a later line.
+const FIRST: usize = (Word::ABANDONED.0 + 1).next_multiple_of(LINE_WORDS);
+
+/// The length of a block that holds so many counters.
 pub fn block_words(counters: usize) -> usize {
-    (2 * counters.max(1)).next_multiple_of(LINE_WORDS)
+    (FIRST + 2 * counters).next_multiple_of(LINE_WORDS)
 }
 
 /// The word of a counter that the processors of its node add to.
 pub fn word_for_processors(counter: usize) -> Word {
-    Word(2 * counter)
+    Word(FIRST + 2 * counter)
 }
 
 /// The word of a counter that the adapter adds to.
 pub fn word_for_adapter(counter: usize) -> Word {
-    Word(2 * counter + 1)
+    Word(FIRST + 2 * counter + 1)
 }
 
 /// One of this member's counters.

@@ -62,7 +62,8 @@ fn cycles(default: usize) -> Result<()> {
     eprint!("{report}");
     assert!(after.descriptors <= before.descriptors);
     assert_eq!(after.pinned_bytes, before.pinned_bytes);
-    assert_eq!(after.shared_length_bytes, before.shared_length_bytes);
+    // A rank that lags keeps a few more dropped windows alive.
+    assert!(after.shared_length_bytes <= before.shared_length_bytes + (64 << 10));
     // A mailbox's pages and the background thread's heap are first touched at any time.
     assert!(after.mappings <= before.mappings + 4);
     assert!(after.shared_bytes <= before.shared_bytes + (64 << 10));
@@ -83,7 +84,7 @@ fn cycles_in(mut job: std::process::Command, default: usize) -> Result<()> {
 
 #[test]
 fn on_shm() -> Result<()> {
-    cycles_in(job("-n 2"), 100_000)
+    cycles_in(job("-n 2"), if cfg!(debug_assertions) { 10_000 } else { 100_000 })
 }
 
 #[test]

@@ -36,7 +36,7 @@ fn assert_linear(work: impl Fn(usize) -> Result<()>) -> Result<()> {
 /// Runs `body` on one rank of two nodes.
 fn with_a_network(body: fn(&World, &[Window]) -> Result<()>) -> Result<()> {
     if !is_rank() {
-        job("-n 2 --ranks-per-node 1").run().succeeds();
+        job("-n 2 --provider tcp --ranks-per-node 1").run().succeeds();
         return Ok(());
     }
     let world = World::init()?;
@@ -49,6 +49,7 @@ fn with_a_network(body: fn(&World, &[Window]) -> Result<()>) -> Result<()> {
 }
 
 #[test]
+#[ignore = "needs libfabric"]
 fn of_attachments() -> Result<()> {
     with_a_network(|_, windows| {
         let memory = vec![0_u64; MANY].leak().as_mut_ptr();
@@ -65,6 +66,7 @@ fn of_attachments() -> Result<()> {
 }
 
 #[test]
+#[ignore = "needs libfabric"]
 fn of_allocations_among_holes_and_registrations() -> Result<()> {
     with_a_network(|world, _| {
         assert_linear(|count| {

@@ -17,31 +17,34 @@ mod usage;
 use std::process::Command;
 
 use farside::{Result, World};
-use support::{Run, command, is_rank, network, this_test_on_ranks};
+use support::{Run, command, has_tcp, is_rank, this_test_on_ranks};
 
-/// The calling test on each rank of a job, with a network if it has several nodes.
+/// The calling test on each rank of a job.
 fn job(options: &str) -> Command {
-    let mut job = this_test_on_ranks(options, &[]);
-    if options.contains("--ranks-per-node") {
-        job.envs(network());
-    }
-    job
+    this_test_on_ranks(options, &[])
 }
 
-/// Runs `body` on the ranks of a job on one node, and of one on two.
+/// The options of a job on one node, and with `TEST_NETWORK=tcp` of one on two. The model of an
+/// adapter cannot serve here, since it takes memory and descriptors of its own.
+fn placements(on_one_node: &str) -> impl Iterator<Item = &str> {
+    std::iter::once(on_one_node)
+        .chain(has_tcp().then_some("-n 3 --provider tcp --ranks-per-node 2"))
+}
+
+/// Runs `body` on the ranks of each of those jobs.
 fn on_one_node_and_two(body: fn(&World) -> Result<()>) -> Result<()> {
     if is_rank() {
         return body(&World::init()?);
     }
-    for options in ["-n 2", "-n 3 --ranks-per-node 2"] {
+    for options in placements("-n 2") {
         job(options).run().succeeds();
     }
     Ok(())
 }
 
-/// The same on two nodes with SoftRoCE, without root's right to ignore the locked-memory limit.
+/// The calling test on two nodes with SoftRoCE, without root's right to ignore the locked-memory limit.
 fn job_on_softroce() -> Command {
-    let job = this_test_on_ranks("-n 2 --provider verbs --ranks-per-node 1", &[]);
+    let job = job("-n 2 --provider verbs --ranks-per-node 1");
     let mut guest = command(concat!(env!("CARGO_MANIFEST_DIR"), "/../ci/softroce/with-softroce"));
     guest.args(["setpriv", "--bounding-set=-ipc_lock"]).arg(job.get_program()).args(job.get_args());
     guest

@@ -11,7 +11,7 @@ use nix::sys::resource::{Resource, getrlimit, setrlimit};
 use self::Thing::*;
 use crate::support::{Run, is_rank};
 use crate::usage::status_bytes;
-use crate::{job, job_on_softroce, number};
+use crate::{job, job_on_softroce, number, placements};
 
 const MIB: u64 = 1 << 20;
 /// More than the 64 MiB that `malloc` has reserved for a thread.
@@ -53,7 +53,7 @@ fn on_each_victim(resource: Option<Resource>, bytes: u64, body: fn(&mut Trial)) 
     if is_rank() {
         return Trial::run(resource, bytes, body);
     }
-    for options in ["-n 3", "-n 3 --ranks-per-node 2"] {
+    for options in placements("-n 3") {
         for victim in ["0", "1"] {
             job(options).env("VICTIM", victim).run().succeeds();
         }

@@ -82,10 +82,11 @@ pub fn this_test_on_ranks(options: &str, wrapper: &[&str]) -> Command {
 /// The settings that connect the nodes of one job: the model of an adapter, or libfabric's `tcp`
 /// if `TEST_NETWORK` is `tcp`.
 pub fn network() -> Vec<(&'static str, OsString)> {
-    if env::var_os("TEST_NETWORK").is_some_and(|network| network == "tcp") {
-        return vec![("FARSIDE_PROVIDER", "tcp".into())];
-    }
-    model("ports=a")
+    if has_tcp() { vec![("FARSIDE_PROVIDER", "tcp".into())] } else { model("ports=a") }
+}
+
+pub fn has_tcp() -> bool {
+    env::var_os("TEST_NETWORK").is_some_and(|network| network == "tcp")
 }
 
 /// The settings that put one job on the model of an adapter, which is given `settings`.

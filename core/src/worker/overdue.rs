@@ -3,6 +3,8 @@
 use std::sync::{Arc, Weak};
 use std::thread;
 
+use smallvec::SmallVec;
+
 use super::threads::spawn;
 use super::timer::{TICK, Tick, Timer};
 use super::{Endpoint, Timed, Worker};
@@ -52,7 +54,7 @@ impl Worker {
     /// Ticks every timer of the process once, and says whether any needs a further tick. A failure
     /// reaches the program through its next wait.
     pub(crate) fn tick(&self) -> bool {
-        let (mut is_awake, mut works) = (self.tick_endpoints(), Vec::new());
+        let (mut is_awake, mut works) = (self.tick_endpoints(), SmallVec::<[_; 8]>::new());
         self.pool.timed.lock().retain(|work| {
             let Some(work) = work.upgrade() else { return false };
             let tick = work.timer().tick();
@@ -67,7 +69,7 @@ impl Worker {
 
     /// The same for the endpoints' timers alone, which never waits.
     pub(super) fn tick_endpoints(&self) -> bool {
-        let (mut is_awake, mut overdue) = (false, Vec::new());
+        let (mut is_awake, mut overdue) = (false, SmallVec::<[_; 8]>::new());
         let mut tick = |context: Option<&Arc<Self>>| {
             for lane in self.lanes() {
                 let tick = context.map_or(self, |it| it).timers[lane as usize].tick();

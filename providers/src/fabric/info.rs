@@ -5,9 +5,10 @@ use std::net::{IpAddr, Ipv4Addr};
 use std::path::Path;
 use std::{env, ptr};
 
+use super::efa;
 use super::library::{API_VERSION, Library};
 use super::sys::*;
-use super::{efa, locality};
+use crate::locality;
 use crate::{Config, Device, Error, Fault, Result, allowed_cpus};
 
 /// The providers that listen on the kernel's sockets, and so can keep to loopback.
@@ -137,7 +138,7 @@ impl InfoList {
             None if [FI_PROTO_CXI, FI_PROTO_EFA, FI_PROTO_OPX].contains(&offers[0].protocol()) => {
                 let (sysfs, cpus) = (Path::new("/sys"), allowed_cpus());
                 let devices = Vec::from_iter(offers.iter().map(|offer| offer.device()));
-                return Ok(offers[locality::nearest(sysfs, &devices, &cpus, config.local_rank)]);
+                return Ok(offers[locality::choose(sysfs, &devices, &cpus, config.local_rank)]);
             }
             None => (find(&|offer| !offer.is_loopback()), "device that reaches other nodes".into()),
         };

@@ -11,7 +11,6 @@ mod endpoint;
 mod failure;
 mod info;
 mod library;
-mod locality;
 mod object;
 mod peer;
 mod post;

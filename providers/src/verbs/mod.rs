@@ -20,7 +20,6 @@ mod events;
 mod frames;
 mod handshake;
 mod library;
-mod locality;
 mod memory;
 mod open;
 mod port;

@@ -12,8 +12,8 @@ use std::time::{Duration, Instant};
 use super::address::{self, PortAddress};
 use super::datagrams::{Datagrams, Route};
 use super::device::Adapter;
-use super::locality;
 use super::memory::{Buffers, Domain};
+use crate::locality;
 use crate::{Access, Config, Error, Fault, Result};
 
 /// How long a datagram between two ports of one machine may take. If it takes longer, the rank

@@ -5,9 +5,10 @@ use std::ops::Range;
 use std::sync::LazyLock;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 
-use farside_providers::{Access, Fault, Local, Region, Transport};
+use farside_providers::{Access, Fault, Local, Transport};
 
 use super::Endpoint;
+use super::cache_entries::Entry;
 use super::registration::Registered;
 use crate::worker::monitor::{self, Monitor};
 
@@ -23,57 +24,6 @@ static CACHED_BYTES_MAX: LazyLock<usize> = LazyLock::new(|| {
             .map(|name| unsafe { libc::sysconf(name) }.max(1) as usize);
     (locked_bytes_max() / 2).min(pages / processors * page_bytes / 4)
 });
-
-struct Entry {
-    number: u64,
-    addresses: Range<usize>,
-    region: Region,
-    /// The operations in flight that use it.
-    uses: usize,
-    /// It serves no new operation, and goes after the last.
-    is_retired: bool,
-}
-
-#[derive(Default)]
-pub(super) struct Cache {
-    /// The one that was used last comes last.
-    entries: Vec<Entry>,
-    entries_numbered: u64,
-    events_seen: usize,
-    /// Addresses that are known to be watched, since finding out is slow.
-    watched: Range<usize>,
-    /// Whether the last operation on a retired entry has completed.
-    pub(super) has_spent: bool,
-    /// The buffer that is leaving in parts, each of which need not ask again.
-    pub(super) refused: Range<usize>,
-}
-
-impl Cache {
-    /// Ends an operation's use of an entry, and says whether any is due to be deregistered.
-    #[inline(never)]
-    pub(super) fn release(&mut self, number: u64) -> bool {
-        let entry = self.entries.iter_mut().rfind(|it| it.number == number).expect("it is in use");
-        entry.uses -= 1;
-        self.has_spent |= entry.uses == 0 && entry.is_retired;
-        self.has_spent
-    }
-
-    fn retire(&mut self, is_due: impl Fn(&Range<usize>) -> bool) {
-        self.entries.iter_mut().for_each(|entry| entry.is_retired |= is_due(&entry.addresses));
-    }
-
-    fn catch_up(&mut self) {
-        let mut seen = self.events_seen;
-        monitor::catch_up(&mut seen, |gone| {
-            let overlaps = |it: &Range<usize>| it.start < gone.end && gone.start < it.end;
-            self.retire(overlaps);
-            if overlaps(&self.watched) {
-                self.watched = 0..0;
-            }
-        });
-        self.events_seen = seen;
-    }
-}
 
 impl Endpoint {
     /// The buffer's cached registration, made now if need be. `None` if it cannot have one.

@@ -10,6 +10,7 @@
 mod atomics;
 mod busy;
 mod cache;
+mod cache_entries;
 mod fast;
 mod flush;
 mod frames;

@@ -8,7 +8,7 @@ use std::sync::atomic::{Ordering, fence};
 use farside_providers::copy::{copy, load_word};
 use farside_providers::{ADDRESS_BYTES_MAX, Events, Region, Ticket};
 
-use super::cache::Cache;
+use super::cache_entries::Cache;
 use super::peer::Peer;
 use super::staging::{Staging, Then};
 use crate::message::wire::{self, CONTEXTS_MAX, Header, kind};

@@ -5,10 +5,17 @@ use std::path::Path;
 
 /// The place among `devices` of the one for the rank that runs on `cpus`, and is number
 /// `local_rank` on its machine.
-pub fn choose(sysfs: &Path, devices: &[&str], cpus: &[usize], local_rank: usize) -> usize {
-    let distance_to = |device: &&str| {
-        let node = sysfs.join("class/infiniband").join(device).join("device/numa_node");
-        let node = fs::read_to_string(node).ok().and_then(|node| node.trim().parse().ok());
+pub fn choose(
+    sysfs: &Path,
+    devices: &[impl AsRef<Path>],
+    cpus: &[usize],
+    local_rank: usize,
+) -> usize {
+    let distance_to = |device| {
+        let read =
+            |class| fs::read_to_string(sysfs.join(class).join(device).join("device/numa_node"));
+        let node = read("class/infiniband").or_else(|_| read("class/cxi")).ok();
+        let node = node.and_then(|node| node.trim().parse().ok());
         node.and_then(|node| distance(sysfs, node, cpus)).unwrap_or(usize::MAX)
     };
     let distances = Vec::from_iter(devices.iter().map(distance_to));
@@ -73,7 +80,8 @@ mod tests {
             }
             let devices = ["a", "b", "c", "d"][..N].to_vec();
             for (device, node) in devices.iter().zip(nodes) {
-                write(format!("class/infiniband/{device}/device/numa_node"), &node.to_string());
+                let class = if *device == "b" { "cxi" } else { "infiniband" };
+                write(format!("class/{class}/{device}/device/numa_node"), &node.to_string());
             }
             Self(root, devices)
         }
