@@ -11,7 +11,7 @@ crate::cases!(
     fences_take_every_assertion: 1 on every_flavour,
     a_no_precede_fence_neither_waits_nor_lands_early: 2 on every_flavour,
     start_neither_waits_nor_lands_early: 2 on every_flavour,
-    more_operations_than_can_be_held_back: 2,
+    more_operations_than_can_be_deferred: 2,
     neighbours_exchange_without_barriers: 1 on every_flavour,
     test_is_false_until_every_origin_completes: 2 on every_flavour,
     empty_epochs_and_no_check: 1 on every_flavour,
@@ -105,7 +105,7 @@ fn start_neither_waits_nor_lands_early(check: &Check) -> Result<()> {
 }
 
 /// The target arrives while the origin is filling its queue, or waiting at a full one.
-fn more_operations_than_can_be_held_back(check: &Check) -> Result<()> {
+fn more_operations_than_can_be_deferred(check: &Check) -> Result<()> {
     const HELD: usize = 1000;
     let (window, target, data) =
         (check.window::<u8>(3 * HELD)?, check.last(), pattern(0, 3 * HELD));

@@ -177,7 +177,7 @@ fn they_wait_for_a_late_target(check: &Check) -> Result<()> {
         window.complete()?;
     } else if check.rank() == target {
         check.await_signal(0);
-        // Time for an operation that is not held back to land.
+        // Time for an operation that is not deferred to land.
         std::thread::sleep(std::time::Duration::from_millis(3));
         window.poke(&[1_u64, 2]);
         window.post(&[0], Assert::NONE)?;

@@ -12,7 +12,7 @@ crate::cases!(
     addresses_are_plain_values: 1 on dynamic,
     detach_ends_access_and_attach_renews_it: 1 on dynamic,
     detach_while_the_origin_computes: 2 on dynamic,
-    a_held_back_access_is_refused_at_the_close: 2 on dynamic,
+    a_deferred_access_is_refused_at_the_close: 2 on dynamic,
 );
 
 /// Words that are or were attached, which nobody is writing.
@@ -159,7 +159,7 @@ fn detach_while_the_origin_computes(check: &Check) -> Result<()> {
 }
 
 /// What counts is what is attached when the target arrives, not when the put is issued.
-fn a_held_back_access_is_refused_at_the_close(check: &Check) -> Result<()> {
+fn a_deferred_access_is_refused_at_the_close(check: &Check) -> Result<()> {
     let (window, target) = (Fixture::bare_dynamic(check)?, check.last());
     let (start, address) = window.attach_new(&[0])?;
     let at = check.all_gather(&address)?[target].displacement();

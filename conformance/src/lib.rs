@@ -3,6 +3,7 @@
 
 mod active;
 mod arrival;
+mod assumptions;
 mod atomics;
 mod completion;
 mod contexts;
@@ -99,6 +100,7 @@ const TOPICS: &[(&str, &[Case])] = &[
     ("handles", handles::CASES),
     ("registered", registered::CASES),
     ("misuse", misuse::CASES),
+    ("assumptions", assumptions::CASES),
     ("random", random::CASES),
     ("typed", typed::CASES),
     ("panics", panics::CASES),

@@ -188,7 +188,7 @@ fn under_the_lock_of_one_target(check: &Check) -> Result<()> {
 }
 
 /// The last rank opens its epoch only once rank 0 has issued everything. Rank 0 then waits for an
-/// answer inside its own epoch, so waiting must send what was held back.
+/// answer inside its own epoch, so waiting must send what was deferred.
 fn with_a_late_target(
     check: &Check,
     open: impl Fn(&Fixture) -> Result<()>,

@@ -11,7 +11,7 @@ crate::cases!(
     every_pair_of_routes: 1 on every_actor,
     a_flag_of_any_kind_finds_the_data: 1 on every_actor,
     of_all_targets_at_once: 1 on every_flavour,
-    among_operations_that_are_held_back: 2 on every_flavour,
+    among_operations_that_are_deferred: 2 on every_flavour,
     outside_its_epoch: 1,
     typed_chains: 1 on both_models,
 );
@@ -92,7 +92,7 @@ fn of_all_targets_at_once(check: &Check) -> Result<()> {
 }
 
 /// The target opens its epoch only once the whole chain has been issued.
-fn among_operations_that_are_held_back(check: &Check) -> Result<()> {
+fn among_operations_that_are_deferred(check: &Check) -> Result<()> {
     let (window, target, mut right) = (check.window::<u64>(WORDS)?, check.last(), vec![0; WORDS]);
     let chain = || ROUTES.iter().chain(ROUTES.iter().rev()).zip(1..);
     let mut lent = Vec::new();

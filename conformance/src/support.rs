@@ -14,7 +14,7 @@ use crate::team::Team;
 use crate::variants::{self, Variant};
 
 /// How long a case waits for something that should happen by itself before it calls that wrong.
-const PATIENCE: Duration = Duration::from_secs(30);
+const TIMEOUT: Duration = Duration::from_secs(30);
 
 /// One run of a case, and this rank's first complaint. A case goes on after a wrong result, so
 /// that the ranks stay in step.
@@ -103,8 +103,8 @@ impl<'a> Check<'a> {
     pub(crate) fn compute_until(&self, mut has_happened: impl FnMut() -> bool) {
         let started = Instant::now();
         while !has_happened() {
-            if started.elapsed() > PATIENCE {
-                return self.complain(|| format!("nothing happened in {PATIENCE:?}"));
+            if started.elapsed() > TIMEOUT {
+                return self.complain(|| format!("nothing happened in {TIMEOUT:?}"));
             }
             std::hint::spin_loop();
         }
@@ -123,6 +123,18 @@ impl<'a> Check<'a> {
             std::thread::sleep(Duration::from_micros(100));
             has_happened()
         });
+    }
+
+    /// The whole number that this variable holds on the first rank, or zero.
+    pub(crate) fn setting(&self, variable: &str) -> Result<u64> {
+        let given = std::env::var(variable).ok().filter(|it| !it.trim().is_empty());
+        let mut number = [given.map_or(0, |given| {
+            given.trim().parse().unwrap_or_else(|_| {
+                self.complain(|| format!("{variable} is {given:?}; set it to a whole number"));
+                0
+            })
+        })];
+        self.broadcast(0, &mut number).map(|()| number[0])
     }
 
     /// All of `full` on the plain variant and a twentieth on the others, to keep the suite quick.

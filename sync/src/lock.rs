@@ -3,7 +3,7 @@
 //! Writers take tickets, so they are served first come, first served. The writer whose turn it is
 //! enters on seeing no readers. If it sees some it raises `YIELDING`, which tells new readers two
 //! things: that a writer waits, and that none is inside. A new reader then steps back, but only
-//! for [`PATIENCE`]: in strict order, readers that each hold one lock and want the other's would
+//! for [`READER_BACKOFF`]: in strict order, readers that each hold one lock and want the other's would
 //! deadlock behind the writers that wait for them.
 //!
 //! Uncontended, taking and releasing cost one operation each.
@@ -16,7 +16,7 @@ use crate::words::{Awaited, Word, Words};
 
 /// How long a waiting writer holds a new reader back. It doubles each time the same two meet, so
 /// that readers with long, overlapping turns cannot starve the writer.
-pub const PATIENCE: Duration = Duration::from_millis(5);
+pub const READER_BACKOFF: Duration = Duration::from_millis(5);
 const DOUBLINGS_MAX: u32 = 10;
 
 const READER: u64 = 1;
@@ -157,7 +157,7 @@ impl<'a, W: Words> Lock<'a, W> {
         if seen.is_yielding() {
             self.fetch_add(READER.wrapping_neg())?;
             let before = self.words.step_back(self.member, seen.serving());
-            let deadline = self.words.now() + PATIENCE * (1 << before.min(DOUBLINGS_MAX));
+            let deadline = self.words.now() + READER_BACKOFF * (1 << before.min(DOUBLINGS_MAX));
             self.watch(|now| now.serving() != seen.serving() || self.words.now() >= deadline)?;
             seen = self.fetch_add(READER)?;
         }

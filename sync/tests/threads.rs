@@ -7,7 +7,7 @@ use std::thread::{scope, yield_now};
 use std::time::Duration;
 
 use farside_sync::barrier::{Agreement, Sequence};
-use farside_sync::lock::{Lock, PATIENCE};
+use farside_sync::lock::{Lock, READER_BACKOFF};
 use farside_sync::{Awaited, Word, Words, block_words};
 
 /// Everyone's blocks, and a clock that moves only when a test moves it.
@@ -95,7 +95,7 @@ impl Words for Member<'_> {
     }
 
     fn now(&self) -> Duration {
-        if self.0.is_late.load(SeqCst) { PATIENCE } else { Duration::ZERO }
+        if self.0.is_late.load(SeqCst) { READER_BACKOFF } else { Duration::ZERO }
     }
 }
 

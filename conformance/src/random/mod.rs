@@ -36,15 +36,10 @@ const STYLES: [Style; 6] = [
 ];
 
 fn operations_match_a_sequential_model(check: &Check) -> Result<()> {
-    let given = std::env::var(SEED_VARIABLE).unwrap_or_else(|_| "0".into());
-    let mut seed = [given.parse().unwrap_or_else(|_| {
-        check.complain(|| format!("{SEED_VARIABLE} is {given:?}; set it to a whole number"));
-        0
-    })];
-    check.broadcast(0, &mut seed)?;
+    let seed = check.setting(SEED_VARIABLE)?;
     // Each variant gets programmes of its own.
     let mix = |seed: u64, byte: u8| Rng::with_seed(seed ^ u64::from(byte)).u64(..);
-    let mut rng = Rng::with_seed(check.variant.name.bytes().fold(seed[0], mix));
+    let mut rng = Rng::with_seed(check.variant.name.bytes().fold(seed, mix));
     let window = check.window::<u8>(WINDOW_BYTES)?;
     for epoch in 0..if check.is_one_node { 20 } else { 8 } {
         let (style, mut programme) =
@@ -52,7 +47,7 @@ fn operations_match_a_sequential_model(check: &Check) -> Result<()> {
         let element = programme.element;
         check.trying(format_args!(
             "{SEED_VARIABLE}={}, epoch {epoch}, {style:?}, {element:?}",
-            seed[0]
+            seed
         ));
         programme.steps.retain(|step| step.origin == check.rank());
         let end = run(check, &window, style, &mut programme)?;

@@ -97,8 +97,8 @@ impl Worker {
     ) -> Result<()> {
         let (copied_max, zero_copy_max) =
             self.inspect(lane, |it| (it.payload_bytes_max(), it.zero_copy_bytes_max()));
-        // SAFETY: the same contract, and each part below fits.
         let send = |part: Fragment| {
+            // SAFETY: the same contract, and each part below fits.
             self.drive(lane, |endpoint| unsafe { endpoint.request_fragment(peer, window, &part) })
         };
         if zero_copy_max == 0
@@ -229,9 +229,7 @@ impl Worker {
         payload: &[u8],
         is_expected: bool,
     ) -> Result<()> {
-        self.drive(self.lane_to(peer), |it| {
-            Ok(Some(it.queue_notice(peer, record, payload, is_expected)))
-        })
+        self.change(self.lane_to(peer), |it| it.queue_notice(peer, record, payload, is_expected))
     }
 
     /// Returns once every frame for `peer` is with the transport, and so needs no further call.

@@ -105,8 +105,8 @@ struct Pool {
     /// It only grows, until the job ends. No endpoint is locked while this is.
     contexts: Mutex<Vec<Context>>,
     contexts_numbered: AtomicU16,
-    /// Each with the points that it waits for, by worker and lane.
-    revocations: Mutex<Vec<(Revocation, Vec<[Option<FlushPoint>; 2]>)>>,
+    /// Each with the points that it waits for.
+    revocations: Mutex<Vec<(Revocation, FlushPoints)>>,
     has_revocations: AtomicBool,
     timed: Mutex<Vec<Weak<dyn Timed>>>,
     threads: Threads,
@@ -257,3 +257,6 @@ impl Worker {
         let _contexts = std::mem::take(&mut *self.pool.contexts.lock());
     }
 }
+
+/// By worker and lane.
+type FlushPoints = Vec<[Option<FlushPoint>; 2]>;

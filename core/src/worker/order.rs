@@ -7,8 +7,8 @@ impl Worker {
     /// Keeps what was issued to `peer` on `lane` ahead of all later writes to it.
     pub(crate) fn order(&self, lane: Lane, peer: usize) -> Result<()> {
         match self.lane_to(peer) {
-            Lane::Network => self.drive(lane, |endpoint| Ok(Some(endpoint.order(peer)))),
-            // A later write may be a plain store, which nothing could hold back.
+            Lane::Network => self.change(lane, |endpoint| endpoint.order(peer)),
+            // A later write may be a plain store, which nothing could delay.
             Lane::Node => self.flush(lane, peer, Scope::Remote),
         }
     }
@@ -19,9 +19,7 @@ impl Worker {
             return Ok(());
         }
         neighbours.try_for_each(|peer| self.lanes().try_for_each(|lane| self.order(lane, peer)))?;
-        self.lanes()
-            .skip(1)
-            .try_for_each(|lane| self.drive(lane, |endpoint| Ok(Some(endpoint.order_all()))))
+        self.lanes().skip(1).try_for_each(|lane| self.change(lane, |endpoint| endpoint.order_all()))
     }
 
     /// Returns once a notification that travels on `lane` by `via` will stay behind its data.

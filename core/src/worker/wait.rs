@@ -40,6 +40,12 @@ impl Worker {
         }
     }
 
+    /// Runs a step that cannot fail or have to wait.
+    #[inline(always)]
+    pub(super) fn change(&self, lane: Lane, step: impl FnOnce(&mut Endpoint)) -> Result<()> {
+        self.attempt(lane, |endpoint| Ok(Some(endpoint).map(step))).map(drop)
+    }
+
     /// What an endpoint says of its state.
     #[inline(always)]
     pub(crate) fn inspect<T>(&self, lane: Lane, look: impl FnOnce(&Endpoint) -> T) -> T {

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use farside_sync::barrier::{Agreement, Sequence};
-use farside_sync::lock::{Lock, PATIENCE};
+use farside_sync::lock::{Lock, READER_BACKOFF};
 use farside_sync::notify::{Counter, word_for_processors};
 use farside_sync::{Words, pscw};
 
@@ -46,8 +46,8 @@ fn lock_with_patient_readers() {
 
 #[test]
 fn lock_with_readers_that_stop_giving_way() {
-    contend(3, 1, 2, PATIENCE);
-    contend(3, 2, 2, PATIENCE);
+    contend(3, 1, 2, READER_BACKOFF);
+    contend(3, 2, 2, READER_BACKOFF);
 }
 
 /// Each writes, and then all read. Members from `first_oversubscribed` on take the barrier in one round.

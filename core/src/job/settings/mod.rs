@@ -22,7 +22,7 @@ use crate::Result;
 /// Ranks do wait minutes for one that reads the input.
 const STUCK_AFTER: Duration = Duration::from_secs(300);
 /// The settings that other crates read.
-const READ_ELSEWHERE: [&str; 1] = ["FARSIDE_CHECK_SEED"];
+const READ_ELSEWHERE: [&str; 2] = ["FARSIDE_CHECK_SEED", "FARSIDE_CHECK_SECONDS"];
 
 /// What the environment asks for. A variable that is empty counts as unset.
 #[derive(Debug, Default)]

@@ -117,9 +117,8 @@ impl Window {
             drop(epoch);
             let other = (!Arc::ptr_eq(&worker, &self.worker)).then(|| self.through(worker));
             // SAFETY: `defer` was promised this.
-            if let Err(error) =
-                unsafe { other.as_ref().unwrap_or(self).do_work(rank, work, operation) }
-            {
+            let done = unsafe { other.as_ref().unwrap_or(self).do_work(rank, work, operation) };
+            if let Err(error) = done {
                 let mut epoch = self.epochs.current.lock();
                 epoch.late_error.get_or_insert(error);
                 epoch.refused.extend((operation != 0).then_some(operation));

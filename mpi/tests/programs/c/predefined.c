@@ -60,7 +60,7 @@ static void try_call(const Window *w, Pair pair, unsigned char *origin, unsigned
     fill(w->bytes, pair, before, 0x11);
     fill(origin, pair, operands, 0x22);
     fill(result, pair, NULL, 0x33);
-    /* What goes to a rank that is late is held back. */
+    /* What goes to a rank that is late is deferred. */
     if (rank == 1 && count == 1) usleep(1000);
     MPI_Win_fence(MPI_MODE_NOPRECEDE, w->win);
     if (call == PUT) MPI_Put(origin, count, type, right, there, count, type, w->win);

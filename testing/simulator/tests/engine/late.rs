@@ -1,4 +1,4 @@
-//! Operations that are held back for a target which changes its attachments before it arrives.
+//! Operations that are deferred for a target which changes its attachments before it arrives.
 
 use farside_simulator::Conditions;
 
