@@ -43,7 +43,11 @@ impl Worker {
     /// Runs a step that cannot fail or have to wait.
     #[inline(always)]
     pub(super) fn change(&self, lane: Lane, step: impl FnOnce(&mut Endpoint)) -> Result<()> {
-        self.attempt(lane, |endpoint| Ok(Some(endpoint).map(step))).map(drop)
+        let changed = self.attempt(lane, |endpoint| {
+            step(endpoint);
+            Ok(Some(()))
+        });
+        changed.map(drop)
     }
 
     /// What an endpoint says of its state.

@@ -2,6 +2,7 @@
 //! this file.
 
 #[cfg(all(test, not(loom)))]
+#[path = "mailbox/tests.rs"] // The loom models include this file from elsewhere.
 mod tests;
 
 use std::cell::UnsafeCell;
