@@ -1,4 +1,4 @@
-//! What the fast paths on shared memory cost, by callgrind. Only a release build can pass.
+//! What the fast paths cost, by callgrind. Only a release build can pass.
 
 mod support;
 
@@ -7,7 +7,7 @@ use std::hint::black_box;
 use farside::raw::{self, Assert};
 use farside::{Access, Hints, LockKind, Op, Passive, Window, World};
 use support::counts::{Profile, TURNS};
-use support::{COUNT_INSTRUCTIONS, FARSIDE, Run, command, is_rank, this_test_on_ranks};
+use support::{COUNT_INSTRUCTIONS, FARSIDE, Run, command, is_rank, model, this_test_on_ranks};
 
 /// Defines each as a function that callgrind can find, of the epoch and a rank.
 macro_rules! counted {
@@ -32,6 +32,9 @@ counted! {
     }
     counted_accumulate(all: Access<'_, f64>, rank) {
         all.accumulate_value(1.0, (rank, 0), Op::Sum).unwrap();
+    }
+    counted_put_and_flush(all: Access<'_, u64>, _) {
+        all.put_value(1, (1, 0)).and_then(|()| all.flush(1)).unwrap();
     }
     counted_lock_epoch(window: Window<u64, Passive>, rank) {
         let guard = window.lock(LockKind::Exclusive, rank).unwrap();
@@ -122,5 +125,25 @@ fn an_idle_flush_all_takes_at_most_20_instructions_at_any_rank_count() {
     all.flush_all().unwrap();
     counted_flush_all(&all, 0);
     all.unlock().unwrap();
+    window.free().unwrap();
+}
+
+#[test]
+fn a_further_empty_poll_on_an_adapter_takes_at_most_30_instructions() {
+    if !is_rank() {
+        let [early, late] = [10, 60].map(|polls| {
+            let profile = Profile::new("polls");
+            let mut job = this_test_on_ranks("-n 2 --ranks-per-node 1", &profile.wrapper());
+            job.envs(model(&format!("ports=a events=0 late={polls}"))).run().succeeds();
+            let counts = profile.counts();
+            counts["put_and_flush"] - counts["post_send"] - counts["poll_cq"]
+        });
+        return assert!((5..=30).contains(&((late - early) / 50)), "{early} and {late}");
+    }
+    let world = World::init().unwrap();
+    let window = passive(&world);
+    if world.rank() == 0 {
+        repeat(&*window.lock_all().unwrap(), counted_put_and_flush);
+    }
     window.free().unwrap();
 }

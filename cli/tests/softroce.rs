@@ -232,20 +232,23 @@ fn a_notified_put_arrives_in_two_packets_before_any_answer() {
 
 /// Both processes have a sleeping thread, which makes the driver's system call cost more.
 #[test]
-fn a_put_and_its_flush_take_at_most_150_instructions_more_than_raw_verbs() {
+fn an_operation_and_its_flush_take_at_most_100_instructions_more_than_raw_verbs() {
     let outcome = boot(&mut guest(&format!(
         "{COUNT_INSTRUCTIONS}
         raw() {{
             valgrind -q --tool=callgrind --callgrind-out-file=/run/raw \\
-                $RAW_VERBS put --idle-thread -m 8:8 -x 0 -i $1 >&2
+                $RAW_VERBS $1 --idle-thread -m 8:8 -x 0 -i $2 >&2
             awk '/^totals/ {{ print $2 }}' /run/raw
         }}
-        echo $((($(raw 3000) - $(raw 1000)) / 2000))
-        instructions put_latency"
+        for operation in put get fop; do
+            echo $((($(raw $operation 3000) - $(raw $operation 1000)) / 2000))
+            instructions ${{operation}}_latency
+        done"
     )));
-    let [raw, ours] = numbers(&outcome)[..] else { panic!("{outcome}") };
-    println!("instructions: raw verbs {raw}, Farside {ours}");
-    assert!(raw > 100.0 && ours > raw && ours <= raw + 150.0, "{outcome}");
+    let counts = numbers(&outcome);
+    println!("raw verbs and then Farside, for put, get and fetch-add: {counts:?}");
+    let is_near = |it: &[f64]| it[0] > 100.0 && (it[0]..=it[0] + 100.0).contains(&it[1]);
+    assert!(counts.len() == 6 && counts.chunks(2).all(is_near), "{outcome}");
 }
 
 #[test]

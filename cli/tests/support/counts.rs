@@ -22,20 +22,26 @@ impl Profile {
         ["sh", "-c", script, self.0.to_str().unwrap()]
     }
 
-    /// Asserts that one call of each function takes some instructions, and at most so many.
-    #[track_caller]
-    pub fn is_within(&self, limits: &[(&str, u64)]) {
+    /// The instructions in each turn, by the function that they ran under.
+    pub fn counts(&self) -> BTreeMap<String, u64> {
         let mut annotate = command("callgrind_annotate");
         annotate.args(["--inclusive=yes", "--threshold=100", "--auto=no"]).arg(&self.0);
         let listing = annotate.run().succeeds().stdout;
         let count = |line: &str| {
-            let name = line.split_once(":counted_")?.1.split(' ').next()?.to_owned();
+            let (_, name) = line.split_once(":counted_").or_else(|| line.split_once(":model_"))?;
             let total: u64 = line.split_whitespace().next()?.replace(',', "").parse().ok()?;
-            Some((name, total / TURNS))
+            Some((name.split(' ').next()?.to_owned(), total / TURNS))
         };
         // The greatest comes first, and includes what was inlined from other files.
         let counts = BTreeMap::from_iter(listing.lines().rev().filter_map(count));
         println!("{counts:?}");
+        counts
+    }
+
+    /// Asserts that one call of each function takes some instructions, and at most so many.
+    #[track_caller]
+    pub fn is_within(&self, limits: &[(&str, u64)]) {
+        let counts = self.counts();
         for (name, limit) in limits {
             assert!((5..=*limit).contains(&counts[*name]), "{name} is over {limit}: {counts:?}");
         }
