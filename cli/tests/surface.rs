@@ -93,8 +93,8 @@ fn the_commands_and_their_flags() {
 #[test]
 fn the_settings_and_hints() {
     let names = [
-        literals("core/src/settings.rs", "FARSIDE_"),
-        literals("conformance/src/random/mod.rs", "FARSIDE_"),
+        literals("core/src/job/settings/mod.rs", "FARSIDE_"),
+        literals("core/src/job/settings/path.rs", "FARSIDE_"),
         literals("mpi/src/window/info.rs", "farside_"),
     ];
     let manual = read("docs/settings.md") + &read("docs/mpi.md");
