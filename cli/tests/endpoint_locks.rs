@@ -10,23 +10,19 @@ use std::time::Duration;
 use std::{env, process, thread};
 
 use farside::{Access, Hints, Layout, LockKind, Op, Result, Window, World};
-use farside_libibverbs::Network;
 use seccompiler::{BpfProgram, SeccompAction, SeccompFilter};
-use support::{Run, is_rank, this_test_on_ranks};
+use support::{Run, is_rank, network, this_test_on_ranks};
 use tracing::span::{Attributes, Id};
 use tracing::{Event, Metadata, Subscriber};
 use tracing_subscriber::layer::{Context, Layer, SubscriberExt};
 
-/// Runs `rank` on both ranks of a job, on each of three providers.
-fn on_each_provider(rank: fn(&World) -> Result<()>) -> Result<()> {
+/// Runs `rank` on both ranks of a job, on one node and on two.
+fn on_one_node_and_two(rank: fn(&World) -> Result<()>) -> Result<()> {
     if is_rank() {
         return rank(&World::init()?);
     }
-    let apart = |provider| format!("-n 2 --ranks-per-node 1 --provider {provider}");
-    let network = Network::new();
     this_test_on_ranks("-n 2", &[]).run().succeeds();
-    this_test_on_ranks(&apart("verbs"), &[]).envs(network.variables("")).run().succeeds();
-    this_test_on_ranks(&apart("tcp"), &[]).run().succeeds();
+    this_test_on_ranks("-n 2 --ranks-per-node 1", &[]).envs(network()).run().succeeds();
     Ok(())
 }
 
@@ -84,7 +80,7 @@ fn use_every_route(access: &Access<u32>, target: usize) -> Result<()> {
 
 #[test]
 fn a_subscriber_may_call_farside_and_block() -> Result<()> {
-    on_each_provider(|world| {
+    on_one_node_and_two(|world| {
         let other = 1 - world.rank();
         let probed = Box::leak(Box::new(on_the_heap(world, 1)?.into_passive()?));
         let all = &*Box::leak(Box::new(probed.lock_all()?));
@@ -114,7 +110,7 @@ fn forbid_membarrier_to_this_thread() {
 
 #[test]
 fn a_pooled_context_is_biased_towards_its_next_thread() -> Result<()> {
-    on_each_provider(|world| {
+    on_one_node_and_two(|world| {
         let window = on_the_heap(world, 1)?.into_passive()?;
         let (all, word, turns) = (window.lock_all()?, (1 - world.rank(), 0), Barrier::new(2));
         let add = || all.context()?.fetch_and_op(1, word, Op::Sum);

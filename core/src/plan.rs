@@ -3,6 +3,9 @@
 //! A [`Plan`] is made once for each window or group. It names the *actor* that performs 64-bit
 //! atomics, gives each target the [`Path`] that the fast paths follow, and gives each fragment on
 //! the general path its [`Route`]. It does no input or output.
+//!
+//! Its callers only supply what it cannot know: `window/create/` finds out whether any rank asks for
+//! the processors' atomics, and `window/ops/issue.rs` whether a target is busy.
 
 use farside_providers::{Capabilities, Offload};
 
@@ -97,7 +100,7 @@ impl Path {
 
     /// Whether the adapter updates aligned 64-bit integers.
     #[inline(always)]
-    pub(crate) fn has_adapter_atomics(self) -> bool {
+    pub(crate) fn has_verbs_atomics(self) -> bool {
         self.0 & Self::ADAPTER != 0
     }
 

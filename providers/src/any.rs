@@ -46,7 +46,7 @@ impl<T: Transport + 'static> DynTransport for T {
 impl AnyTransport {
     /// The endpoint, if posting to it costs so little that its callers' instructions matter.
     #[inline(always)]
-    pub fn as_adapter(&mut self) -> Option<&mut impl Transport> {
+    pub fn as_verbs(&mut self) -> Option<&mut impl Transport> {
         if let Self::Verbs(verbs) = self { Some(verbs) } else { None }
     }
 }

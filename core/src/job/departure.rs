@@ -59,14 +59,17 @@ impl Departure {
         due.map_or(Ok(()), |call| Err(error!(Epoch, "an epoch is open; call {call} before exit")))
     }
 
-    /// Tells the successors that this rank will make no call but the last barrier. A frame arrives
-    /// behind the signals of earlier barriers, as a word that they read might not.
+    /// Tells the successors that this rank will make no call but the last barrier. That must
+    /// arrive behind the signals of earlier barriers.
     pub(crate) fn announce(&self) -> Result<()> {
         let successors = std::mem::take(&mut *self.successors.lock());
         let mut others =
             successors.into_iter().map(|it| it as usize).filter(|&it| it != self.worker.rank());
         let record = Record::new(kind::MESSAGE, STREAM, 0, 0);
-        others.try_for_each(|peer| self.worker.send_notice(peer, record, &[0], true))
+        others.try_for_each(|peer| {
+            self.worker.await_stores(peer)?;
+            self.worker.send_notice(peer, record, &[0], true)
+        })
     }
 
     /// Makes an attempt that needs a call by `peer`, if by any one rank, fail once that has left.

@@ -170,6 +170,13 @@ impl Worker {
         self.drive(Lane::Network, |endpoint| endpoint.store_word(peer, value, word))
     }
 
+    /// Returns once no frame can overtake the stores to `peer`. Completions are reported in order,
+    /// so that of a read covers them.
+    pub(crate) fn await_stores(&self, peer: usize) -> Result<()> {
+        let word = self.inspect(self.lane_to(peer), |it| it.word_behind_stores(peer));
+        word.map_or(Ok(()), |word| self.load_word(peer, word).map(drop))
+    }
+
     /// Sends a request with no payload and no result. Flushes wait for it, and unless `wants_answer`
     /// the peer confirms it only then.
     pub(crate) fn tell(&self, peer: usize, record: Record, wants_answer: bool) -> Result<()> {

@@ -44,7 +44,6 @@ impl Verbs {
                 inline_bytes_max: inline.granted_bytes as usize,
                 transfer_bytes_max: address.first.transfer_bytes_max as usize,
                 offload: Offload::Full { order: Order::Connected, completion },
-                // Verbs promises an order only to a request that is fenced.
                 has_atomics,
                 registration: crate::Registration::Local,
             }),

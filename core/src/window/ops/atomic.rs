@@ -208,7 +208,7 @@ impl Window {
         let (target, offset) = self.locate(rank, displacement, bytes)?;
         // SAFETY: the caller vouches for both buffers, and the place has that many bytes.
         unsafe {
-            if is_word(element) && target.path.has_adapter_atomics() {
+            if is_word(element) && target.path.has_verbs_atomics() {
                 let word = target
                     .region
                     .word_at(offset)
@@ -258,7 +258,7 @@ impl Window {
         let (target, offset) = self.locate(rank, displacement, bytes)?;
         // SAFETY: the caller vouches for the buffers, and the place has that many bytes.
         unsafe {
-            if bytes == 8 && target.path.has_adapter_atomics() {
+            if bytes == 8 && target.path.has_verbs_atomics() {
                 let (word, values) =
                     (target.region.word_at(offset)?, [load_word(expected), load_word(new)]);
                 return self

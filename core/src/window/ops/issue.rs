@@ -245,7 +245,8 @@ impl Window {
                         &Fragment { offset: base + fragment.offset, ..*fragment },
                     )
                 }
-                Route::Atomic | Route::FrameIfBusy => self.update_words(region, *fragment),
+                Route::Atomic => self.update_words(region, *fragment),
+                Route::FrameIfBusy => unreachable!("it has been settled above"),
             }
         }
     }

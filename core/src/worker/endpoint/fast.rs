@@ -42,7 +42,7 @@ impl Endpoint {
             if bytes.wrapping_sub(1) >= self.peer_unchecked(peer).fast_write_bytes_max.into() {
                 return false;
             }
-            let adapter = self.transport.as_adapter().unwrap_unchecked();
+            let adapter = self.transport.as_verbs().unwrap_unchecked();
             let post = adapter.write_inline(peer, source, bytes, target);
             self.track_fast(peer, post).map(|state| state.last_write = state.posted).is_some()
         }
@@ -64,7 +64,7 @@ impl Endpoint {
             else {
                 return false;
             };
-            let post = self.transport.as_adapter().unwrap_unchecked().read(peer, staged, target);
+            let post = self.transport.as_verbs().unwrap_unchecked().read(peer, staged, target);
             self.track_fast(peer, post).map(|state| state.expect_fetch(sink, bytes)).is_some()
         }
     }
@@ -86,7 +86,7 @@ impl Endpoint {
                 return false;
             };
             let post =
-                self.transport.as_adapter().unwrap_unchecked().atomic(peer, atomic, staged, target);
+                self.transport.as_verbs().unwrap_unchecked().atomic(peer, atomic, staged, target);
             let Some(state) = self.track_fast(peer, post) else { return false };
             state.expect_fetch(result, 8);
             (state.fast_fetch.address, state.last_push) = (target.address, state.posted);
@@ -111,12 +111,12 @@ impl Endpoint {
             if scope != Scope::Remote && state.last_borrowed() < goal {
                 return false;
             }
-            let adapter = self.transport.as_adapter().unwrap_unchecked();
+            let adapter = self.transport.as_verbs().unwrap_unchecked();
             if let Err(error) = adapter.request_completion(peer) {
                 return self.fail_quietly(error);
             }
             for _ in 0..POLLS_MAX {
-                let adapter = self.transport.as_adapter().unwrap_unchecked();
+                let adapter = self.transport.as_verbs().unwrap_unchecked();
                 match adapter.poll(&mut self.tracker) {
                     Ok(false) => {}
                     Ok(true) if self.tracker.has_work => break,

@@ -85,6 +85,7 @@ pub(crate) struct Endpoint {
     clock: Clock,
     failure: Option<Error>,
     is_aborted: bool,
+    has_stored: bool,
 }
 
 // SAFETY: the pointers inside lead to the endpoint's own memory, or to buffers that it has borrowed.
@@ -100,7 +101,7 @@ impl Endpoint {
         let Environment { ranks, responder, clock, ticker } = environment.clone();
         let capabilities = transport.capabilities().clone();
         let inline_bytes_max = capabilities.rma.map_or(0, |rma| rma.inline_bytes_max);
-        let fast_bytes_max = transport.as_adapter().map_or(0, |_| inline_bytes_max as u16);
+        let fast_bytes_max = transport.as_verbs().map_or(0, |_| inline_bytes_max as u16);
         let mut peers: Vec<Peer> = (0..ranks).map(|_| Peer::default()).collect();
         peers.iter_mut().for_each(|peer| peer.gate_fast_path(fast_bytes_max));
         let tracker = Tracker {
@@ -139,6 +140,7 @@ impl Endpoint {
             clock,
             failure: None,
             is_aborted: false,
+            has_stored: false,
         })
     }
 

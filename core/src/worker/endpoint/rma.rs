@@ -65,10 +65,18 @@ impl Endpoint {
         // SAFETY: every transport takes 8 bytes inline.
         let post =
             unsafe { self.transport.write_inline(peer, (&raw const value).cast(), 8, target) }?;
+        self.has_stored = true;
         if let Post::Queued(_) = post {
             self.poll()?;
         }
         Ok((post != Post::Busy).then_some(()))
+    }
+
+    /// A word of the peer's to read if a frame could otherwise overtake those stores.
+    pub(crate) fn word_behind_stores(&self, peer: usize) -> Option<Remote> {
+        let may_overtake =
+            self.has_stored && self.capabilities.order() == farside_providers::Order::None;
+        may_overtake.then(|| self.scratch_words[peer])
     }
 
     /// Reads a control word.
