@@ -9,7 +9,7 @@ use farside::raw::{Assert, Buffer, Element};
 use farside::{LockKind, Result};
 use fastrand::Rng;
 
-use self::programme::{Action, Local, Programme, Step, WINDOW_BYTES, pick};
+use self::programme::{Action, Local, Ordering, Programme, Step, WINDOW_BYTES, pick};
 use crate::fixture::Fixture;
 use crate::reference::Reference;
 use crate::support::Check;
@@ -45,10 +45,7 @@ fn operations_match_a_sequential_model(check: &Check) -> Result<()> {
         let (style, mut programme) =
             (pick(&mut rng, &STYLES), Programme::draw(&mut rng, check.size())?);
         let element = programme.element;
-        check.trying(format_args!(
-            "{SEED_VARIABLE}={}, epoch {epoch}, {style:?}, {element:?}",
-            seed
-        ));
+        check.trying(format_args!("{SEED_VARIABLE}={seed}, epoch {epoch}, {style:?}, {element:?}"));
         programme.steps.retain(|step| step.origin == check.rank());
         let end = run(check, &window, style, &mut programme)?;
         let right = &programme.after[check.rank()];
@@ -141,6 +138,13 @@ fn issue(check: &Check, window: &Fixture, element: Element, step: &mut Step) -> 
     }
     // SAFETY: each selection stays inside its area, and the steps outlive the epoch.
     unsafe {
+        if let Some(ordering) = step.overwrites {
+            window.put_shaped(buffer(result), place)?;
+            match ordering {
+                Ordering::Order => window.order(*target),
+                Ordering::LocalFlush => window.flush_local(*target),
+            }?;
+        }
         match step.action {
             Action::Put => window.put_shaped(buffer(operands), place),
             Action::Get => window.get_shaped(buffer(result), place),

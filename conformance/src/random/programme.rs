@@ -33,6 +33,13 @@ impl Action {
     }
 }
 
+/// A call that keeps a later put behind an earlier one, without completing it at the target.
+#[derive(Clone, Copy)]
+pub(super) enum Ordering {
+    Order,
+    LocalFlush,
+}
+
 /// An area of the origin's memory, and the part of it that an operation uses.
 pub(super) struct Local {
     pub(super) bytes: Vec<u8>,
@@ -46,6 +53,8 @@ pub(super) struct Step {
     /// Whether it could otherwise race with the step before.
     pub(super) needs_flush: bool,
     pub(super) waits_for_request: bool,
+    /// A put of other values goes to the same place first, and this call comes between the two.
+    pub(super) overwrites: Option<Ordering>,
     pub(super) area_offset_bytes: usize,
     pub(super) place: Selection,
     pub(super) operands: Local,
@@ -120,6 +129,8 @@ impl Programme {
                 action,
                 needs_flush: previous.is_some_and(|p| !(p.is_atomic() && action.is_atomic())),
                 waits_for_request: rng.u8(..4) == 0,
+                overwrites: pick(rng, &[None, Some(Ordering::Order), Some(Ordering::LocalFlush)])
+                    .filter(|_| matches!(action, Action::Put)),
                 area_offset_bytes,
                 place: select(rng)?,
                 operands: Local { bytes: self.draw_area(rng), selection: select(rng)? },
