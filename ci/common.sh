@@ -49,6 +49,7 @@ workspace_test() {
 # All at once, since one by one they would each keep a single core busy.
 build_tests() {
     workspace_test --no-run --lib --test '*'
+    cargo build --release --locked --workspace --examples --test examples
 }
 
 as_root() {

@@ -117,7 +117,10 @@ extern "C" fn in_child() {
             libc::mmap(start, bytes, access, privately, file.as_raw_fd(), offset as _);
             let Some(copy) = copy else { continue };
             let (how, to) = (libc::MREMAP_MAYMOVE | libc::MREMAP_FIXED, start.byte_add(own.start));
-            if libc::mremap(copy.start().cast(), own.len(), own.len(), how, to) == to {
+            // Not through the C library, where UCX 1.13 has a hook that drops the last argument.
+            let moved =
+                libc::syscall(libc::SYS_mremap, copy.start(), own.len(), own.len(), how, to);
+            if moved as usize == to.addr() {
                 std::mem::forget(copy);
             }
         }

@@ -5,8 +5,8 @@ mod collective;
 mod remote;
 
 use std::any::Any;
-use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicU8, AtomicU64, Ordering};
+use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
 use farside_sync::barrier::Sequence;
@@ -46,6 +46,8 @@ pub(crate) struct Control {
     /// Whether all members are on this node, and take turns on its cores.
     is_oversubscribed: bool,
     is_broken: AtomicBool,
+    /// When this rank first saw that a member has abandoned it.
+    abandoned_at: OnceLock<Duration>,
     /// The lock and ticket that this rank last stepped back for, and how often in a row.
     stepped_back: Mutex<((usize, u64), u32)>,
 }
@@ -59,7 +61,7 @@ impl Control {
         offsets: Box<[BlockOffset]>,
         plan: Option<Plan>,
     ) -> Self {
-        let (sequence, is_broken, stepped_back) = Default::default();
+        let (sequence, is_broken, abandoned_at, stepped_back) = Default::default();
         let headers = block.job.arena.mapped.clone();
         let (arenas, offsets) = match block.job.open_blocks(&peers, &offsets) {
             Ok(arenas) => (arenas, offsets.iter().map(|offset| offset.word).collect()),
@@ -90,6 +92,7 @@ impl Control {
             call,
             is_oversubscribed,
             is_broken,
+            abandoned_at,
             stepped_back,
         }
     }
@@ -179,9 +182,21 @@ impl Control {
     /// An error if a member has abandoned it.
     #[inline]
     pub(crate) fn check_members(&self) -> Result<()> {
-        let Some(member) = (self.own(Word::ABANDONED) as usize).checked_sub(1) else {
+        match self.own(Word::ABANDONED) {
+            0 => Ok(()),
+            member => self.note_abandonment(member as usize - 1),
+        }
+    }
+
+    /// Most panics end their rank, which should then be reported as lost. So this gives it time to.
+    #[cold]
+    fn note_abandonment(&self, member: usize) -> Result<()> {
+        const GRACE: Duration = Duration::from_secs(1);
+        let now = self.worker().clock().now();
+        let is_early = now < *self.abandoned_at.get_or_init(|| now) + GRACE;
+        if is_early && !self.is_broken.load(Ordering::Relaxed) {
             return Ok(());
-        };
+        }
         self.set_broken();
         let rank = self.peers.get(member).unwrap_or(&self.peers[0]);
         Err(error!(

@@ -6,7 +6,7 @@
 //! They rely on a reliable connection, and on no fetch being complete when it is posted.
 //! For safety, every method needs `peer` to be a rank of the job.
 
-use farside_providers::{Atomic, Local, Post, Remote, Result, Transport};
+use farside_providers::{Atomic, Local, Post, Remote, Result, Ticket, Transport};
 
 use super::Endpoint;
 use super::peer::Peer;
@@ -44,7 +44,7 @@ impl Endpoint {
             }
             let adapter = self.transport.as_verbs().unwrap_unchecked();
             let post = adapter.write_inline(peer, source, bytes, target);
-            self.track_fast(peer, post).map(|state| state.last_write = state.posted).is_some()
+            self.track_fast(peer, post, |state, ticket| state.last_write = ticket)
         }
     }
 
@@ -65,7 +65,7 @@ impl Endpoint {
                 return false;
             };
             let post = self.transport.as_verbs().unwrap_unchecked().read(peer, staged, target);
-            self.track_fast(peer, post).map(|state| state.expect_fetch(sink, bytes)).is_some()
+            self.track_fast(peer, post, |state, _| state.expect_fetch(sink, bytes))
         }
     }
 
@@ -87,11 +87,11 @@ impl Endpoint {
             };
             let post =
                 self.transport.as_verbs().unwrap_unchecked().atomic(peer, atomic, staged, target);
-            let Some(state) = self.track_fast(peer, post) else { return false };
-            state.expect_fetch(result, 8);
-            (state.fast_fetch.address, state.last_push) = (target.address, state.posted);
+            self.track_fast(peer, post, |state, ticket| {
+                state.expect_fetch(result, 8);
+                (state.fast_fetch.address, state.last_push) = (target.address, ticket);
+            })
         }
-        true
     }
 
     /// True means that all that was issued to `peer` is visible there.
@@ -103,24 +103,20 @@ impl Endpoint {
             if !state.flushes_fast || state.awaits_push() {
                 return false;
             }
-            let goal = state.posted;
-            if state.completed >= goal {
+            if state.has_completed_all() {
                 return true;
             }
             // A local flush need not wait that long.
-            if scope != Scope::Remote && state.last_borrowed() < goal {
+            if scope != Scope::Remote && state.last_borrowed() < state.posted {
                 return false;
             }
-            let adapter = self.transport.as_verbs().unwrap_unchecked();
-            if let Err(error) = adapter.request_completion(peer) {
-                return self.fail_quietly(error);
-            }
+            // On verbs every request is signalled, and the first poll rings for those that wait.
             for _ in 0..POLLS_MAX {
-                let adapter = self.transport.as_verbs().unwrap_unchecked();
-                match adapter.poll(&mut self.tracker) {
+                match self.transport.as_verbs().unwrap_unchecked().poll(&mut self.tracker) {
                     Ok(false) => {}
                     Ok(true) if self.tracker.has_work => break,
-                    Ok(true) if self.peer_unchecked(peer).completed >= goal => return true,
+                    // Nothing is posted meanwhile, and not keeping the goal saves a register.
+                    Ok(true) if self.peer_unchecked(peer).has_completed_all() => return true,
                     Ok(true) => {}
                     Err(error) => return self.fail_quietly(error),
                 }
@@ -134,23 +130,35 @@ impl Endpoint {
     unsafe fn free_word(&mut self, peer: usize, bytes: usize) -> Option<Local> {
         // SAFETY: the same contract.
         let state = unsafe { self.peer_unchecked(peer) };
-        (state.fetches_fast && state.completed >= state.posted)
+        (state.fetches_fast && state.has_completed_all())
             .then(|| self.tracker.staging.word(peer, bytes))
     }
 
+    /// Records what has been posted, if anything has, and lets `note` add to that.
     #[inline(always)]
-    unsafe fn track_fast(&mut self, peer: usize, post: Result<Post>) -> Option<&mut Peer> {
-        match post {
-            // SAFETY: the same contract.
-            Ok(post) => unsafe {
-                self.peer_unchecked(peer);
-                self.track(peer, post).map(|_| self.peer_unchecked(peer))
-            },
-            Err(error) => {
-                self.fail_quietly(error);
-                None
+    unsafe fn track_fast(
+        &mut self,
+        peer: usize,
+        post: Result<Post>,
+        note: impl FnOnce(&mut Peer, Ticket),
+    ) -> bool {
+        let ticket = match post {
+            Ok(Post::InFlight(ticket)) => ticket,
+            Ok(Post::Queued(ticket)) => {
+                self.note_queued(peer);
+                ticket
             }
+            Ok(Post::Busy | Post::Done) => return false,
+            Err(error) => return self.fail_quietly(error),
+        };
+        // SAFETY: the same contract.
+        let state = unsafe { self.tracker.peers.get_unchecked_mut(peer) };
+        state.posted = ticket;
+        note(state, ticket);
+        if !state.is_listed {
+            self.busy.add(peer, state);
         }
+        true
     }
 
     #[cold]
@@ -162,6 +170,11 @@ impl Endpoint {
 }
 
 impl Peer {
+    #[inline(always)]
+    fn has_completed_all(&self) -> bool {
+        self.completed >= self.posted
+    }
+
     /// Has the last operation's word copied to `sink` on completion.
     #[inline(always)]
     fn expect_fetch(&mut self, sink: *mut u8, bytes: usize) {

@@ -316,8 +316,7 @@ impl Endpoint {
         let ticket = match post {
             Post::InFlight(ticket) => ticket,
             Post::Queued(ticket) => {
-                self.queued = Some(peer);
-                self.start_timer();
+                self.note_queued(peer);
                 ticket
             }
             Post::Done => return Some(0),
@@ -325,6 +324,12 @@ impl Endpoint {
         };
         self.list(peer).posted = ticket;
         Some(ticket)
+    }
+
+    #[inline(never)]
+    fn note_queued(&mut self, peer: usize) {
+        self.queued = Some(peer);
+        self.start_timer();
     }
 
     #[inline(always)]

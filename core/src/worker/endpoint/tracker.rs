@@ -43,13 +43,15 @@ impl Events for Tracker {
         // SAFETY: a transport reports only peers that were posted to, and each has an entry.
         let state = unsafe { self.peers.get_unchecked_mut(peer) };
         state.completed = through;
+        // At most one call, and as the last step, so that the flush around this saves few registers.
         if !state.fast_fetch.sink.is_null() && through >= state.fast_fetch.ticket {
-            let staged = self.staging.word(peer, state.fast_fetch_bytes.into());
+            if state.fast_fetch_bytes != 8 || !state.slots.is_empty() {
+                return self.finish_fetch_and_slots(peer, through);
+            }
             let sink = std::mem::replace(&mut state.fast_fetch.sink, null_mut());
             // SAFETY: the sink is borrowed until this moment.
-            unsafe { copy(staged.start, sink, staged.bytes) };
-        }
-        if !state.slots.is_empty() {
+            unsafe { copy(self.staging.word(peer, 8).start, sink, 8) };
+        } else if !state.slots.is_empty() {
             self.finish_slots(peer, through);
         }
     }
@@ -64,6 +66,16 @@ impl Events for Tracker {
 }
 
 impl Tracker {
+    #[inline(never)]
+    fn finish_fetch_and_slots(&mut self, peer: usize, through: Ticket) {
+        let state = &mut self.peers[peer];
+        let staged = self.staging.word(peer, state.fast_fetch_bytes.into());
+        let sink = std::mem::replace(&mut state.fast_fetch.sink, null_mut());
+        // SAFETY: the sink is borrowed until this moment.
+        unsafe { copy(staged.start, sink, staged.bytes) };
+        self.finish_slots(peer, through);
+    }
+
     #[inline(never)]
     pub(super) fn finish_slots(&mut self, peer: usize, through: Ticket) {
         let Peer { slots, updates, fast_fetch, .. } = &mut self.peers[peer];

@@ -31,10 +31,10 @@ const GROUPS_PER_LOOK: u8 = 8;
 /// A claimant may have been stopped, so an origin goes on after so many looks in a row.
 const LOOKS_MAX: u8 = 64;
 
-/// The fast path cannot notice contention, so it leaves atomics alone for 32 tickets in every 2,048.
+/// The fast path cannot notice contention, so it leaves atomics alone for 32 tickets in every 4,096.
 #[inline(always)]
 pub(super) fn is_sampled(ticket: Ticket) -> bool {
-    ticket % 2048 >= 2048 - 32
+    ticket % 4096 >= 4096 - 32
 }
 
 /// What an update does to its word.
