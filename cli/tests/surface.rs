@@ -62,8 +62,11 @@ fn the_rust_api() {
         ["Freeze for", "Unpin for", "UnwindSafe for"].iter().any(|name| line.contains(name))
     };
     let lines = Vec::from_iter(api.items().map(ToString::to_string).filter(|l| !is_incidental(l)));
-    let is_leak =
-        |line: &&String| line.contains("farside_providers") || line.contains("farside_sync");
+    // `farside::transport` offers some of the providers' own types.
+    let is_leak = |line: &&String| {
+        (line.contains("farside_providers") && !line.contains("init_with_transport"))
+            || line.contains("farside_sync")
+    };
     assert_eq!(lines.iter().find(is_leak), None);
     is_as_recorded("rust", lines);
 }

@@ -72,6 +72,11 @@ impl Departure {
         })
     }
 
+    /// Fails the job if some rank is known to have been lost.
+    pub(crate) fn check_for_loss(&self) -> Result<()> {
+        self.detector.check_for_loss().map_err(|error| self.worker.fail(error))
+    }
+
     /// Makes an attempt that needs a call by `peer`, if by any one rank, fail once that has left.
     pub(crate) fn unless_deserted<T>(
         &self,

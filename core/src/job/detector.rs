@@ -101,11 +101,16 @@ impl Detector {
         loss.error(self.rank)
     }
 
+    /// An error if this rank has heard of a loss, which may have yet to fail the job.
+    pub(super) fn check_for_loss(&self) -> Result<()> {
+        let lost = self.loss_on_node().or_else(|| self.keepalive.await_loss(Duration::ZERO));
+        lost.map_or(Ok(()), |loss| Err(self.report(loss)))
+    }
+
     /// Notes that every rank is leaving, unless one has died since it signalled the last barrier. A
     /// launcher would wait for that one.
     pub(super) fn finish(&self) -> Result<()> {
-        let lost = self.loss_on_node().or_else(|| self.keepalive.await_loss(Duration::ZERO));
-        lost.map_or(Ok(()), |loss| Err(self.report(loss)))?;
+        self.check_for_loss()?;
         self.has_finished.store(true, Ordering::Relaxed);
         Ok(())
     }

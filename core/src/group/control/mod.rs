@@ -197,6 +197,7 @@ impl Control {
         if is_early && !self.is_broken.load(Ordering::Relaxed) {
             return Ok(());
         }
+        self.job().departure.check_for_loss()?;
         self.set_broken();
         let rank = self.peers.get(member).unwrap_or(&self.peers[0]);
         Err(error!(
