@@ -189,7 +189,11 @@ impl Endpoint {
     ) -> Result<Region> {
         let attributes = self.attributes;
         let failed = |code| attributes.failure(&format!("register {bytes} bytes"), code);
-        let (domain, buffer) = (self.domain.as_ptr(), start.cast());
+        // An aligned word must have an aligned offset too, so the region begins at a whole word.
+        let has_offsets = !attributes.virtual_addresses && uses & FI_REMOTE_WRITE != 0;
+        let skew = if has_offsets { start.addr() % 8 } else { 0 };
+        let (domain, buffer, bytes) =
+            (self.domain.as_ptr(), start.wrapping_sub(skew).cast(), bytes + skew);
         let flags = if attributes.caches_registrations { UNCACHED } else { 0 };
         let region: Object<fid_mr> = loop {
             let key = self.request_key()?;
@@ -213,7 +217,7 @@ impl Endpoint {
         }
         // SAFETY: the region is open and enabled, so its key is final.
         let fid_mr { key, mem_desc, .. } = unsafe { *region.as_ptr() };
-        let address = if attributes.virtual_addresses { start as u64 } else { 0 };
+        let address = if attributes.virtual_addresses { start as u64 } else { skew as u64 };
         let handle = region.as_ptr().addr();
         self.regions.insert(handle, region);
         Ok(Region { remote: Remote { address, key }, descriptor: mem_desc as usize, handle })

@@ -25,12 +25,22 @@ pub fn load() -> Result<&'static Ibverbs> {
 }
 
 /// Before Linux 5.12, copy-on-write after a fork could part a process from the pages that its
-/// adapter uses. The library knows when the kernel needs no help.
+/// adapter uses. The cure hides registered pages from children, which would crash on a cached
+/// buffer, and older libraries apply it even where the kernel needs none.
 fn protect_from_fork(library: &Ibverbs) {
+    let release = std::fs::read_to_string("/proc/sys/kernel/osrelease").unwrap_or_default();
+    if copies_pinned_pages(&release) {
+        return;
+    }
     // SAFETY: the call takes nothing, and refuses if someone has registered memory already.
     if let Err(cause) = check(unsafe { library.ibv_fork_init() }) {
         tracing::warn!(%cause, "forking is unsafe in this process; set RDMAV_FORK_SAFE=1");
     }
+}
+
+fn copies_pinned_pages(kernel_release: &str) -> bool {
+    let numbers = kernel_release.split(|c: char| !c.is_ascii_digit());
+    numbers.map_while(|number| number.parse::<u32>().ok()).ge([5, 12])
 }
 
 /// Interprets a verb's status: zero, an error number, or -1 with the number in `errno`.
@@ -86,5 +96,14 @@ impl<T> Drop for Owned<T> {
                 std::any::type_name::<T>()
             );
         }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    #[test]
+    fn kernels_copy_pinned_pages_from_5_12_on() {
+        let releases = ["", "4.18.0-553.el8", "5.9.16", "5.12.0\n", "6.1.0-18-amd64"];
+        assert_eq!(releases.map(super::copies_pinned_pages), [false, false, false, true, true]);
     }
 }
