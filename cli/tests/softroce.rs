@@ -248,7 +248,7 @@ fn an_operation_and_its_flush_take_few_instructions_more_than_raw_verbs() {
     let counts = numbers(&outcome);
     println!("raw verbs and then Farside, for put, get and fetch-add: {counts:?}");
     assert_eq!(counts.len(), 6, "{outcome}");
-    for (pair, more) in counts.chunks(2).zip([180.0, 210.0, 240.0]) {
+    for (pair, more) in counts.chunks(2).zip([180.0, 210.0, 220.0]) {
         assert!(pair[0] > 100.0 && (pair[0]..=pair[0] + more).contains(&pair[1]), "{outcome}");
     }
 }
