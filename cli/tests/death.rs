@@ -467,7 +467,14 @@ fn a_stopped_rank_is_waited_for(provider: &str) {
         }
     };
     match world.rank() {
-        VICTIM => raise(Signal::SIGSTOP).unwrap(),
+        VICTIM => {
+            // Its signals of that barrier must leave first, or rank 1 could never resume it.
+            for _ in 0..200 {
+                window.sync().unwrap();
+                thread::sleep(Duration::from_millis(10));
+            }
+            raise(Signal::SIGSTOP).unwrap();
+        }
         0 | 4 => {
             await_stop();
             (0..64).try_for_each(|_| put(&window, VICTIM)).unwrap();
