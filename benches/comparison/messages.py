@@ -5,7 +5,7 @@ from functools import partial
 from . import report
 from .race import Results, Trial
 from .sides import MESSAGE_PEERS, Side
-from .tools import CACHE, compile_c
+from .tools import compile_c
 
 TARGET = 1.15
 # The sizes at which each test runs, in bytes.
@@ -18,8 +18,8 @@ TESTS = {
 }
 ITERATIONS_MAX = {"shm": 100_000, "tcp": 2_000}
 BYTES_MAX = 256 << 20
-# Farside takes MPICH's launcher, and the libfabric that MPICH uses.
-LAUNCHER = Side("mpich5", "mpich5", {"LD_LIBRARY_PATH": str(CACHE / "mpich5" / "lib")})
+# Farside takes MPICH's launcher.
+LAUNCHER = Side("mpich5", "mpich5", {})
 
 
 def trials(transports: list[str], tests: list[str]) -> list[Trial]:

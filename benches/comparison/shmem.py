@@ -45,7 +45,7 @@ PEERS = {
     "shm": [Side(HOST, HOST, OVER_UCX | mca(btl="self,sm"))],
     "tcp": [Side(HOST, HOST, OVER_UCX | mca(btl="self,tcp") | UCX_TCP)],
 }
-# Farside takes the same launcher, and the PMIx and libfabric that come with it.
+# Farside takes the same launcher, and the PMIx that comes with it.
 LAUNCHER = Side(HOST, HOST, {"LD_LIBRARY_PATH": str(CACHE / HOST / "lib")})
 
 

@@ -46,7 +46,7 @@ pub fn run(world: &World, options: &Options) -> Result<()> {
     let ranks = world.size();
     ensure!(ranks == 2, "the benchmarks need 2 ranks, not {ranks}; start them with -n 2");
     let provider = &world.provider().to_string();
-    let mut results = choose_tests(options, provider)?;
+    let mut results = choose_tests(world, options, provider)?;
     // Only the origin's machine need have the files.
     let chart = if world.rank() == ORIGIN { Chart::prepare(options) } else { Ok(None) };
     if !holds_at_origin(world, chart.is_ok())? {
@@ -78,12 +78,16 @@ pub fn draw_stored_runs(options: &Options) -> Result<()> {
     Chart::prepare(options)?.context("name the chart with --plot")?.draw(None)
 }
 
-fn choose_tests(options: &Options, provider: &str) -> Result<Vec<Series>> {
-    let defaults = Test::defaults(provider);
+fn choose_tests(world: &World, options: &Options, provider: &str) -> Result<Vec<Series>> {
+    let mut defaults = Test::defaults(provider);
+    // Farside's own `tcp` needs no libfabric, but stands beside libfabric's where there is one.
+    if options.tests.is_empty() && provider == "tcp" && !floor::has_fabric_tcp(world)? {
+        defaults.retain(|&test| test != Test::FloorFabric);
+    }
     let tests = if options.tests.is_empty() { &defaults } else { &options.tests };
     ensure!(
         defaults.contains(&Test::FloorFabric) || !tests.contains(&Test::FloorFabric),
-        "floor_fabric needs a libfabric provider, and this job uses {provider}; try --provider tcp"
+        "floor_fabric needs a provider that libfabric has, and this job uses {provider}; try --provider tcp"
     );
     Ok(tests.iter().map(|&test| Series::new(test, test.plans(options, provider))).collect())
 }

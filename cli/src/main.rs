@@ -18,7 +18,7 @@ use std::process::ExitCode;
 
 use clap::Parser;
 
-/// One-sided communication over RDMA, libfabric and shared memory.
+/// One-sided communication over RDMA, libfabric, TCP and shared memory.
 #[derive(Parser)]
 #[command(name = "farside", version)]
 enum Command {

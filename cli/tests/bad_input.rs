@@ -65,7 +65,7 @@ fn missing_library() {
     }
     let folder = Path::new(env!("CARGO_TARGET_TMPDIR")).join("unloadable");
     fs::create_dir_all(&folder).unwrap();
-    for (provider, library) in [("verbs", "libibverbs.so.1"), ("tcp", "libfabric.so.1")] {
+    for (provider, library) in [("verbs", "libibverbs.so.1"), ("sockets", "libfabric.so.1")] {
         fs::write(folder.join(library), "").unwrap();
         let mut job = this_test_on_ranks(TWO_NODES, &[]);
         job.env("FARSIDE_PROVIDER", provider).env("LD_LIBRARY_PATH", &folder).run().succeeds();

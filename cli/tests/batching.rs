@@ -101,7 +101,7 @@ fn segments() -> u64 {
 }
 
 #[test]
-#[ignore = "needs libfabric"]
+#[ignore = "slow without optimisation"]
 fn over_tcp_lists_and_requests_take_few_messages() -> Result<()> {
     const PLACES: usize = 1_000_000;
     const WORDS: usize = 1 << 16;

@@ -32,7 +32,6 @@ fn shm() {
 }
 
 #[test]
-#[ignore = "needs libfabric"]
 fn a_large_job_runs_in_teams_and_describes_its_nodes() {
     let mut job = farside("run -n 9 --provider tcp --ranks-per-node 4".split(' '));
     let outcome = job.args([support::FARSIDE, "check", "groups/", "shared/"]).run().succeeds();
@@ -42,35 +41,48 @@ fn a_large_job_runs_in_teams_and_describes_its_nodes() {
         "#   ranks: 4; Linux ",
         "#   ranks: 1; Linux ",
         " FARSIDE_RANKS_PER_NODE=4",
-        " on lo, libfabric ",
+        "lo, 127.0.0.1",
     ] {
         assert!(outcome.stdout.contains(part), "no {part:?}\n{outcome}");
     }
 }
 
 #[test]
-#[ignore = "needs libfabric"]
 fn tcp_with_batching() {
     conforms("tcp", "-n 3 --provider tcp --ranks-per-node 1", &[BATCHING]);
 }
 
 #[test]
-#[ignore = "needs libfabric"]
+#[ignore = "slow without optimisation"]
 fn tcp_without_batching() {
     conforms("tcp", "-n 3 --provider tcp --ranks-per-node 1", &[NO_BATCHING, (SEED, "1")]);
 }
 
 #[test]
-#[ignore = "needs libfabric"]
+#[ignore = "slow without optimisation"]
 fn tcp_with_two_ranks_a_node_and_batching() {
     conforms("tcp", "-n 4 --provider tcp --ranks-per-node 2", &[BATCHING, (SEED, "2")]);
 }
 
 #[test]
-#[ignore = "needs libfabric"]
+#[ignore = "slow without optimisation"]
 fn tcp_as_a_large_group_with_reads_behind_writes() {
     let settings = [NO_BATCHING, ALL_GROUPS_LARGE, ("FARSIDE_FLUSH_READ", "1"), (SEED, "3")];
     conforms("tcp", "-n 4 --provider tcp --ranks-per-node 2", &settings);
+}
+
+#[test]
+#[ignore = "needs libfabric"]
+fn libfabric_with_batching() {
+    let options = "-n 3 --provider fabric:tcp --ranks-per-node 1";
+    conforms("fabric:tcp", options, &[BATCHING, (SEED, "5")]);
+}
+
+#[test]
+#[ignore = "needs libfabric"]
+fn libfabric_as_a_large_group_without_batching() {
+    let options = "-n 4 --provider fabric:tcp --ranks-per-node 2";
+    conforms("fabric:tcp", options, &[NO_BATCHING, ALL_GROUPS_LARGE, (SEED, "6")]);
 }
 
 /// Without batching, so that the provider's own writes, reads and atomics run.
@@ -126,7 +138,7 @@ fn shm_with_one_rank_without_kernel_copies() {
 }
 
 #[test]
-#[ignore = "needs libfabric"]
+#[ignore = "slow without optimisation"]
 fn tcp_with_a_node_without_kernel_copies() {
     conforms_without(
         &KERNEL_COPIES,

@@ -298,6 +298,11 @@ fn deaths_on_tcp() {
 }
 
 #[test]
+fn deaths_on_libfabric() {
+    every_death_is_reported("fabric:tcp", &[]);
+}
+
+#[test]
 fn deaths_on_sockets() {
     every_death_is_reported("sockets", &[]);
 }

@@ -137,13 +137,11 @@ fn look_up(window: &Window, address: usize) -> Result<()> {
 }
 
 #[test]
-#[ignore = "needs libfabric"]
 fn in_the_wait_for_a_lock() -> Result<()> {
     writes_to_no_dead_frame(TCP, |window, _| window.lock(LockKind::Exclusive, 1, Assert::NONE))
 }
 
 #[test]
-#[ignore = "needs libfabric"]
 fn in_a_look_up_on_another_node() -> Result<()> {
     writes_to_no_dead_frame(TCP, look_up)
 }

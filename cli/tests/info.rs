@@ -30,9 +30,9 @@ fn every_provider_is_listed() {
 #[ignore = "needs libfabric"]
 fn a_missing_provider_comes_with_its_reason() {
     // libfabric's own variable hides all its other providers.
-    let stdout = farside(["info"]).env("FI_PROVIDER", "sockets").run().succeeds().stdout;
-    assert!(state(&stdout, "tcp").starts_with("missing: "), "{stdout}");
-    assert_eq!(state(&stdout, "sockets"), "available");
+    let stdout = farside(["info"]).env("FI_PROVIDER", "udp").run().succeeds().stdout;
+    assert!(state(&stdout, "sockets").starts_with("missing: "), "{stdout}");
+    assert_eq!(state(&stdout, "tcp"), "available");
 }
 
 #[test]

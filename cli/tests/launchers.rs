@@ -231,7 +231,7 @@ fn marooned(state: &str) -> String {
 #[test]
 fn an_interface_that_is_down_on_one_rank_reaches_all() {
     let mut job = Srun("pmi2").job_where_rank_3_runs(&marooned("down"));
-    let cause = "rank 3: provider `tcp;ofi_rxm` has no device that reaches other nodes";
+    let cause = "rank 3: provider `tcp` has no device that reaches other nodes";
     every_rank_reports(cause, job.arg(ring()));
 }
 
@@ -306,10 +306,9 @@ fn a_large_job_under_every_launcher() -> farside::Result<()> {
     if World::has_launcher() {
         return nodes_are(|rank| rank / 5);
     }
-    let variables = [("FI_OFI_RXM_MSG_RX_SIZE", "128"), ("FARSIDE_STATS", "1")];
     for launcher in ALL {
         let mut job = launcher.job_of(18, 5);
-        ran_on_tcp(18, &job.envs(variables).args(this_test()).run().succeeds());
+        ran_on_tcp(18, &job.env("FARSIDE_STATS", "1").args(this_test()).run().succeeds());
     }
     Ok(())
 }

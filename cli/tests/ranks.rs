@@ -27,7 +27,6 @@ fn one_test_runs_several_jobs() {
 }
 
 #[test]
-#[ignore = "needs libfabric"]
 fn nodes_use_the_loopback_interface() {
     Ranks::new(3).per_node(2).run(|world| {
         assert_eq!(world.provider().to_string(), "tcp");

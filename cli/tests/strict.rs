@@ -127,7 +127,7 @@ fn each_fabric_is_listed_and_is_chosen_unless_verbs_would_serve() {
         let info = farside_with(provider).arg("info").run().succeeds().stdout;
         let words = info.split_whitespace().collect::<Vec<_>>().join(" ");
         let entry = format!("{provider} available {device} {provider}, libfabric 1.18");
-        assert!(words.contains(&entry) && words.contains("tcp missing"), "{info}");
+        assert!(words.contains(&entry) && words.contains("sockets missing"), "{info}");
         let mut job = check(provider, TWO_NODES, "groups/");
         let outcome = job.env_remove("FARSIDE_PROVIDER").run().succeeds();
         let runs_on = |name| outcome.stderr.contains(&format!("farside: rank 0 provider {name} "));
@@ -165,8 +165,6 @@ fn ranks_with_different_protocols_are_refused_at_start_up() {
         job.env("FARSIDE_PROVIDER", format!("fabric:{provider}"));
         job.env("FARSIDE_DEVICE", if provider == "cxi" { "cxi0" } else { "strict0" }).run()
     };
-    let outcome = run("tcp", "STRICT_FABRIC_VERSION=2").exits_with(1);
-    outcome.says("libfabric 1.18 and rank 1 has libfabric 2.0").says("the same libfabric");
     run("cxi", "FI_CXI_MR_MATCH_EVENTS=1").exits_with(1).says("the same FI_ variables");
     run("efa", "STRICT_FABRIC_VERSION=2").succeeds();
 }

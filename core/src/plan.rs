@@ -133,7 +133,7 @@ impl Path {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 enum Transfers {
     Rma,
-    /// Small ones in frames, if those will carry more.
+    /// Small ones in frames, if those will carry more. So are notified ones, as nothing else is in order.
     BatchedIfBusy,
     /// Small ones in frames.
     Batched,
@@ -247,7 +247,7 @@ impl Plan {
             _ if needs_responder => Route::Frame(lane),
             Transfers::Frames => Route::Frame(lane),
             Transfers::Rma => Route::Rma(lane),
-            _ if flags.is_notified => Route::Frame(lane),
+            Transfers::BatchedIfBusy if flags.is_notified => Route::Frame(lane),
             _ if fragment.bytes > BATCHED_BYTES_MAX => Route::Rma(lane),
             Transfers::BatchedIfBusy if fragment.count == 1 && !expects_more() => {
                 Route::FrameIfBusy
@@ -362,7 +362,7 @@ mod tests {
                 Via::Frame,
             ),
             (Some(Offload::None), false, [RMA, RMA, FRAME, RMA, atomic, FRAME, FRAME], Via::Write),
-            (Some(STREAM), true, [FRAME, RMA, FRAME, FRAME, FRAME, FRAME, FRAME], Via::Frame),
+            (Some(STREAM), true, [FRAME, RMA, FRAME, RMA, FRAME, FRAME, FRAME], Via::Frame),
             (None, false, [FRAME; 7], Via::Frame),
         ];
         for (network, may_batch, expected, stores) in table {

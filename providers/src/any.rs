@@ -5,6 +5,7 @@ use std::sync::Arc;
 
 use crate::fabric::Fabric;
 use crate::shm::Shm;
+use crate::tcp::Tcp;
 use crate::verbs::Verbs;
 use crate::{
     Access, AddressBook, Atomic, Capabilities, Connector, Events, Local, Post, Region, Remote,
@@ -21,6 +22,8 @@ pub enum AnyTransport {
     Fabric(Fabric),
     /// Shared memory.
     Shm(Shm),
+    /// The kernel's sockets.
+    Tcp(Tcp),
     /// One that the program has supplied.
     Custom(Box<dyn DynTransport>),
 }
@@ -61,6 +64,7 @@ macro_rules! forward {
                 Self::Verbs(inner) => inner.$name($($argument),*),
                 Self::Fabric(inner) => inner.$name($($argument),*),
                 Self::Shm(inner) => inner.$name($($argument),*),
+                Self::Tcp(inner) => inner.$name($($argument),*),
                 Self::Custom(inner) => inner.$name($($argument),*),
             }
         }
@@ -104,6 +108,7 @@ unsafe impl Transport for AnyTransport {
             Self::Verbs(inner) => inner.open_context().map(Self::Verbs),
             Self::Fabric(inner) => inner.open_context().map(Self::Fabric),
             Self::Shm(inner) => inner.open_context().map(Self::Shm),
+            Self::Tcp(inner) => inner.open_context().map(Self::Tcp),
             Self::Custom(inner) => inner.open_dyn().map(Self::Custom),
         }
     }
@@ -114,6 +119,7 @@ unsafe impl Transport for AnyTransport {
             Self::Verbs(inner) => inner.poll(events),
             Self::Fabric(inner) => inner.poll(events),
             Self::Shm(inner) => inner.poll(events),
+            Self::Tcp(inner) => inner.poll(events),
             Self::Custom(inner) => inner.poll_dyn(events),
         }
     }

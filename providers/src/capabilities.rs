@@ -44,7 +44,8 @@ pub enum Offload {
     Transfers,
     /// The provider's software, when the target polls. Nothing keeps an order.
     None,
-    /// The same, over a byte stream, on which a frame and its answer cost no more than a write.
+    /// Software too, but over a byte stream. It keeps [`Order::Connected`], and a frame and its
+    /// answer cost it no more than a write.
     Stream {
         /// The longest payload of [`send_zero_copy`](crate::Transport::send_zero_copy).
         zero_copy_bytes_max: usize,
@@ -95,6 +96,7 @@ impl Capabilities {
     pub fn order(&self) -> Order {
         match self.rma {
             Some(Rma { offload: Offload::Full { order, .. }, .. }) => order,
+            Some(Rma { offload: Offload::Stream { .. }, .. }) => Order::Connected,
             _ => Order::None,
         }
     }

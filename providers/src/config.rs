@@ -27,8 +27,6 @@ pub struct Config {
     pub path: PathSettings,
     /// Whether loopback reaches every rank. Unless a device is named, nothing else is listened on.
     pub loopback_suffices: bool,
-    /// Whether the provider's own atomics will go unused where frames can do their work.
-    pub prefers_frames: bool,
     /// When to give a peer up.
     pub peer_timeout: PeerTimeout,
 }

@@ -54,6 +54,20 @@ impl Error {
         Self::system(&format!("allocate {buffers}"), io::Error::from_raw_os_error(libc::ENOMEM))
     }
 
+    /// The loss of `peer`. `cause` reads like "its connection has closed".
+    #[cold]
+    pub(crate) fn peer_lost(peer: usize, cause: &str) -> Self {
+        let cure = "see whether it died, and that FARSIDE_DEVICE names a network that reaches it";
+        Self::new(Fault::PeerLost(peer), format!("lost rank {peer}: {cause}; {cure}"))
+    }
+
+    /// The refusal of a primary endpoint's address.
+    #[cold]
+    pub(crate) fn bad_address(address: &[u8]) -> Self {
+        let cure = "give every rank the same FARSIDE_PROVIDER, and devices of one address family";
+        Self::new(Fault::System, format!("cannot use a peer's address ({address:02x?}); {cure}"))
+    }
+
     /// The refusal of an address that `rank` gave for one of its contexts.
     #[cold]
     pub(crate) fn not_a_context(rank: usize) -> Self {

@@ -15,7 +15,9 @@ pub mod fabric;
 mod locality;
 mod peer_table;
 mod peer_timeout;
+mod random;
 pub mod shm;
+pub mod tcp;
 mod transport;
 pub mod verbs;
 

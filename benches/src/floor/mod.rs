@@ -97,7 +97,6 @@ fn connect_raw_fabric(world: &World, bytes: usize) -> Result<RawFabric> {
         ranks: world.size(),
         device: Some(device.trim().to_owned()).filter(|device| !device.is_empty()),
         loopback_suffices: machines[ORIGIN] == machines[TARGET],
-        prefers_frames: true,
         ..Config::default()
     };
     let mut raw = RawFabric::open(&provider, &config, bytes)?;
@@ -112,7 +111,13 @@ fn network_identity() -> Result<Vec<u8>> {
     Ok([&boot, namespace.as_os_str().as_encoded_bytes()].concat())
 }
 
-/// libfabric's name for a Farside provider, if it is one of libfabric's.
+/// Whether both ranks have libfabric's `tcp`. Collective.
+pub fn has_fabric_tcp(world: &World) -> Result<bool> {
+    let is_here = farside_providers::fabric::devices("tcp").is_ok();
+    Ok(!world.all_gather(&u8::from(is_here))?.contains(&0))
+}
+
+/// libfabric's name for a Farside provider, if it has one for the same network.
 pub fn libfabric_name(provider: &str) -> Option<String> {
     match provider.parse().ok()? {
         Provider::Shm | Provider::Verbs => None,

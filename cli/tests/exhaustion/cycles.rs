@@ -1,7 +1,7 @@
 //! Making and ending windows leaves nothing behind. `CYCLES` sets another number of them.
 
 use farside::raw::{Assert, Window};
-use farside::{Group, Hints, MemoryModel, Provider, Result, World};
+use farside::{Group, Hints, MemoryModel, Result, World};
 
 use crate::support::{Run, is_rank};
 use crate::usage::Usage;
@@ -68,9 +68,7 @@ fn cycles(default: usize) -> Result<()> {
     assert!(after.mappings <= before.mappings + 4);
     assert!(after.shared_bytes <= before.shared_bytes + (64 << 10));
     assert!(after.heap_bytes <= before.heap_bytes + (128 << 10));
-    // So are libfabric's buffers, which it has allocated already.
-    let slack_bytes = if *world.provider() == Provider::Tcp { 16 << 20 } else { 1 << 20 };
-    assert!(after.resident_bytes <= before.resident_bytes + slack_bytes);
+    assert!(after.resident_bytes <= before.resident_bytes + (1 << 20));
     Ok(())
 }
 
@@ -88,7 +86,7 @@ fn on_shm() -> Result<()> {
 }
 
 #[test]
-#[ignore = "needs libfabric"]
+#[ignore = "slow without optimisation"]
 fn on_tcp() -> Result<()> {
     cycles_in(job("-n 2 --provider tcp --ranks-per-node 1"), 5000)
 }

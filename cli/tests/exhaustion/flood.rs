@@ -152,7 +152,7 @@ fn on_shm() -> Result<()> {
 }
 
 #[test]
-#[ignore = "needs libfabric"]
+#[ignore = "slow without optimisation"]
 fn on_tcp() -> Result<()> {
     floods_on("tcp", &["on", "off"])
 }

@@ -49,7 +49,7 @@ fn with_a_network(body: fn(&World, &[Window]) -> Result<()>) -> Result<()> {
 }
 
 #[test]
-#[ignore = "needs libfabric"]
+#[ignore = "slow without optimisation"]
 fn of_attachments() -> Result<()> {
     with_a_network(|_, windows| {
         let memory = vec![0_u64; MANY].leak().as_mut_ptr();
@@ -66,7 +66,7 @@ fn of_attachments() -> Result<()> {
 }
 
 #[test]
-#[ignore = "needs libfabric"]
+#[ignore = "slow without optimisation"]
 fn of_allocations_among_holes_and_registrations() -> Result<()> {
     with_a_network(|world, _| {
         assert_linear(|count| {

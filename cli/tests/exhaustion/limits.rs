@@ -29,7 +29,7 @@ fn assert_refused<T: std::fmt::Debug>(outcome: Result<T>) {
 }
 
 #[test]
-#[ignore = "needs libfabric and user namespaces"]
+#[ignore = "needs user namespaces"]
 fn of_a_control_group_count_for_all_its_ranks_together() -> Result<()> {
     if !is_rank() {
         for job in ["-n 2", "-n 2 --provider tcp --ranks-per-node 1"].map(job) {

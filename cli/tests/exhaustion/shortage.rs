@@ -257,7 +257,6 @@ fn of_address_space() {
 
 /// A large group maps a neighbour's memory only inside an epoch, whose end that neighbour waits for.
 #[test]
-#[ignore = "needs libfabric"]
 fn of_address_space_at_a_first_touch_fails_the_job() {
     if !is_rank() {
         let mut job = job("-n 3 --provider tcp --ranks-per-node 2");

@@ -4,7 +4,7 @@ use std::io::Write;
 use std::net::{Ipv4Addr, TcpStream};
 use std::time::Duration;
 
-use crate::survives;
+use crate::{OF_LIBFABRIC, survives};
 
 /// How long a stranger waits for a listener that has stopped reading. No check depends on it.
 const PAUSE: Duration = Duration::from_millis(100);
@@ -23,7 +23,7 @@ fn survives_callers_that_say(messages: &[Vec<u8>]) {
         messages.iter().for_each(|message| drop(say(port, message)));
         Vec::from_iter(messages.iter().map(|message| say(port, message)))
     };
-    survives(|ports| ports.both().map(call));
+    survives(&[&["tcp"], OF_LIBFABRIC].concat(), |ports| ports.both.map(call));
 }
 
 fn noise(seed: u64, bytes: usize) -> Vec<u8> {
@@ -32,7 +32,7 @@ fn noise(seed: u64, bytes: usize) -> Vec<u8> {
     noise
 }
 
-/// Over both visits, more stay than the keepalive listener holds.
+/// Over both visits, more stay than our listeners hold.
 #[test]
 #[ignore = "needs libfabric"]
 fn silence() {

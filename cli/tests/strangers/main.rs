@@ -21,14 +21,16 @@ const INCREMENTS: u64 = 100;
 /// Catches a hang. Ranks that hang spin, so it is shorter than the usual one.
 const LIMIT: Duration = Duration::from_secs(20);
 
+const OF_LIBFABRIC: &[&str] = &["fabric:tcp", "sockets"];
+
 /// Lets `stranger` visit before the window is made, and after. What it returns stays open while
 /// the ranks work.
-fn survives<T>(stranger: impl Fn(&Ports) -> T) {
+fn survives<T>(providers: &[&str], stranger: impl Fn(&Ports) -> T) {
     if !is_rank() {
-        for provider in ["tcp", "sockets"] {
+        for provider in providers {
             println!("on {provider}");
             let mut job = this_test_on_ranks("-n 2 --ranks-per-node 1", &[]);
-            job.envs([("FARSIDE_PROVIDER", provider), ("FI_OFI_RXM_MSG_RX_SIZE", "128")]);
+            job.envs([("FARSIDE_PROVIDER", *provider), ("FI_OFI_RXM_MSG_RX_SIZE", "128")]);
             job.run_within(2 * LIMIT).succeeds();
         }
         return;

@@ -11,7 +11,7 @@ use farside_providers::fabric::sys::*;
 use farside_providers::fabric::{Endpoint, QueueShape};
 
 use crate::ports::Ports;
-use crate::{LIMIT, survives};
+use crate::{LIMIT, OF_LIBFABRIC, survives};
 
 const FRAME_BYTES_MAX: usize = 16 << 10;
 const DELIVERED: u64 = FI_COMPLETION | FI_DELIVERY_COMPLETE;
@@ -24,14 +24,14 @@ struct Stranger {
 
 impl Stranger {
     fn to(ports: &Ports) -> Self {
-        let config =
-            Config { ranks: 1, loopback_suffices: true, prefers_frames: true, ..Config::default() };
+        let config = Config { ranks: 1, loopback_suffices: true, ..Config::default() };
         let (provider, shape) =
             (env::var("FARSIDE_PROVIDER").unwrap(), QueueShape { entries: 8, sleeps: false });
-        let mut endpoint = Endpoint::open(&provider, &config, shape).unwrap();
+        let mut endpoint =
+            Endpoint::open(provider.trim_start_matches("fabric:"), &config, shape).unwrap();
         // Its own `sockaddr_in`, with another port.
         let mut address = endpoint.address().to_vec();
-        address[2..4].copy_from_slice(&ports.libfabric.to_be_bytes());
+        address[2..4].copy_from_slice(&ports.libfabric.unwrap().to_be_bytes());
         Self { rank: endpoint.resolve(&address).unwrap(), endpoint }
     }
 
@@ -104,7 +104,7 @@ impl Stranger {
     }
 }
 
-/// As `core/src/agent/wire.rs` has it: rank 0 puts zeroes in the first word of `window`.
+/// As `core/src/message/wire.rs` has it: rank 0 puts zeroes in the first word of `window`.
 fn put_frame(window: u64) -> Vec<u8> {
     let header = [0x5ec2e7, 0x0101 << 48, 0];
     let record = [window << 32 | 1, 0, 0, 8 << 32 | 1 << 16 | 8];
@@ -114,7 +114,7 @@ fn put_frame(window: u64) -> Vec<u8> {
 #[test]
 #[ignore = "needs libfabric"]
 fn frames_with_another_secret() {
-    survives(|ports| {
+    survives(OF_LIBFABRIC, |ports| {
         let stranger = Stranger::to(ports);
         // A window's name is a multiple of eight, and a job's first has a small one.
         let whole = (0..64).map(|line| put_frame(8 * line));
@@ -127,18 +127,18 @@ fn frames_with_another_secret() {
 #[test]
 #[ignore = "needs libfabric"]
 fn writes_with_guessed_keys() {
-    // `tcp` hangs up on each.
+    // libfabric's `tcp` hangs up on each.
     let guess = |ports: &Ports, key| {
         let stranger = Stranger::to(ports);
         stranger.send(&put_frame(0)).unwrap();
         stranger.write(key).unwrap_err();
         stranger
     };
-    survives(|ports| [0, 1, 2].map(|key| guess(ports, key)));
+    survives(OF_LIBFABRIC, |ports| [0, 1, 2].map(|key| guess(ports, key)));
 }
 
 fn survives_a_message_of(bytes: usize) {
-    survives(|ports| {
+    survives(OF_LIBFABRIC, |ports| {
         let stranger = Stranger::to(ports);
         stranger.send(&put_frame(0)).unwrap();
         // Some providers tell the sender that it was cut short, and some do not.

@@ -5,27 +5,20 @@ use std::net::Ipv4Addr;
 use std::os::fd::RawFd;
 use std::path::Path;
 
-/// Both are on 127.0.0.1.
+/// The provider's and the keepalive connections', on 127.0.0.1.
 pub struct Ports {
-    pub libfabric: u16,
-    pub keepalive: u16,
+    pub both: [u16; 2],
+    pub libfabric: Option<u16>,
 }
 
 impl Ports {
     pub fn of_this_rank() -> Self {
+        let both: [_; 2] = listeners().try_into().expect("a rank has two listeners");
         // Rust's sockets close on `exec`, and libfabric's do not.
-        let (ours, theirs): (Vec<_>, Vec<_>) = listeners().into_iter().partition(|&(socket, _)| {
-            // SAFETY: it takes no pointer.
-            unsafe { libc::fcntl(socket, libc::F_GETFD) == libc::FD_CLOEXEC }
-        });
-        match (&ours[..], &theirs[..]) {
-            (&[(_, keepalive)], &[(_, libfabric)]) => Self { libfabric, keepalive },
-            _ => panic!("not one listener of each kind: {ours:?} and {theirs:?}"),
-        }
-    }
-
-    pub fn both(&self) -> [u16; 2] {
-        [self.libfabric, self.keepalive]
+        // SAFETY: it takes no pointer.
+        let is_inherited = |socket| unsafe { libc::fcntl(socket, libc::F_GETFD) == 0 };
+        let libfabric = both.into_iter().find_map(|it| is_inherited(it.0).then_some(it.1));
+        Self { both: both.map(|(_, port)| port), libfabric }
     }
 }
 

@@ -91,8 +91,8 @@ pub fn this_test_on_ranks(options: &str, wrapper: &[&str]) -> Command {
     job
 }
 
-/// The settings that connect the nodes of one job: the model of an adapter, or libfabric's `tcp`
-/// if `TEST_NETWORK` is `tcp`.
+/// The settings that connect the nodes of one job: the model of an adapter, or real `tcp` if
+/// `TEST_NETWORK` is `tcp`.
 pub fn network() -> Vec<(&'static str, OsString)> {
     if has_tcp() { vec![("FARSIDE_PROVIDER", "tcp".into())] } else { model("ports=a") }
 }

@@ -52,7 +52,6 @@ fn configure(
         path: settings.path,
         connections: settings.connections,
         loopback_suffices: machine.loopback_suffices,
-        prefers_frames: settings.batches,
         peer_timeout: keepalive.peer_timeout(),
     }
 }

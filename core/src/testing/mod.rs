@@ -50,7 +50,7 @@ impl Ranks {
         Self { count, per_node: None, timeout: Duration::from_secs(60) }
     }
 
-    /// Treats every so many ranks as a node of their own. The nodes use libfabric's `tcp` on the
+    /// Treats every so many ranks as a node of their own. The nodes use `tcp` on the
     /// loopback interface, unless `FARSIDE_PROVIDER` names another network.
     pub fn per_node(self, ranks: usize) -> Self {
         Self { per_node: Some(ranks), ..self }

@@ -13,13 +13,7 @@ pub(super) const RECEIVES: u16 = 32;
 
 pub(super) const INLINE_BYTES_MAX: usize = 192;
 /// The most that rxm sends eagerly, that is, without a round trip.
-const EAGER_BYTES_MAX: usize = 16 << 10;
-/// On a bare socket each frame costs a system call, so they are about as long as a packet can be.
-const STREAMED_BYTES_MAX: usize = (64 << 10) - 256;
-/// Such a payload needs no send buffer, but every receive must have room for one.
-pub(super) const ZERO_COPY_BYTES_MAX: usize = 256 << 10;
-/// Receives take turns, so all of these long ones come to have memory.
-const STREAMED_RECEIVES: usize = 16;
+pub(super) const FRAME_BYTES_MAX: usize = 16 << 10;
 
 /// What a context and its buffer are for, and which of their kind they are.
 #[derive(Clone, Copy, Debug)]
@@ -42,20 +36,14 @@ pub(super) struct Entry {
 const CONTEXT_BYTES: usize = size_of::<fi_context2>();
 const OPERATION_BYTES: usize = CONTEXT_BYTES + INLINE_BYTES_MAX;
 const SENDS_AT: usize = OPERATIONS as usize * OPERATION_BYTES;
-
-#[inline]
-fn receives_at(frame_bytes: usize) -> usize {
-    SENDS_AT + usize::from(SENDS) * (CONTEXT_BYTES + frame_bytes)
-}
+const MESSAGE_BYTES: usize = CONTEXT_BYTES + FRAME_BYTES_MAX;
+const RECEIVES_AT: usize = SENDS_AT + SENDS as usize * MESSAGE_BYTES;
 
 /// One allocation that never moves: the operations, the sends and the receives, each a context and
 /// then its buffer. libfabric writes to it, so we hold no reference to it.
 pub(super) struct Buffers {
     memory: *mut u8,
     layout: Layout,
-    pub frame_bytes: usize,
-    /// A frame and its payload.
-    pub receive_bytes: usize,
     pub receives: usize,
     descriptor: *mut c_void,
 }
@@ -67,14 +55,8 @@ impl Buffers {
     /// # Safety
     /// `endpoint` must be shut or dropped before the result is dropped.
     pub unsafe fn new(endpoint: &mut Endpoint) -> Result<Self> {
-        let (frame_bytes, receive_bytes, receives) = match endpoint.attributes.is_bare_tcp {
-            true => {
-                (STREAMED_BYTES_MAX, STREAMED_BYTES_MAX + ZERO_COPY_BYTES_MAX, STREAMED_RECEIVES)
-            }
-            false => (EAGER_BYTES_MAX, EAGER_BYTES_MAX, RECEIVES.into()),
-        };
-        let receives = endpoint.attributes.receives_max.clamp(1, receives);
-        let bytes = receives_at(frame_bytes) + receives * (CONTEXT_BYTES + receive_bytes);
+        let receives = endpoint.attributes.receives_max.clamp(1, RECEIVES.into());
+        let bytes = RECEIVES_AT + receives * MESSAGE_BYTES;
         let layout =
             Layout::from_size_align(bytes, align_of::<fi_context2>()).expect("it is small");
         // SAFETY: the layout is not empty.
@@ -82,14 +64,7 @@ impl Buffers {
         if start.is_null() {
             return Err(crate::Error::no_memory("buffers for frames"));
         }
-        let mut this = Self {
-            memory: start,
-            layout,
-            frame_bytes,
-            receive_bytes,
-            receives,
-            descriptor: std::ptr::null_mut(),
-        };
+        let mut this = Self { memory: start, layout, receives, descriptor: std::ptr::null_mut() };
         if endpoint.attributes.local_registration {
             let uses = FI_WRITE | FI_SEND | FI_RECV;
             // SAFETY: shutting the endpoint ends the registration, before the memory is freed.
@@ -103,10 +78,8 @@ impl Buffers {
     pub fn entry(&self, purpose: Purpose) -> Entry {
         let (slot, slots, first_at, buffer_bytes) = match purpose {
             Purpose::Operation(slot) => (slot, OPERATIONS.into(), 0, INLINE_BYTES_MAX),
-            Purpose::Send(slot) => (slot, SENDS.into(), SENDS_AT, self.frame_bytes),
-            Purpose::Receive(slot) => {
-                (slot, self.receives, receives_at(self.frame_bytes), self.receive_bytes)
-            }
+            Purpose::Send(slot) => (slot, SENDS.into(), SENDS_AT, FRAME_BYTES_MAX),
+            Purpose::Receive(slot) => (slot, self.receives, RECEIVES_AT, FRAME_BYTES_MAX),
         };
         assert!(slot < slots, "there is no such slot");
         let context = self.memory.wrapping_add(first_at + slot * (CONTEXT_BYTES + buffer_bytes));
@@ -118,12 +91,11 @@ impl Buffers {
     #[inline]
     pub fn purpose(&self, context: *mut c_void) -> Option<Purpose> {
         let at = context.addr().wrapping_sub(self.memory.addr());
-        let purpose =
-            match (at.checked_sub(SENDS_AT), at.checked_sub(receives_at(self.frame_bytes))) {
-                (None, _) => Purpose::Operation(at / OPERATION_BYTES),
-                (Some(at), None) => Purpose::Send(at / (CONTEXT_BYTES + self.frame_bytes)),
-                (_, Some(at)) => Purpose::Receive(at / (CONTEXT_BYTES + self.receive_bytes)),
-            };
+        let purpose = match (at.checked_sub(SENDS_AT), at.checked_sub(RECEIVES_AT)) {
+            (None, _) => Purpose::Operation(at / OPERATION_BYTES),
+            (Some(at), None) => Purpose::Send(at / MESSAGE_BYTES),
+            (_, Some(at)) => Purpose::Receive(at / MESSAGE_BYTES),
+        };
         (at < self.layout.size()).then_some(purpose)
     }
 }

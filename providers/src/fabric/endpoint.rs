@@ -13,7 +13,7 @@ use super::library::Library;
 use super::object::{Object, call};
 use super::sys::*;
 use super::{failure, sockets};
-use crate::{ADDRESS_BYTES_MAX, Access, Config, Error, Fault, Region, Remote, Result, Sleep};
+use crate::{ADDRESS_BYTES_MAX, Access, Config, Error, Region, Remote, Result, Sleep};
 
 /// The flag by which rxm bypasses the registration cache of `verbs`: `OFI_MR_NOCACHE`, from 1.17 to
 /// 2.6. A cached key outlives its region, and rxm refuses a second region with the same one.
@@ -57,8 +57,7 @@ impl Endpoint {
     /// Opens libfabric's `provider` on the device that `config` implies.
     pub fn open(provider: &str, config: &Config, shape: QueueShape) -> Result<Self> {
         let library = Library::get()?;
-        let bare = (provider == "tcp" && config.prefers_frames).then(InfoList::of_bare_tcp);
-        let offers = bare.flatten().map_or_else(|| InfoList::query(provider), Ok)?;
+        let offers = InfoList::query(provider)?;
         let offer = offers.choose(config)?;
         let (info, attributes) = (offer.as_ptr(), offer.attributes());
         let place = &format!("`{}` on {}", offer.provider(), offer.device());
@@ -158,7 +157,7 @@ impl Endpoint {
                 return Ok(name);
             }
         }
-        Err(failure::bad_address(address))
+        Err(Error::bad_address(address))
     }
 
     /// Registers memory for one-sided operations.
@@ -231,10 +230,7 @@ impl Endpoint {
         if self.attributes.provider_keys {
             return Ok(0);
         }
-        let random = getrandom::u64().map_err(|cause| {
-            Error::new(Fault::System, format!("cannot draw a random key: {cause}"))
-        })?;
-        Ok(random >> (64 - 8 * self.attributes.key_bytes.clamp(1, 8)))
+        Ok(crate::random::key()? >> (64 - 8 * self.attributes.key_bytes.clamp(1, 8)))
     }
 
     pub(super) fn deregister(&mut self, region: Region) {

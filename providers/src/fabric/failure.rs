@@ -63,24 +63,12 @@ pub(super) fn towards(peer: usize, code: c_int) -> Error {
         // Providers cancel, or fail with EIO, whatever a broken connection was carrying.
         ECANCELED | EIO | EREMOTEIO | EPIPE | ENOTCONN | ESHUTDOWN | ECONNABORTED | ECONNRESET
         | ECONNREFUSED | ETIMEDOUT | EHOSTDOWN | EHOSTUNREACH | ENETDOWN | ENETUNREACH => {
-            peer_lost(peer, &explain(code))
+            Error::peer_lost(peer, &explain(code))
         }
         // `sockets` says this once it has dropped the connection.
-        ENOENT => peer_lost(peer, "its connection has closed"),
+        ENOENT => Error::peer_lost(peer, "its connection has closed"),
         _ => local(&format!("complete an operation on rank {peer}"), code),
     }
-}
-
-#[cold]
-pub(super) fn peer_lost(peer: usize, cause: &str) -> Error {
-    let cure = "see whether it died, and that FARSIDE_DEVICE names a network that reaches it";
-    Error::new(Fault::PeerLost(peer), format!("lost rank {peer}: {cause}; {cure}"))
-}
-
-#[cold]
-pub(super) fn bad_address(address: &[u8]) -> Error {
-    let cure = "give every rank the same FARSIDE_PROVIDER, and devices of one address family";
-    Error::new(Fault::System, format!("cannot use a peer's address ({address:02x?}); {cure}"))
 }
 
 pub(super) fn explain(code: c_int) -> String {

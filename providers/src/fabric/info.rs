@@ -75,15 +75,6 @@ impl InfoList {
         Ok(offers)
     }
 
-    /// `tcp` without the rxm layer, which adds only atomics: frames then cost no more than writes,
-    /// and an endpoint far less memory. Before libfabric 2 it is untried.
-    pub fn of_bare_tcp() -> Option<Self> {
-        let library = Library::get().ok().filter(|library| library.version().0 >= 2)?;
-        let offers = Self::matching(library, c"tcp", API_VERSION, FI_MSG | FI_RMA).ok()?;
-        Some(offers)
-            .filter(|offers| offers.best_by_device().iter().all(|o| o.attributes().is_bare_tcp))
-    }
-
     fn matching(
         library: &'static Library,
         provider: &CStr,
@@ -96,7 +87,7 @@ impl InfoList {
         unsafe {
             let hints = hints.first.as_mut().ok_or(libc::ENOMEM)?;
             hints.caps = capabilities;
-            // The last concerns vectors of several buffers, which only bare `tcp` is given.
+            // The last concerns vectors of several buffers, and ours have one.
             hints.mode = FI_CONTEXT | FI_CONTEXT2 | FI_ASYNC_IOV;
             (*hints.fabric_attr).prov_name = libc::strdup(provider.as_ptr());
             (*hints.ep_attr).type_ = FI_EP_RDM;
@@ -223,7 +214,6 @@ impl Info<'_> {
             is_sockets: provider == "sockets",
             caches_registrations: provider.split(';').any(|layer| layer == "verbs"),
             is_efa: provider == efa::NAME,
-            is_bare_tcp: provider == "tcp" && transmit.iov_limit >= 2,
         }
     }
 
@@ -282,7 +272,6 @@ pub(super) struct Attributes {
     pub caches_registrations: bool,
     /// See [`efa`].
     pub is_efa: bool,
-    pub is_bare_tcp: bool,
 }
 
 /// Whether `cxi` records each access at its target, which must then poll to make room for more.

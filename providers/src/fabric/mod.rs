@@ -32,7 +32,7 @@ use crate::{
     Access, AddressBook, Atomic, Capabilities, Completion, Config, Error, Events, Local, Offload,
     Order, PeerTable, Post, Region, Registration, Remote, Result, Rma, Sleep, Transport, Wake,
 };
-use buffers::{Buffers, INLINE_BYTES_MAX, OPERATIONS, RECEIVES, SENDS, ZERO_COPY_BYTES_MAX};
+use buffers::{Buffers, FRAME_BYTES_MAX, INLINE_BYTES_MAX, OPERATIONS, RECEIVES, SENDS};
 use library::Library;
 use peer::{Address, Peer, Protocol};
 use receives::Receives;
@@ -87,7 +87,7 @@ impl Fabric {
         };
         let capabilities = Capabilities {
             device: endpoint.device.clone(),
-            frame_bytes_max: attributes.message_bytes_max.min(buffers.frame_bytes),
+            frame_bytes_max: attributes.message_bytes_max.min(FRAME_BYTES_MAX),
             rma: Some(rma),
         };
         // Our slots must run out before the provider's, which are not shared fairly.
@@ -113,9 +113,7 @@ impl Fabric {
 /// What carries out operations at their target. libfabric has no attribute for it: its progress
 /// model is manual on `cxi`, which needs no polls, and automatic on `tcp`, which does.
 fn offload(endpoint: &Endpoint) -> Offload {
-    if endpoint.attributes.is_bare_tcp {
-        Offload::Stream { zero_copy_bytes_max: ZERO_COPY_BYTES_MAX }
-    } else if endpoint.attributes.is_passive_target {
+    if endpoint.attributes.is_passive_target {
         // We ask for no order, and for completion on delivery.
         Offload::Full { order: Order::None, completion: Completion::Visible }
     } else if endpoint.attributes.is_efa && efa::has_device_writes(endpoint) {
@@ -215,13 +213,7 @@ unsafe impl Transport for Fabric {
     }
 
     fn send(&mut self, peer: usize, frame: &[u8], _wake: Wake) -> Result<bool> {
-        // SAFETY: there is no payload.
-        unsafe { self.post_frame(peer, frame, None) }
-    }
-
-    unsafe fn send_zero_copy(&mut self, peer: usize, head: &[u8], payload: Local) -> Result<bool> {
-        // SAFETY: the caller's promises are the same.
-        unsafe { self.post_frame(peer, head, Some(payload)) }
+        self.post_frame(peer, frame)
     }
 
     #[inline]

@@ -5,7 +5,7 @@ use std::time::Instant;
 use bytemuck::Zeroable;
 
 use super::sys::fi_addr_t;
-use super::{Fabric, failure, sockets};
+use super::{Fabric, sockets};
 use crate::peer_timeout::Unanswered;
 use crate::{AddressBook, Config, Error, Fault, Offload, Result};
 
@@ -22,8 +22,6 @@ pub(super) struct Address<'a> {
 /// What all ranks must have in common, beyond the provider's name.
 #[derive(Clone, Copy, PartialEq, serde::Serialize, serde::Deserialize)]
 pub(super) enum Protocol {
-    /// libfabric 2's `tcp`, which cannot talk to the rxm layer that libfabric 1 puts over it.
-    Stream,
     /// Adapters perform the atomics, and so the processors of other ranks must not.
     Hardware,
     Software,
@@ -32,9 +30,8 @@ pub(super) enum Protocol {
 impl From<Offload> for Protocol {
     fn from(offload: Offload) -> Self {
         match offload {
-            Offload::Stream { .. } => Self::Stream,
             Offload::Full { .. } => Self::Hardware,
-            Offload::Transfers | Offload::None => Self::Software,
+            _ => Self::Software,
         }
     }
 }
@@ -45,7 +42,7 @@ impl<'a> Address<'a> {
     }
 
     pub fn decode(bytes: &'a [u8]) -> Result<Self> {
-        postcard::from_bytes(bytes).map_err(|_| failure::bad_address(bytes))
+        postcard::from_bytes(bytes).map_err(|_| Error::bad_address(bytes))
     }
 
     /// Refuses ranks whose endpoints would not understand each other.
@@ -101,7 +98,7 @@ impl Peer {
             return Ok(());
         }
         let cause = format!("no connection after {:?}", timeout.for_connecting());
-        Err(failure::peer_lost(self.rank, &cause))
+        Err(Error::peer_lost(self.rank, &cause))
     }
 }
 

@@ -3,7 +3,7 @@
 use std::ffi::c_void;
 use std::time::Instant;
 
-use super::buffers::{Buffers, Entry, INLINE_BYTES_MAX, Purpose};
+use super::buffers::{Entry, FRAME_BYTES_MAX, INLINE_BYTES_MAX, Purpose};
 use super::object::call;
 use super::peer::Protocol;
 use super::sys::*;
@@ -38,24 +38,15 @@ impl Fabric {
         // Software sends what it can at once, and the rest when it is polled.
         Ok(match self.protocol {
             Protocol::Hardware => Post::InFlight(ticket),
-            Protocol::Stream | Protocol::Software => Post::Queued(ticket),
+            Protocol::Software => Post::Queued(ticket),
         })
     }
 
-    /// # Safety
-    /// As for [`send_zero_copy`](crate::Transport::send_zero_copy), if there is one.
-    pub(super) unsafe fn post_frame(
-        &mut self,
-        peer: usize,
-        head: &[u8],
-        payload: Option<Local>,
-    ) -> Result<bool> {
-        let Buffers { frame_bytes, receive_bytes, .. } = self.buffers;
-        let bytes = head.len() + payload.map_or(0, |payload| payload.bytes);
-        assert!(head.len() <= frame_bytes && bytes <= receive_bytes, "the frame is too long");
+    pub(super) fn post_frame(&mut self, peer: usize, frame: &[u8]) -> Result<bool> {
+        assert!(frame.len() <= FRAME_BYTES_MAX, "the frame is too long");
         let Some(slot) = self.sends.vacancy(peer) else { return Ok(false) };
         // SAFETY: the slot is vacant, and the frame fits its buffer.
-        let status = unsafe { self.request(peer, Purpose::Send(slot))?.send(head, payload) };
+        let status = unsafe { self.request(peer, Purpose::Send(slot))?.send(frame) };
         let taken = self.was_taken(peer, status)?;
         if taken {
             self.sends.occupy(peer);
@@ -172,16 +163,12 @@ impl Request {
         }
     }
 
-    unsafe fn send(self, frame: &[u8], payload: Option<Local>) -> isize {
-        let Entry { context, buffer, descriptor } = self.entry;
-        let head = Local { start: buffer, bytes: frame.len(), descriptor: descriptor as usize };
-        let parts = [head, payload.unwrap_or(head)];
-        let vector = parts.map(|part| iovec { iov_base: part.start.cast(), iov_len: part.bytes });
-        let mut descriptors = parts.map(|part| part.descriptor as *mut c_void);
+    unsafe fn send(self, frame: &[u8]) -> isize {
+        let Entry { context, buffer, mut descriptor } = self.entry;
         let message = fi_msg {
-            msg_iov: vector.as_ptr(),
-            desc: descriptors.as_mut_ptr(),
-            iov_count: 1 + usize::from(payload.is_some()),
+            msg_iov: &iovec { iov_base: buffer.cast(), iov_len: frame.len() },
+            desc: &mut descriptor,
+            iov_count: 1,
             addr: self.peer,
             context,
             data: 0,

@@ -5,7 +5,7 @@
 
 use std::slice;
 
-use super::buffers::{Buffers, Purpose};
+use super::buffers::{Buffers, FRAME_BYTES_MAX, Purpose};
 use super::endpoint::Endpoint;
 use super::failure;
 use super::object::call;
@@ -36,13 +36,7 @@ impl Receives {
             let status = unsafe {
                 call!(
                     endpoint.as_ptr(),
-                    msg.recv(
-                        buffer,
-                        buffers.receive_bytes,
-                        entry.descriptor,
-                        anyone,
-                        entry.context
-                    )
+                    msg.recv(buffer, FRAME_BYTES_MAX, entry.descriptor, anyone, entry.context)
                 )
             };
             match -status as i32 {
@@ -62,7 +56,7 @@ impl Receives {
         buffers: &Buffers,
         events: &mut impl Events,
     ) {
-        self.arrived_bytes[slot] = Some(bytes.min(buffers.receive_bytes));
+        self.arrived_bytes[slot] = Some(bytes.min(FRAME_BYTES_MAX));
         while let Some(bytes) = self.arrived_bytes[self.oldest].take() {
             let buffer = buffers.entry(Purpose::Receive(self.oldest)).buffer;
             self.oldest = (self.oldest + 1) % self.arrived_bytes.len();

@@ -94,10 +94,8 @@ const PSM3: Provider = Provider {
     ..OPX
 };
 
-/// These two are faithful only in what they offer.
+/// This one is faithful only in what it offers.
 const RXM: Provider = Provider { name: "tcp;ofi_rxm", protocol: 11, wait: Wait::Refuses, ..PSM3 };
-const TCP: Provider =
-    Provider { name: "tcp", protocol: 25, iov_limit: 4, has_atomics: false, ..RXM };
 
 impl Provider {
     /// Those that the environment leaves, in libfabric's order of preference.
@@ -106,8 +104,7 @@ impl Provider {
         if is_set("STRICT_FABRIC_KEYS", "client") {
             (cxi.mr_mode, cxi.key_bytes) = (cxi.mr_mode & !FI_MR_PROV_KEY, 4);
         }
-        let tcp = (number("STRICT_FABRIC_VERSION") == Some(2)).then_some(TCP);
-        let mut all: Vec<_> = [EFA, cxi, OPX, PSM3].into_iter().chain(tcp).chain([RXM]).collect();
+        let mut all = vec![EFA, cxi, OPX, PSM3, RXM];
         if let Ok(only) = std::env::var("STRICT_FABRIC") {
             all.retain(|provider| provider.answers_to(&only));
         }

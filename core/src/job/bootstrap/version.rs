@@ -4,7 +4,7 @@ use crate::Result;
 use crate::error::error;
 
 /// Goes up with every change to what ranks send each other or read in each other's memory.
-const PROTOCOL: u32 = 7;
+const PROTOCOL: u32 = 8;
 /// How much of another version's line an error quotes.
 const QUOTED_BYTES_MAX: usize = 64;
 

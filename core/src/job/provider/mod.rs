@@ -7,6 +7,7 @@ use std::path::Path;
 use std::str::FromStr;
 
 use farside_providers::fabric::{self, Fabric};
+use farside_providers::tcp::{self, Tcp};
 use farside_providers::verbs::{self, Verbs};
 use farside_providers::{AnyTransport, Config, Transport};
 
@@ -23,7 +24,7 @@ pub enum Provider {
     Verbs,
     /// AWS's Elastic Fabric Adapter, through libfabric.
     Efa,
-    /// TCP, through libfabric.
+    /// TCP, on the kernel's sockets.
     Tcp,
     /// libfabric's `sockets` provider.
     Sockets,
@@ -92,7 +93,8 @@ impl Provider {
         let devices = match self {
             Self::Shm | Self::Custom(_) => Vec::new(),
             Self::Verbs => verbs::devices(config)?,
-            Self::Efa | Self::Cxi | Self::Opx | Self::Tcp | Self::Sockets | Self::Fabric(_) => {
+            Self::Tcp => tcp::devices()?,
+            Self::Efa | Self::Cxi | Self::Opx | Self::Sockets | Self::Fabric(_) => {
                 fabric::devices(self.name())?
             }
         };
@@ -108,7 +110,8 @@ impl Provider {
                  or unset it"
             )),
             Self::Verbs => Ok(AnyTransport::Verbs(Verbs::open(config)?)),
-            Self::Efa | Self::Cxi | Self::Opx | Self::Tcp | Self::Sockets | Self::Fabric(_) => {
+            Self::Tcp => Ok(AnyTransport::Tcp(Tcp::open(config)?)),
+            Self::Efa | Self::Cxi | Self::Opx | Self::Sockets | Self::Fabric(_) => {
                 Ok(AnyTransport::Fabric(Fabric::open(self.name(), config)?))
             }
         }
