@@ -106,7 +106,7 @@ impl<T> BiasedLock<T> {
         self.enter_as_owner().then(|| Guard { lock: self, as_owner: true, stays_here: PhantomData })
     }
 
-    #[inline]
+    #[inline(always)]
     pub(crate) fn try_lock(&self) -> Option<Guard<'_, T>> {
         let as_owner = self.enter_as_owner();
         if !as_owner {

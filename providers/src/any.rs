@@ -52,6 +52,22 @@ impl AnyTransport {
     pub fn as_verbs(&mut self) -> Option<&mut impl Transport> {
         if let Self::Verbs(verbs) = self { Some(verbs) } else { None }
     }
+
+    /// Says that a frame for `peer` is being put together. In shared memory the receiver is reading
+    /// the place where it will go, and taking that from it then overlaps with the work.
+    #[inline(always)]
+    pub fn expect_send(&self, peer: usize) {
+        if let Self::Shm(shm) = self {
+            shm.expect_send(peer);
+        }
+    }
+
+    /// True means that a poll would find nothing. Asking costs far less, which shortens each turn of
+    /// a wait, and so the time for which news lies unseen.
+    #[inline(always)]
+    pub fn is_quiet(&self) -> bool {
+        matches!(self, Self::Shm(shm) if shm.is_quiet())
+    }
 }
 
 /// Passes each method on to whichever provider this is.
@@ -95,6 +111,7 @@ unsafe impl Transport for AnyTransport {
         [fn] fence(mut; peer: usize) -> Result<Post>;
         #[inline]
         [fn] request_completion(mut; peer: usize) -> Result<bool>;
+        #[inline]
         [fn] send(mut; peer: usize, frame: &[u8], wake: Wake) -> Result<bool>;
         [unsafe fn] send_zero_copy(mut; peer: usize, head: &[u8], payload: Local) -> Result<bool>;
         #[inline]

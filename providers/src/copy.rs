@@ -87,6 +87,18 @@ pub fn block_starts(
     })
 }
 
+/// Begins to take a cache line from the other cores, for a store that is about to follow.
+#[inline(always)]
+pub(crate) fn prefetch_for_store<T>(place: *const T) {
+    // SAFETY: a prefetch changes no memory, and never faults.
+    unsafe {
+        #[cfg(target_arch = "x86_64")]
+        asm!("prefetchw [{}]", in(reg) place, options(nostack, readonly, preserves_flags));
+        #[cfg(target_arch = "aarch64")]
+        asm!("prfm pstl1keep, [{}]", in(reg) place, options(nostack, readonly, preserves_flags));
+    }
+}
+
 /// Reads 8 bytes with one load.
 ///
 /// # Safety

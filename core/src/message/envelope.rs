@@ -99,23 +99,10 @@ impl<'a> Message<'a> {
         ENVELOPE_WORDS + self.arguments.len().div_ceil(8) + self.payload.len().div_ceil(8)
     }
 
-    /// Writes it over enough words that are zero.
-    #[inline(always)]
-    pub(super) fn write_over(&self, words: &mut [u64]) {
-        let (envelope, body) = words.split_at_mut(ENVELOPE_WORDS);
-        envelope.copy_from_slice(&bytemuck::cast::<_, [u64; ENVELOPE_WORDS]>(self.envelope()));
-        let (arguments, payload) = body.split_at_mut(self.arguments.len().div_ceil(8));
-        for (words, bytes) in [(arguments, self.arguments), (payload, self.payload)] {
-            if !bytes.is_empty() {
-                bytemuck::cast_slice_mut::<_, u8>(words)[..bytes.len()].copy_from_slice(bytes);
-            }
-        }
-    }
-
     /// Appends it, and says in how many words.
     #[inline(always)]
     pub(super) fn write(&self, words: &mut Vec<u64>) -> usize {
-        words.extend(bytemuck::cast::<_, [u64; ENVELOPE_WORDS]>(self.envelope()));
+        words.extend_from_slice(&bytemuck::cast::<_, [u64; ENVELOPE_WORDS]>(self.envelope()));
         append_padded(words, self.arguments);
         append_padded(words, self.payload);
         self.words()
@@ -151,6 +138,14 @@ pub(crate) fn append_padded(words: &mut Vec<u64>, bytes: &[u8]) {
     if bytes.is_empty() {
         return;
     }
+    match bytemuck::try_cast_slice(bytes) {
+        Ok(whole) => words.extend_from_slice(whole),
+        Err(_) => append_uneven(words, bytes),
+    }
+}
+
+#[inline(never)]
+fn append_uneven(words: &mut Vec<u64>, bytes: &[u8]) {
     let (whole, rest) = bytes.as_chunks();
     words.extend(whole.iter().copied().map(u64::from_ne_bytes));
     if !rest.is_empty() {

@@ -17,8 +17,6 @@ const OWED_WORDS_MAX: usize = WINDOW_WORDS / 4;
 const HEADER_WORDS: usize = size_of::<StreamHeader>() / 8;
 /// What every transport takes.
 const FRAME_BYTES_MIN: usize = 4096;
-/// The longest message whose frame is made on the stack, all of which is zeroed first.
-const SHORT_WORDS_MAX: usize = 30;
 
 // A sender that lacks the credits for a frame is owed enough to be sent some.
 const _: () = assert!(FRAME_BYTES_MAX / 8 + MESSAGE_WORDS_MAX + OWED_WORDS_MAX <= WINDOW_WORDS);
@@ -99,7 +97,7 @@ impl Stream {
     #[inline(always)]
     pub(crate) fn next_frame(&self) -> Option<usize> {
         let words = self.unsent_words().min(self.frame_words);
-        if (self.is_closed || words == self.frame_words) && words <= self.credits {
+        if words > 0 && (self.is_closed || words == self.frame_words) && words <= self.credits {
             return Some(words);
         }
         (self.owed >= OWED_WORDS_MAX || self.asks_pause != self.has_asked_pause).then_some(0)
@@ -130,7 +128,7 @@ impl Stream {
         Ok(has_sent)
     }
 
-    /// Hands a short message to `send` as a frame of its own, if it overtakes nothing and has the
+    /// Hands a message to `send` as a frame of its own, if it fits one, overtakes nothing and has the
     /// credits. Unless it has left, nothing changes.
     #[inline(always)]
     pub(crate) fn send_directly<E>(
@@ -140,13 +138,15 @@ impl Stream {
         send: impl FnOnce(&[u8]) -> Result<bool, E>,
     ) -> Result<bool, E> {
         let words = message.words();
-        if words > SHORT_WORDS_MAX || words > self.credits || self.unsent_words() > 0 {
+        if words > self.frame_words.min(self.credits) || self.outgoing.len() > HEADER_WORDS {
             return Ok(false);
         }
-        let mut frame = [0; HEADER_WORDS + SHORT_WORDS_MAX];
-        frame[..HEADER_WORDS].copy_from_slice(&self.complete(header));
-        message.write_over(&mut frame[HEADER_WORDS..]);
-        let has_left = send(bytemuck::cast_slice(&frame[..HEADER_WORDS + words]))?;
+        let header = self.complete(header);
+        self.outgoing[..HEADER_WORDS].copy_from_slice(&header);
+        message.write(&mut self.outgoing);
+        let sent = send(bytemuck::cast_slice(&self.outgoing));
+        self.outgoing.truncate(HEADER_WORDS);
+        let has_left = sent?;
         if has_left {
             self.note_frame_sent(words);
         }

@@ -89,6 +89,7 @@ impl Messenger {
         };
         let service = Arc::new(Service {
             worker: worker.clone(),
+            streams: streams.clone(),
             number,
             rank: group.rank(),
             peers: group.members().peers.clone(),
@@ -166,7 +167,7 @@ impl Messenger {
         if self.tells_races {
             self.tell_races()?;
         }
-        if service.streams().has_turn() {
+        if service.streams.has_turn() {
             return service.send_in_turn(peer, &message);
         }
         if self.post(peer, &message)?.1 {
@@ -187,13 +188,13 @@ impl Messenger {
         payload: &[u8],
     ) -> Result<Reply<'_>> {
         let service = &self.service;
-        service.worker.check_not_in_handler("make a request")?;
+        service.streams.check_not_in_handler("make a request")?;
         let (peer, message) =
             service.prepare(Kind::Request, (target, handler), [arguments, payload])?;
         if self.tells_races {
             self.tell_races()?;
         }
-        if let Some(place) = service.worker.send_directly(service.streams(), peer, &message)? {
+        if let Some(place) = service.worker.send_directly(&service.streams, peer, &message)? {
             service.note_sent();
             return Ok(Reply::new(service, peer, place));
         }
@@ -203,7 +204,7 @@ impl Messenger {
     /// Queues a message. Gives the place of the reply, and whether a frame has left.
     #[inline(always)]
     fn post(&self, peer: usize, message: &Message<'_>) -> Result<(usize, bool)> {
-        let (worker, streams) = (&self.service.worker, self.service.streams());
+        let (worker, streams) = (&self.service.worker, &*self.service.streams);
         let place = match streams.change(|queues| queues.offer(peer, message)) {
             Some(place) => place,
             None => self.wait_for_room(peer, message)?,
@@ -220,7 +221,7 @@ impl Messenger {
 
     #[inline(never)]
     fn wait_for_room(&self, peer: usize, message: &Message<'_>) -> Result<usize> {
-        let (worker, streams) = (&self.service.worker, self.service.streams());
+        let (worker, streams) = (&self.service.worker, &*self.service.streams);
         let what = || format!("handlers to catch up, so that it can send to rank {peer}");
         let cause = || Cause::in_call("send", Reason::Handler, Some(peer));
         worker.wait_for((what, cause), || Ok(streams.change(|queues| queues.offer(peer, message))))
@@ -270,7 +271,7 @@ impl Messenger {
     /// Runs `body` while no handler of this rank runs, so that it can use what they use. It may call
     /// only what a handler may.
     pub fn exclusive<R>(&self, body: impl FnOnce() -> R) -> Result<R> {
-        let (worker, streams) = (&self.service.worker, self.service.streams());
+        let (worker, streams) = (&self.service.worker, &*self.service.streams);
         worker.check_not_in_handler("exclude handlers")?;
         let turn = streams.take_turn();
         let outcome = body();
@@ -295,7 +296,7 @@ impl Drop for Messenger {
         if is_forked_child() || service.worker.check_health().is_err() {
             return self.group.job().keep_for_ever(resources);
         }
-        if !std::thread::panicking() && !service.streams().has_turn() {
+        if !std::thread::panicking() && !service.streams.has_turn() {
             // A failure of the job reaches the program through its next wait.
             let _ = service.worker.flush_messages();
         }

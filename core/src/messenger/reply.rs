@@ -1,12 +1,13 @@
 //! The reply to a request, while it is awaited.
 
 use std::fmt;
+use std::ptr::NonNull;
 
 use farside_profile::{Cause, Reason};
 
 use super::service::Service;
 use crate::Result;
-use crate::worker::streams::{Answer, Recipient};
+use crate::worker::streams::Recipient;
 
 /// The reply to a [request](crate::raw::Messenger::request), which may have yet to come.
 ///
@@ -17,49 +18,47 @@ pub struct Reply<'a> {
     /// Who owes it, as a rank of the world.
     peer: usize,
     place: usize,
-    /// Its buffer, which goes back with the place.
-    taken: Option<Answer>,
 }
 
 impl<'a> Reply<'a> {
     #[inline]
     pub(super) fn new(service: &'a Service, peer: usize, place: usize) -> Self {
-        Self { service, peer, place, taken: None }
+        Self { service, peer, place }
     }
 
     /// Makes progress once, and says whether [`wait`](Self::wait) would return at once.
     pub fn test(&self) -> Result<bool> {
         self.service.worker.check_not_in_handler("wait for a reply")?;
-        let has_come = || self.service.streams().inspect(|it| it.replies.has_come(self.place));
+        let has_come = || self.service.streams.inspect(|it| it.replies.has_come(self.place));
         Ok(has_come() || self.service.worker.progress().map(|()| has_come())?)
     }
 
     /// Waits for the reply, and shows it to `read`, aligned to 8 bytes. If the handler has failed
     /// or panicked, the error is of the kind [`Handler`](crate::ErrorKind::Handler).
     #[inline]
-    pub fn wait<R>(mut self, read: impl FnOnce(&[u8]) -> R) -> Result<R> {
-        self.await_answer().map(read)
+    pub fn wait<R>(self, read: impl FnOnce(&[u8]) -> R) -> Result<R> {
+        let bytes = self.await_answer()?;
+        // SAFETY: they stay as they are until this reply's drop releases their place.
+        Ok(read(unsafe { bytes.as_ref() }))
     }
 
-    fn await_answer(&mut self) -> Result<&[u8]> {
-        let (worker, streams) = (&self.service.worker, self.service.streams());
-        worker.check_not_in_handler("wait for a reply")?;
+    fn await_answer(&self) -> Result<NonNull<[u8]>> {
+        let Service { worker, streams, .. } = self.service;
+        streams.check_not_in_handler("wait for a reply")?;
         let take = || streams.inspect(|it| it.replies.take(self.place));
-        let answer = take().unwrap_or_else(|| {
+        take().unwrap_or_else(|| {
             worker.send_message_batches()?;
             let what = || format!("a handler of rank {} to reply", self.peer);
             let cause = || Cause::in_call("reply wait", Reason::Handler, Some(self.peer));
             worker.wait_for((what, cause), || take().transpose())
-        })?;
-        Ok(self.taken.insert(answer).bytes())
+        })
     }
 }
 
 impl Drop for Reply<'_> {
     #[inline]
     fn drop(&mut self) {
-        let (streams, taken) = (self.service.streams(), self.taken.take());
-        if let Some(error) = streams.inspect(|it| it.replies.release(self.place, taken)) {
+        if let Some(error) = self.service.streams.inspect(|it| it.replies.release(self.place)) {
             self.service.note_failure(error);
         }
     }

@@ -28,6 +28,7 @@ pub(super) struct Handlers {
 
 pub(super) struct Service {
     pub(super) worker: Arc<Worker>,
+    pub(super) streams: Arc<Streams>,
     /// The same on every member.
     pub(super) number: u32,
     pub(super) rank: usize,
@@ -44,11 +45,6 @@ pub(super) struct Service {
 }
 
 impl Service {
-    #[inline(always)]
-    pub(super) fn streams(&self) -> &Streams {
-        self.worker.streams().expect("a messenger has opened them")
-    }
-
     /// Checks a message, and gives it with its target's rank in the world.
     #[inline(always)]
     pub(super) fn prepare<'a>(
@@ -95,7 +91,7 @@ impl Service {
     /// Sends without waiting, for the thread that has the turn.
     #[inline(always)]
     pub(super) fn send_in_turn(&self, peer: usize, message: &Message<'_>) -> Result<()> {
-        let is_queued = self.streams().change(|queues| {
+        let is_queued = self.streams.change(|queues| {
             let link = queues.link_to(peer);
             (!queues.is_full()).then(|| queues.push(link, message, &self.peers))
         });
@@ -105,14 +101,14 @@ impl Service {
     #[inline(always)]
     fn answer(&self, link: LinkId, kind: Kind, bytes: &[u8]) {
         let message = Message::of_engine(kind, self.number, bytes);
-        self.streams().change(|queues| queues.push(link, &message, &self.peers));
+        self.streams.change(|queues| queues.push(link, &message, &self.peers));
     }
 
     /// The reply to the last message of those that have come leaves at once. Others share frames.
     fn reply(&self, token: &Token<'_>, bytes: &[u8]) {
         let message = Message::of_engine(Kind::Reply, self.number, bytes);
         let peer = self.peers[token.source()] as usize;
-        let send = || self.worker.send_directly(self.streams(), peer, &message);
+        let send = || self.worker.send_directly(&self.streams, peer, &message);
         // An error has failed the job, and so reaches the program through its wait.
         if !(token.is_last && matches!(send(), Ok(Some(_)))) {
             self.answer(token.link, Kind::Reply, bytes);
@@ -152,17 +148,15 @@ impl Service {
 }
 
 impl Recipient for Service {
-    fn handle<'a>(&self, link: LinkId, mut message: Message<'a>, rest: &mut &'a [u64]) {
-        let mut handlers = self.handlers.lock();
+    fn handle(&self, link: LinkId, words: &mut &[u64]) {
+        let (mut handlers, mut rest) = (self.handlers.lock(), *words);
         let is_ours = |it: &Message<'_>| {
             matches!(it.kind, Kind::OneWay | Kind::Request) && it.label.messenger == self.number
         };
-        loop {
+        while let Some(message) = Message::take(&mut rest).filter(is_ours) {
             let (service, is_last) = (self, rest.is_empty());
+            *words = rest;
             self.run(&mut handlers, Token { service, link, message, is_last, has_replied: false });
-            let mut after = *rest;
-            let Some(next) = Message::take(&mut after).filter(is_ours) else { return };
-            (message, *rest) = (next, after);
         }
     }
 

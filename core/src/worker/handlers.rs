@@ -27,22 +27,22 @@ impl Worker {
     /// None until this rank makes its first messenger.
     #[inline(always)]
     pub(crate) fn streams(&self) -> Option<&Streams> {
-        self.pool.terms.environment.streams.get()
+        self.pool.terms.environment.streams.get().map(Arc::as_ref)
     }
 
     /// Readies this rank for active messages. Only on the primary worker.
-    pub(crate) fn open_streams(self: &Arc<Self>) -> Result<&Streams> {
+    pub(crate) fn open_streams(self: &Arc<Self>) -> Result<&Arc<Streams>> {
         self.serve_in_background()?;
         let environment = &self.pool.terms.environment;
         let header = StreamHeader::new(self.responder().secret, self.rank());
-        let open = || Streams::new(header, self.size(), environment.ticker.clone());
+        let open = || Streams::new(header, self.size(), environment.ticker.clone()).into();
         Ok(environment.streams.get_or_init(open))
     }
 
     /// An error if the calling thread is in a handler.
     #[inline(always)]
     pub(crate) fn check_not_in_handler(&self, action: &str) -> Result<()> {
-        if self.streams().is_some_and(Streams::has_turn) { Err(in_handler(action)) } else { Ok(()) }
+        self.streams().map_or(Ok(()), |streams| streams.check_not_in_handler(action))
     }
 
     /// Handles messages that have arrived, and sends what is due. Says whether it did either.
@@ -127,6 +127,7 @@ impl Worker {
             return Ok(None);
         }
         self.attempt(self.lane_to(peer), |endpoint| {
+            endpoint.expect_send(peer);
             let send = |it: &mut _| endpoint.send_directly(peer, it, streams.header, message);
             streams.inspect(|queues| queues.send_directly(peer, message.kind, send))
         })
@@ -188,9 +189,4 @@ impl Worker {
             what()
         )))
     }
-}
-
-#[cold]
-fn in_handler(action: &str) -> crate::Error {
-    error!(Handler, "cannot {action} while holding up this rank's handlers; do that outside them")
 }

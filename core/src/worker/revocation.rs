@@ -6,7 +6,7 @@
 use std::sync::Arc;
 use std::sync::atomic::Ordering;
 
-use super::{Endpoint, FlushPoint, Scope, Worker};
+use super::{FlushPoint, Scope, Worker};
 use crate::Result;
 use crate::message::Revocation;
 use crate::message::wire::{Record, kind};
@@ -54,7 +54,7 @@ impl Worker {
             [self].into_iter().chain(contexts.iter().map(|it| &**it)).zip(points)
         {
             // A context's thread may be away.
-            worker.poll_endpoints(Endpoint::poll)?;
+            worker.poll_endpoints::<false>()?;
             for (lane, point) in self.lanes().zip(points) {
                 is_done = is_done && worker.is_flushed(lane, peer, Scope::Remote, point)?;
             }

@@ -11,6 +11,7 @@ use super::threads::is_ours;
 use super::timing::{Awaiting, Traffic};
 use super::{Endpoint, Lane, Worker};
 use crate::Result;
+use crate::biased_lock::BiasedLock;
 
 /// How often a wait looks after what it is not waiting for.
 const TURNS_PER_UPKEEP: u32 = 128;
@@ -147,22 +148,22 @@ impl Worker {
 
     /// Polls each endpoint that no other thread is using, and says whether any had work.
     pub(super) fn poll(&self) -> Result<bool> {
-        self.poll_by(Endpoint::poll_and_assist)
+        self.poll_by::<true>()
     }
 
     /// The same, for the progress thread: it takes its core from the program.
     pub(super) fn poll_sparingly(&self) -> Result<bool> {
-        Ok(self.poll_by(Endpoint::poll)? | self.run_handlers()?)
+        Ok(self.poll_by::<false>()? | self.run_handlers()?)
     }
 
     /// The same, for the timers' thread, which no handler may hold up.
     pub(crate) fn poll_without_handlers(&self) -> Result<bool> {
-        self.poll_by(Endpoint::poll).inspect(|_| self.delegate_handlers())
+        self.poll_by::<false>().inspect(|_| self.delegate_handlers())
     }
 
     #[inline(always)]
-    fn poll_by(&self, poll: impl Fn(&mut Endpoint) -> Result<bool>) -> Result<bool> {
-        let has_worked = self.poll_endpoints(poll)?;
+    fn poll_by<const ASSISTS: bool>(&self) -> Result<bool> {
+        let has_worked = self.poll_endpoints::<ASSISTS>()?;
         if self.has_revocations() {
             self.primary().advance_revocations()?;
         }
@@ -170,16 +171,21 @@ impl Worker {
     }
 
     #[inline(always)]
-    pub(super) fn poll_endpoints(
-        &self,
-        poll: impl Fn(&mut Endpoint) -> Result<bool>,
-    ) -> Result<bool> {
-        let mut has_worked = false;
-        for endpoint in std::iter::once(&self.node).chain(&self.network) {
-            let polled = endpoint.try_lock().map(|mut it| it.run(&poll));
-            has_worked |= polled.unwrap_or(Ok(false)).map_err(|error| self.fail(error))?;
-        }
-        Ok(has_worked)
+    pub(super) fn poll_endpoints<const ASSISTS: bool>(&self) -> Result<bool> {
+        let has_worked = self.poll_endpoint::<ASSISTS>(&self.node)?;
+        let Some(network) = &self.network else { return Ok(has_worked) };
+        Ok(has_worked | self.poll_endpoint::<ASSISTS>(network)?)
+    }
+
+    #[inline(always)]
+    fn poll_endpoint<const ASSISTS: bool>(&self, endpoint: &BiasedLock<Endpoint>) -> Result<bool> {
+        let Some(mut endpoint) = endpoint.try_lock() else { return Ok(false) };
+        let polled = endpoint.run(
+            #[inline(always)]
+            |it| if ASSISTS { it.poll_and_assist() } else { it.poll() },
+        );
+        drop(endpoint);
+        polled.map_err(|error| self.fail(error))
     }
 
     /// Answers peers that are connecting.

@@ -158,6 +158,20 @@ impl Shm {
         Ok(())
     }
 
+    /// Whether neither polling nor assisting would find anything.
+    #[inline(always)]
+    pub(crate) fn is_quiet(&self) -> bool {
+        !self.own.mailbox().has_frame(self.head)
+            && self.receiver.is_quiet(self.own.fastbox())
+            && self.sender.destination().is_none()
+    }
+
+    #[inline(always)]
+    pub(crate) fn expect_send(&self, peer: usize) {
+        crate::copy::prefetch_for_store(self.peer(peer).mailbox().next_slot());
+    }
+
+    #[inline(always)]
     fn peer(&self, peer: usize) -> &Peer {
         match self.peers.get(peer) {
             Some(first) => first.0.as_ref().expect("the peer is on this node"),
@@ -269,6 +283,7 @@ unsafe impl Transport for Shm {
         unsafe { self.copy(Direction::Read, peer, Span::of(sink.start, sink.bytes), target) }
     }
 
+    #[inline]
     fn send(&mut self, peer: usize, frame: &[u8], _: Wake) -> Result<bool> {
         let peer = self.peer(peer);
         let is_sent = peer.mailbox().push(frame);

@@ -43,11 +43,13 @@ pub(super) struct Mailbox {
 }
 
 impl Mailbox {
+    #[inline(always)]
     fn slot(&self, position: u64) -> &Slot {
         &self.slots[(position % SLOTS) as usize]
     }
 
     /// Whether the last frame in a position's slot has been read.
+    #[inline]
     fn is_free(&self, position: u64) -> bool {
         let known_head = &self.senders.0.known_head;
         // Acquire pairs with the Release store below.
@@ -60,7 +62,14 @@ impl Mailbox {
         }
     }
 
+    /// Where the next frame will probably go.
+    #[inline(always)]
+    pub(super) fn next_slot(&self) -> *const () {
+        (&raw const *self.slot(self.senders.0.tail.load(Ordering::Relaxed))).cast()
+    }
+
     /// Appends a frame, unless the mailbox is full.
+    #[inline]
     pub(super) fn push(&self, frame: &[u8]) -> bool {
         let (tail, relaxed) = (&self.senders.0.tail, Ordering::Relaxed);
         let mut position = tail.load(relaxed);
@@ -81,6 +90,12 @@ impl Mailbox {
         // Release pairs with the Acquire load in `pop`, which then sees the frame.
         slot.number.store(position + 1, Ordering::Release);
         true
+    }
+
+    /// Whether there is a frame at `head`. Only a guess, which orders nothing.
+    #[inline(always)]
+    pub(super) fn has_frame(&self, head: u64) -> bool {
+        self.slot(head).number.load(Ordering::Relaxed) == head + 1
     }
 
     /// Shows the frame at `head` to `read` and removes it, if there is one.
@@ -111,6 +126,7 @@ impl Mailbox {
     }
 
     /// After a push: whether it falls to the caller to wake the receiver.
+    #[inline]
     pub(super) fn needs_waking(&self) -> bool {
         // Pairs with the fence in `fall_asleep`.
         fence(Ordering::SeqCst);

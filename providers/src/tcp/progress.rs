@@ -18,7 +18,8 @@ const BATCH: usize = 16;
 pub(super) const POLLS_PER_LOOK: u32 = 16;
 
 impl Tcp {
-    #[inline]
+    /// Out of line, so that polling another provider does not pay for its registers.
+    #[inline(never)]
     pub(super) fn make_progress(&mut self, events: &mut impl Events) -> Result<bool> {
         while let Some(slot) = self.held.pop() {
             self.transmit(slot).or_else(|cause| self.end(slot, cause).map(|()| false))?;

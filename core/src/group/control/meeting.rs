@@ -83,7 +83,7 @@ pub(super) fn take_part<'a>(parts: &mut &'a [u8]) -> &'a [u8] {
     part
 }
 
-impl Link<'_> {
+impl<'a> Link<'a> {
     /// Returns once all members have made the call, and says on all alike whether their terms are
     /// the same and undisputed. If so, `cargo` has turned from this member's into everyone's.
     pub(crate) async fn meet(
@@ -108,6 +108,8 @@ impl Link<'_> {
                 passage.send(control, leg)?;
                 continue;
             }
+            // Found first, while the signal is still on its way.
+            let line = self.line(&passage, leg);
             self.until(leg.partner, || passage.receive(control, leg)).await?;
             if passage.agreement() != Agreement::Same {
                 continue;
@@ -118,7 +120,7 @@ impl Link<'_> {
                     rule.unload(leg.stage, cargo, news);
                 }
             };
-            if self.unload_line(&passage, leg, &mut unload).is_none() {
+            if line.and_then(|line| unload_line(line, &mut unload)).is_none() {
                 let attempt = || Ok(self.unload_message(leg.partner, &mut unload));
                 self.until(leg.partner, attempt).await?;
             }
@@ -153,10 +155,12 @@ impl Link<'_> {
     }
 
     /// The words behind a leg's signal, if both its ends can reach them.
-    #[inline]
-    fn line(&self, passage: &Passage, leg: &Leg) -> Option<&[AtomicU64; SPARE_WORDS]> {
-        self.control.mapped(leg.partner, Word(0))?;
+    #[inline(always)]
+    fn line(self, passage: &Passage, leg: &Leg) -> Option<&'a [AtomicU64; SPARE_WORDS]> {
         let (holder, signal) = passage.place(self.control, leg);
+        if holder != leg.partner {
+            self.control.mapped(leg.partner, Word(0))?;
+        }
         self.control.mapped_words(holder, Word(signal.0 + 1))
     }
 
@@ -181,18 +185,6 @@ impl Link<'_> {
         Ok(())
     }
 
-    #[inline]
-    fn unload_line(
-        self,
-        passage: &Passage,
-        leg: &Leg,
-        unload: impl FnOnce(Terms, &[u8]),
-    ) -> Option<()> {
-        // The signal's load has acquired these.
-        let words = self.line(passage, leg)?.each_ref().map(|word| word.load(Ordering::Relaxed));
-        unpack(bytemuck::bytes_of(&words), unload).map(drop)
-    }
-
     fn unload_message(self, member: usize, unload: impl FnOnce(Terms, &[u8])) -> Option<()> {
         let mut taken = None;
         self.read(member, Tag::DATA, |arrived| {
@@ -201,6 +193,13 @@ impl Link<'_> {
         });
         taken.map(drop)
     }
+}
+
+#[inline(always)]
+fn unload_line(line: &[AtomicU64; SPARE_WORDS], unload: impl FnOnce(Terms, &[u8])) -> Option<()> {
+    // The signal's load has acquired these.
+    let words = line.each_ref().map(|word| word.load(Ordering::Relaxed));
+    unpack(bytemuck::bytes_of(&words), unload).map(drop)
 }
 
 /// Hands on the terms and the cargo at the front of `bytes` if all is there, and gives their length.

@@ -63,7 +63,7 @@ pub(crate) struct Environment {
     pub(crate) clock: Clock,
     pub(crate) ticker: Ticker,
     /// Set once this rank has made a messenger.
-    pub(crate) streams: Arc<OnceLock<Streams>>,
+    pub(crate) streams: Arc<OnceLock<Arc<Streams>>>,
     /// Whether `FARSIDE_PROFILE` is set.
     pub(crate) times_waits: bool,
 }
@@ -243,8 +243,11 @@ impl Endpoint {
     }
 
     /// The same for a thread that is waiting anyway, and so can spare peers some work.
-    #[inline]
+    #[inline(always)]
     pub(super) fn poll_and_assist(&mut self) -> Result<bool> {
+        if self.transport.is_quiet() && !self.tracker.has_work {
+            return Ok(false);
+        }
         Ok(self.transport.assist_peers() | self.poll()?)
     }
 

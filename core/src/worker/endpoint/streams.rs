@@ -21,6 +21,11 @@ impl Endpoint {
         stream.transmit(header, self.tracker.frames.frame_bytes, send)
     }
 
+    #[inline(always)]
+    pub(in crate::worker) fn expect_send(&self, peer: usize) {
+        self.transport.expect_send(peer);
+    }
+
     /// Sends a message that is not in the stream, if it can leave at once. Says whether it has.
     #[inline(always)]
     pub(in crate::worker) fn send_directly(

@@ -25,7 +25,7 @@ pub(super) struct Tracker {
     pub(super) contexts: BTreeMap<(u32, u16), usize>,
     pub(super) staging: Staging,
     pub(super) responder: Arc<Responder>,
-    pub(super) streams: Arc<OnceLock<Streams>>,
+    pub(super) streams: Arc<OnceLock<Arc<Streams>>>,
     pub(super) frames: FramePool,
     /// Whether the endpoint has work to do after a poll, such as what the fields below hold.
     pub(super) has_work: bool,
@@ -59,11 +59,12 @@ impl Events for Tracker {
         }
     }
 
-    #[inline(never)]
+    #[inline(always)]
     fn frame(&mut self, frame: &[u8]) {
-        if self.fault.is_none() {
-            self.fault = self.receive(frame).err();
-            self.has_work |= self.fault.is_some();
+        if self.fault.is_none()
+            && let Err(error) = self.receive(frame)
+        {
+            (self.fault, self.has_work) = (Some(error), true);
         }
     }
 }
@@ -105,14 +106,19 @@ impl Tracker {
     }
 
     /// Serves a frame. One that is not this job's changes nothing.
-    pub(super) fn receive(&mut self, mut frame: &[u8]) -> Result<()> {
-        let is_ours = |header: &Header| header.secret == self.responder.secret;
-        let whole = frame;
-        let Some(header) = wire::take(&mut frame).filter(is_ours) else {
-            return self.streams.get().map_or(Ok(()), |streams| streams.receive(whole));
-        };
+    #[inline(always)]
+    pub(super) fn receive(&mut self, frame: &[u8]) -> Result<()> {
+        let mut records = frame;
+        match wire::take::<Header>(&mut records).filter(|it| it.secret == self.responder.secret) {
+            Some(header) => self.serve(&header, records),
+            None => self.streams.get().map_or(Ok(()), |streams| streams.receive(frame)),
+        }
+    }
+
+    #[inline(never)]
+    fn serve(&mut self, header: &Header, mut frame: &[u8]) -> Result<()> {
         let source = header.source as usize;
-        let peer = self.sender(&header, &mut frame).ok_or_else(|| malformed(source))?;
+        let peer = self.sender(header, &mut frame).ok_or_else(|| malformed(source))?;
         let outbox = self.peers[peer].outbox.get_or_insert_default();
         while !frame.is_empty() {
             let (record, payload) =

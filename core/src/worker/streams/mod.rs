@@ -14,7 +14,6 @@ use parking_lot::{Mutex, MutexGuard};
 use rustc_hash::FxHashMap;
 
 pub(crate) use self::queues::{BACKLOG_BYTES_MAX, LinkId, Queues};
-pub(crate) use self::replies::Answer;
 use super::timer::{Tick, Ticker, Timer};
 use crate::biased_lock::{BiasedLock, this_thread};
 use crate::error::error;
@@ -25,8 +24,8 @@ use crate::{Error, Result};
 
 /// A messenger, as the messages for it need it.
 pub(crate) trait Recipient: Send + Sync {
-    /// Runs the handler of `first`, and those of any for this messenger that begin `rest`.
-    fn handle<'a>(&self, link: LinkId, first: Message<'a>, rest: &mut &'a [u64]);
+    /// Takes the messages for its handlers off the front of `words`, and runs those.
+    fn handle(&self, link: LinkId, words: &mut &[u64]);
 
     /// Keeps the failure of a message from here, for the next flush to report.
     fn note_failure(&self, error: Error);
@@ -175,7 +174,7 @@ impl Streams {
     }
 
     /// Takes in a frame that holds no records. One that is not this job's changes nothing.
-    #[inline]
+    #[inline(never)]
     pub(super) fn receive(&self, mut frame: &[u8]) -> Result<()> {
         let is_ours = |header: &StreamHeader| header.mark == self.header.mark;
         let Some(header) = wire::take(&mut frame).filter(is_ours) else { return Ok(()) };
@@ -188,6 +187,12 @@ impl Streams {
     #[inline(always)]
     pub(crate) fn has_turn(&self) -> bool {
         self.holder.load(Ordering::Relaxed) == this_thread()
+    }
+
+    /// An error if it is.
+    #[inline(always)]
+    pub(crate) fn check_not_in_handler(&self, action: &str) -> Result<()> {
+        if self.has_turn() { Err(in_handler(action)) } else { Ok(()) }
     }
 
     /// Waits for the handlers that are running. The caller must not have the turn.
@@ -235,8 +240,11 @@ impl Streams {
         words: &mut &[u64],
         recipients: &FxHashMap<u32, Weak<dyn Recipient>>,
     ) -> Option<()> {
-        while let Some(message) = Message::take(words) {
-            let Message { kind, label, payload, .. } = message;
+        loop {
+            let with_first = *words;
+            let Some(Message { kind, label, payload, .. }) = Message::take(words) else {
+                return Some(());
+            };
             // A messenger is gone only once every member has dropped it.
             let recipient = || -> Option<Arc<_>> { recipients.get(&label.messenger)?.upgrade() };
             let answer =
@@ -245,7 +253,10 @@ impl Streams {
             let unread = match kind {
                 Kind::OneWay | Kind::Request => {
                     match recipient() {
-                        Some(recipient) => recipient.handle(link, message, words),
+                        Some(recipient) => {
+                            *words = with_first;
+                            recipient.handle(link, words);
+                        }
                         None if kind == Kind::Request => answer(Kind::Reply),
                         None => {}
                     }
@@ -266,6 +277,10 @@ impl Streams {
                 recipient.note_failure(error);
             }
         }
-        Some(())
     }
+}
+
+#[cold]
+fn in_handler(action: &str) -> Error {
+    error!(Handler, "cannot {action} while holding up this rank's handlers; do that outside them")
 }

@@ -111,21 +111,25 @@ impl Queues {
     /// Puts a stream on the lists that it belongs on, after a change.
     #[inline(always)]
     fn review(&mut self, place: usize) {
-        let link = &mut self.links[place];
-        if !link.is_due && link.stream.next_frame().is_some() {
-            link.is_due = true;
-            self.due.push_back(place);
+        self.links[place].review(place, &mut self.due);
+    }
+}
+
+impl Link {
+    #[inline(always)]
+    fn review(&mut self, place: usize, due: &mut VecDeque<usize>) {
+        if !self.is_due && self.stream.next_frame().is_some() {
+            self.is_due = true;
+            due.push_back(place);
         }
     }
 
     #[inline(always)]
-    fn review_incoming(&mut self, place: usize) {
-        let link = &mut self.links[place];
-        if !link.is_ready && link.stream.has_message() {
-            link.is_ready = true;
-            self.ready.push_back(place);
+    fn review_incoming(&mut self, place: usize, ready: &mut VecDeque<usize>) {
+        if !self.is_ready && self.stream.has_message() {
+            self.is_ready = true;
+            ready.push_back(place);
         }
-        self.review(place);
     }
 }
 
@@ -263,14 +267,15 @@ impl Queues {
     #[inline(always)]
     pub(super) fn receive(&mut self, header: &StreamHeader, body: &[u8]) -> Option<()> {
         let LinkId(place) = self.link_to(header.source as usize);
-        let stream = &mut self.links[place].stream;
-        let was_paused = stream.is_paused;
-        stream.accept(header, body)?;
-        self.pauses = self.pauses + usize::from(stream.is_paused) - usize::from(was_paused);
-        if !self.take_reply_directly(place, body) {
-            self.links[place].stream.keep(body);
+        let link = &mut self.links[place];
+        let was_paused = link.stream.is_paused;
+        link.stream.accept(header, body)?;
+        self.pauses = self.pauses + usize::from(link.stream.is_paused) - usize::from(was_paused);
+        if !link.take_reply_directly(body, &mut self.replies) {
+            link.stream.keep(body);
+            link.review_incoming(place, &mut self.ready);
         }
-        self.review_incoming(place);
+        link.review(place, &mut self.due);
         Some(())
     }
 
@@ -290,9 +295,11 @@ impl Queues {
         words: usize,
         rest: &[u64],
     ) -> Option<()> {
-        self.links[place].stream.settle(words, rest)?;
-        self.links[place].is_ready = false;
-        self.review_incoming(place);
+        let link = &mut self.links[place];
+        link.stream.settle(words, rest)?;
+        link.is_ready = false;
+        link.review_incoming(place, &mut self.ready);
+        link.review(place, &mut self.due);
         Some(())
     }
 

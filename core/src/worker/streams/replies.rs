@@ -1,20 +1,15 @@
 //! The places in which replies wait to be read.
 
+use std::ptr::NonNull;
+
 use crate::message::envelope::append_padded;
 use crate::{Error, Result};
 
 /// A reply's bytes, in a buffer that is used again.
 #[derive(Default)]
-pub(crate) struct Answer {
+struct Answer {
     words: Vec<u64>,
     bytes: usize,
-}
-
-impl Answer {
-    #[inline]
-    pub(crate) fn bytes(&self) -> &[u8] {
-        &bytemuck::cast_slice(&self.words)[..self.bytes]
-    }
 }
 
 enum State {
@@ -45,7 +40,7 @@ impl Replies {
     }
 
     /// Stores a reply. An error that nobody is left to read comes back.
-    #[inline]
+    #[inline(always)]
     pub(super) fn fill(&mut self, place: usize, reply: Result<&[u8]>) -> Option<Error> {
         self.awaited -= 1;
         let (state, answer) = &mut self.places[place];
@@ -66,20 +61,18 @@ impl Replies {
         matches!(self.places[place].0, State::Done(_))
     }
 
-    /// Takes a reply out, if it has come. Its place stays reserved.
-    #[inline]
-    pub(crate) fn take(&mut self, place: usize) -> Option<Result<Answer>> {
+    /// A reply that has come. Its bytes stay where they are until its place is released.
+    #[inline(always)]
+    pub(crate) fn take(&mut self, place: usize) -> Option<Result<NonNull<[u8]>>> {
         let (State::Done(outcome), answer) = &mut self.places[place] else { return None };
-        Some(std::mem::replace(outcome, Ok(())).map(|()| std::mem::take(answer)))
+        let bytes = &bytemuck::cast_slice(&answer.words)[..answer.bytes];
+        Some(std::mem::replace(outcome, Ok(())).map(|()| bytes.into()))
     }
 
-    /// Gives up a place, with the buffer that was taken from it. An unread error comes back.
-    #[inline]
-    pub(crate) fn release(&mut self, place: usize, taken: Option<Answer>) -> Option<Error> {
-        let (state, answer) = &mut self.places[place];
-        if let Some(taken) = taken {
-            *answer = taken;
-        }
+    /// Gives up a place. An unread error comes back.
+    #[inline(always)]
+    pub(crate) fn release(&mut self, place: usize) -> Option<Error> {
+        let (state, _) = &mut self.places[place];
         let State::Done(outcome) = std::mem::replace(state, State::Abandoned) else { return None };
         self.free.push(place);
         outcome.err()

@@ -3,7 +3,7 @@
 //! It is taken only where nothing is queued before the message, so it changes no order. A request is
 //! still copied at its target, since its handler cannot run under the endpoint's lock.
 
-use super::{LinkId, Queues};
+use super::{Link, LinkId, Queues, Replies};
 use crate::Result;
 use crate::message::envelope::Kind;
 use crate::message::stream::Stream;
@@ -30,16 +30,17 @@ impl Queues {
         self.note_unflushed(place);
         Ok(Some(self.expect_reply(place)))
     }
+}
 
+impl Link {
     /// Stores a reply straight from its frame, unless an earlier message has yet to be handled. Says
     /// whether it has.
     #[inline(always)]
-    pub(super) fn take_reply_directly(&mut self, place: usize, body: &[u8]) -> bool {
-        let link = &mut self.links[place];
-        let Some(&due) = link.awaited.front().filter(|_| !link.is_ready) else { return false };
-        let Some(reply) = link.stream.take_lone_reply(body) else { return false };
-        link.awaited.pop_front();
-        self.replies.fill(due, Ok(reply));
+    pub(super) fn take_reply_directly(&mut self, body: &[u8], replies: &mut Replies) -> bool {
+        let Some(&due) = self.awaited.front().filter(|_| !self.is_ready) else { return false };
+        let Some(reply) = self.stream.take_lone_reply(body) else { return false };
+        self.awaited.pop_front();
+        replies.fill(due, Ok(reply));
         true
     }
 }

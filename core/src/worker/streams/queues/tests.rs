@@ -33,8 +33,9 @@ fn the_direct_path_gives_its_credits_back() {
         let place = send_directly(&mut origin, &mut target, Kind::Request).unwrap();
         handle(&mut target, |it| _ = send_directly(it, &mut origin, Kind::Reply).unwrap());
         let answer = origin.replies.take(place).unwrap().unwrap();
-        assert_eq!(answer.bytes(), b"hello");
-        origin.replies.release(place, Some(answer));
+        // SAFETY: its place is still reserved.
+        assert_eq!(unsafe { answer.as_ref() }, b"hello");
+        origin.replies.release(place);
         assert!(!origin.has_work() && !target.has_work());
     }
 }
