@@ -133,7 +133,7 @@ impl Path {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 enum Transfers {
     Rma,
-    /// Small ones in frames, if those will carry more. So are notified ones, as nothing else is in order.
+    /// Small ones in frames, if those will carry more.
     BatchedIfBusy,
     /// Small ones in frames.
     Batched,
@@ -243,11 +243,13 @@ impl Plan {
         let needs_responder = fragment.operation.element().is_some()
             || flags.is_signal
             || (flags.is_scattered && fragment.bytes <= PACKED_BYTES_MAX);
+        // A stream keeps a notification behind a write, but behind a read only by waiting.
+        let keeps_ahead = transfers == Transfers::Batched && fragment.operation == Operation::Put;
         match transfers {
             _ if needs_responder => Route::Frame(lane),
             Transfers::Frames => Route::Frame(lane),
             Transfers::Rma => Route::Rma(lane),
-            Transfers::BatchedIfBusy if flags.is_notified => Route::Frame(lane),
+            _ if flags.is_notified && !keeps_ahead => Route::Frame(lane),
             _ if fragment.bytes > BATCHED_BYTES_MAX => Route::Rma(lane),
             Transfers::BatchedIfBusy if fragment.count == 1 && !expects_more() => {
                 Route::FrameIfBusy

@@ -53,20 +53,10 @@ impl AnyTransport {
         if let Self::Verbs(verbs) = self { Some(verbs) } else { None }
     }
 
-    /// Says that a frame for `peer` is being put together. In shared memory the receiver is reading
-    /// the place where it will go, and taking that from it then overlaps with the work.
+    /// The endpoint, if polling it costs so little that a call would matter.
     #[inline(always)]
-    pub fn expect_send(&self, peer: usize) {
-        if let Self::Shm(shm) = self {
-            shm.expect_send(peer);
-        }
-    }
-
-    /// True means that a poll would find nothing. Asking costs far less, which shortens each turn of
-    /// a wait, and so the time for which news lies unseen.
-    #[inline(always)]
-    pub fn is_quiet(&self) -> bool {
-        matches!(self, Self::Shm(shm) if shm.is_quiet())
+    pub fn as_shm(&mut self) -> Option<&mut Shm> {
+        if let Self::Shm(shm) = self { Some(shm) } else { None }
     }
 }
 

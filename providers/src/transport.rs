@@ -124,6 +124,9 @@ pub trait Events {
 
     /// A frame has arrived. It may come from anyone who can reach the endpoint.
     fn frame(&mut self, frame: &[u8]);
+
+    /// `peer` has closed its connection, and will answer no frame. Ranks do so as they leave.
+    fn closed(&mut self, _peer: usize) {}
 }
 
 impl Events for &mut dyn Events {
@@ -133,6 +136,10 @@ impl Events for &mut dyn Events {
 
     fn frame(&mut self, frame: &[u8]) {
         (**self).frame(frame);
+    }
+
+    fn closed(&mut self, peer: usize) {
+        (**self).closed(peer);
     }
 }
 

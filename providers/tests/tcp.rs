@@ -5,11 +5,14 @@ mod pair;
 
 use std::io::{Read, Write};
 use std::net::{SocketAddr, TcpStream};
+use std::process::Command;
+use std::time::{Duration, Instant};
+use std::{env, thread};
 
 use contexts::{Job, repeat_until};
 use farside_providers::tcp::{self, Tcp};
-use farside_providers::{Access, Config, Fault, Post, Remote, Transport, Wake};
-use pair::{ORIGIN, Pair, Rank, TARGET, config};
+use farside_providers::{Access, Config, Fault, PeerTimeout, Post, Remote, Transport, Wake};
+use pair::{ORIGIN, Pair, Rank, TARGET, config, first_error};
 
 fn open(config: &Config) -> Tcp {
     Tcp::open(config).unwrap()
@@ -107,6 +110,7 @@ fn a_rank_that_leaves_with_unread_bytes_is_missed_only_when_it_is_needed() {
     assert!(pair.origin.endpoint.send(TARGET, b"unread", Wake::Always).unwrap());
     pair.target.endpoint.abort();
     repeat_until(|| pair.origin.poll().unwrap());
+    assert_eq!(pair.origin.news.closed, [TARGET]);
     assert_eq!(pair.put(TARGET, 0, 1).unwrap_err().fault(), Fault::PeerLost(TARGET));
 }
 
@@ -114,12 +118,44 @@ fn a_rank_that_leaves_with_unread_bytes_is_missed_only_when_it_is_needed() {
 fn a_rank_that_is_gone_before_the_first_call_is_lost() {
     let mut pair = Pair::open(&open, 1);
     pair.target.endpoint.abort();
-    let mut outcome = Ok(false);
-    repeat_until(|| {
-        outcome = pair.put(TARGET, 0, 1).and_then(|_| pair.origin.poll());
-        outcome.is_err()
+    let error = first_error(|| pair.put(TARGET, 0, 1).and_then(|_| pair.origin.poll()));
+    assert_eq!(error.fault(), Fault::PeerLost(TARGET));
+}
+
+#[test]
+#[ignore = "needs user namespaces"]
+fn a_silent_network_loses_a_peer_but_a_full_buffer_does_not() {
+    const TIMEOUT: Duration = Duration::from_secs(1);
+    let run = |command: &mut Command| assert!(command.status().unwrap().success());
+    if env::var_os("IS_ISOLATED").is_none() {
+        let mut again = Command::new("unshare");
+        again.args(["--net", "--map-root-user"]).arg(env::current_exe().unwrap());
+        return run(again.args(["--ignored", "a_silent_network"]).env("IS_ISOLATED", "1"));
+    }
+    let set_loopback = |state| run(Command::new("ip").args(["link", "set", "lo", state]));
+    set_loopback("up");
+    let peer_timeout = PeerTimeout { duration: TIMEOUT, ..PeerTimeout::default() };
+    let open = |it: &Config| open(&Config { peer_timeout: peer_timeout.clone(), ..it.clone() });
+    let [mut idle, mut busy, mut full] = [1, 1, 4 << 20].map(|words| {
+        let mut pair = Pair::open(&open, words);
+        pair.complete(TARGET, |pair| pair.put(TARGET, 0, 0));
+        pair
     });
-    assert_eq!(outcome.unwrap_err().fault(), Fault::PeerLost(TARGET));
+    let (all, there) = (full.origin.local(0, 4 << 20), full.target.region.remote);
+    // SAFETY: the buffer outlives the endpoint.
+    full.post(|pair| unsafe { pair.origin.endpoint.write(TARGET, all, there) });
+    let start = Instant::now();
+    while start.elapsed() < 8 * TIMEOUT {
+        full.origin.poll().unwrap();
+        thread::sleep(Duration::from_millis(1));
+    }
+    full.poll_until(|pair| pair.origin.news.through[TARGET] == 2);
+
+    set_loopback("down");
+    assert_ne!(busy.put(TARGET, 0, 1).unwrap(), Post::Busy);
+    for pair in [&mut busy, &mut idle] {
+        assert_eq!(first_error(|| pair.origin.poll()).fault(), Fault::PeerLost(TARGET));
+    }
 }
 
 #[test]
@@ -148,12 +184,7 @@ fn memory_outside_a_region_is_never_touched() {
         pair.post(|pair| unsafe {
             pair.origin.endpoint.write_inline(TARGET, &[9; 8][0], 8, remote)
         });
-        let mut outcome = Ok(false);
-        repeat_until(|| {
-            outcome = pair.target.poll();
-            outcome.is_err()
-        });
-        assert!(outcome.unwrap_err().to_string().contains("rank 0 sent a packet"));
+        assert!(first_error(|| pair.target.poll()).to_string().contains("rank 0 sent a packet"));
         assert_eq!(pair.target.memory, [0; 2]);
     }
 }

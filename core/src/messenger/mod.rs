@@ -188,6 +188,7 @@ impl Messenger {
         payload: &[u8],
     ) -> Result<Reply<'_>> {
         let service = &self.service;
+        service.peers.get(target).inspect(|&&peer| service.worker.expect_send(peer as usize));
         service.streams.check_not_in_handler("make a request")?;
         let (peer, message) =
             service.prepare(Kind::Request, (target, handler), [arguments, payload])?;

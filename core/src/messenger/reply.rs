@@ -56,7 +56,7 @@ impl<'a> Reply<'a> {
 }
 
 impl Drop for Reply<'_> {
-    #[inline]
+    #[inline(always)]
     fn drop(&mut self) {
         if let Some(error) = self.service.streams.inspect(|it| it.replies.release(self.place)) {
             self.service.note_failure(error);

@@ -121,6 +121,9 @@ impl Service {
         let Some((name, run)) = table.get_mut(handler).filter(|_| source < self.peers.len()) else {
             return self.report(&token, &handler.to_string(), "is not registered there");
         };
+        if token.is_last && token.owes_reply() {
+            self.worker.expect_send(self.peers[source] as usize);
+        }
         match catch_unwind(AssertUnwindSafe(|| run(&mut token, &mut **state))) {
             Ok(Ok(())) if token.owes_reply() => self.reply(&token, &[]),
             Ok(Ok(())) => {}
@@ -148,15 +151,17 @@ impl Service {
 }
 
 impl Recipient for Service {
-    fn handle(&self, link: LinkId, words: &mut &[u64]) {
-        let (mut handlers, mut rest) = (self.handlers.lock(), *words);
+    fn handle(&self, link: LinkId, first: &Message<'_>, rest: &mut &[u64]) {
+        let (mut handlers, mut message, mut next) = (self.handlers.lock(), first, None);
         let is_ours = |it: &Message<'_>| {
             matches!(it.kind, Kind::OneWay | Kind::Request) && it.label.messenger == self.number
         };
-        while let Some(message) = Message::take(&mut rest).filter(is_ours) {
+        loop {
             let (service, is_last) = (self, rest.is_empty());
-            *words = rest;
             self.run(&mut handlers, Token { service, link, message, is_last, has_replied: false });
+            let mut after = *rest;
+            let Some(taken) = Message::take(&mut after).filter(is_ours) else { return };
+            (message, *rest) = (next.insert(taken), after);
         }
     }
 
@@ -169,7 +174,7 @@ impl Recipient for Service {
 pub struct Token<'a> {
     service: &'a Service,
     link: LinkId,
-    message: Message<'a>,
+    message: &'a Message<'a>,
     /// Whether it ends what has come from its sender.
     is_last: bool,
     has_replied: bool,

@@ -11,10 +11,10 @@ use std::time::Duration;
 use farside_profile::{Cause, Reason};
 use scopeguard::ScopeGuard;
 
-use super::Worker;
 use super::streams::{Queues, Streams};
 use super::threads::is_ours;
 use super::timer::Tick;
+use super::{Lane, Worker};
 use crate::Result;
 use crate::error::error;
 use crate::message::envelope::Message;
@@ -114,6 +114,16 @@ impl Worker {
         Ok(has_sent)
     }
 
+    /// Says that a message for `peer` is about to be sent directly. It is only a hint.
+    #[inline(always)]
+    pub(crate) fn expect_send(&self, peer: usize) {
+        if self.lane_to(peer) == Lane::Node
+            && let Some(mut endpoint) = self.node.lock_as_owner()
+        {
+            endpoint.expect_send(peer);
+        }
+    }
+
     /// Sends a request or a reply without queueing it, if that can be done. If it has left, this
     /// gives the place of a request's reply.
     #[inline(always)]
@@ -127,7 +137,6 @@ impl Worker {
             return Ok(None);
         }
         self.attempt(self.lane_to(peer), |endpoint| {
-            endpoint.expect_send(peer);
             let send = |it: &mut _| endpoint.send_directly(peer, it, streams.header, message);
             streams.inspect(|queues| queues.send_directly(peer, message.kind, send))
         })

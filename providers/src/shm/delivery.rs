@@ -27,12 +27,6 @@ pub(super) struct Receiver {
 }
 
 impl Receiver {
-    /// Whether a poll would do nothing.
-    #[inline(always)]
-    pub(super) fn is_quiet(&self, fastbox: &Fastbox) -> bool {
-        fastbox.is_polled() && !fastbox.has_request(self.seen)
-    }
-
     /// Says whether there was a request.
     #[inline]
     pub(super) fn poll(&mut self, fastbox: &Fastbox) -> bool {

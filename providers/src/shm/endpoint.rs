@@ -158,16 +158,10 @@ impl Shm {
         Ok(())
     }
 
-    /// Whether neither polling nor assisting would find anything.
+    /// Says that a frame for `peer` is being put together. The receiver is reading the place where it
+    /// will go, and taking that from it then overlaps with the work.
     #[inline(always)]
-    pub(crate) fn is_quiet(&self) -> bool {
-        !self.own.mailbox().has_frame(self.head)
-            && self.receiver.is_quiet(self.own.fastbox())
-            && self.sender.destination().is_none()
-    }
-
-    #[inline(always)]
-    pub(crate) fn expect_send(&self, peer: usize) {
+    pub fn expect_send(&self, peer: usize) {
         crate::copy::prefetch_for_store(self.peer(peer).mailbox().next_slot());
     }
 
@@ -294,7 +288,7 @@ unsafe impl Transport for Shm {
         Ok(is_sent)
     }
 
-    #[inline]
+    #[inline(always)]
     fn poll(&mut self, events: &mut impl Events) -> Result<bool> {
         let has_delivered =
             self.sender.destination().map_or(Ok(false), |rank| self.deliver(rank, events))?;

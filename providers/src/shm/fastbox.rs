@@ -65,12 +65,6 @@ impl Fastbox {
         Some(Offer(number))
     }
 
-    /// Whether [`serve`](Self::serve) would find a request. Only a guess, which orders nothing.
-    #[inline(always)]
-    pub(super) fn has_request(&self, seen: u64) -> bool {
-        self.request.number.load(Ordering::Relaxed) != seen
-    }
-
     /// Has `answer` turn a request into its reply, if there is a new one. True also if that has been
     /// withdrawn. `seen` starts at zero.
     #[inline]

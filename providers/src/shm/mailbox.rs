@@ -92,17 +92,11 @@ impl Mailbox {
         true
     }
 
-    /// Whether there is a frame at `head`. Only a guess, which orders nothing.
-    #[inline(always)]
-    pub(super) fn has_frame(&self, head: u64) -> bool {
-        self.slot(head).number.load(Ordering::Relaxed) == head + 1
-    }
-
     /// Shows the frame at `head` to `read` and removes it, if there is one.
     ///
     /// # Safety
     /// There is one receiver, and `head` counts the frames it has taken.
-    #[inline]
+    #[inline(always)]
     pub(super) unsafe fn pop(&self, head: &mut u64, read: impl FnOnce(&[u8])) -> bool {
         let slot = self.slot(*head);
         // Acquire pairs with the Release store in `push`.

@@ -11,11 +11,11 @@ use std::time::{Duration, Instant};
 use nix::sys::epoll::{EpollEvent, EpollFlags};
 use socket2::{Domain, Socket, Type};
 
-use super::Tcp;
 use super::link::Link;
 use super::wire::{Address, Header, Hello, kind};
+use super::{Tcp, silence};
 use crate::peer_timeout::Unanswered;
-use crate::{Error, Fault, Result};
+use crate::{Error, Events, Fault, Result};
 
 const BETWEEN_CALLS: Duration = Duration::from_millis(10);
 
@@ -100,15 +100,22 @@ impl Tcp {
             self.slots.push(Slot::Refused);
             self.slots.len() - 1
         });
-        let interest = EpollEvent::new(EpollFlags::EPOLLIN, slot as u64);
-        let watch = || Ok(self.epoll.add(&link.socket, interest)?);
-        let watched = link.socket.set_tcp_nodelay(true).and_then(|()| watch());
-        watched.map_err(|cause| Error::system("watch a connection", cause))?;
+        let (rank, interest) = (link.rank, EpollEvent::new(EpollFlags::EPOLLIN, slot as u64));
+        let watch = || {
+            link.socket.set_tcp_nodelay(true)?;
+            silence::probe_when_idle(&link.socket, &self.config.peer_timeout)?;
+            Ok(self.epoll.add(&link.socket, interest)?)
+        };
+        watch().map_err(|cause| Error::system("watch a connection", cause))?;
         self.replace(slot, Slot::Linked(link));
         if let Some(peer) = peer {
             self.peers[peer] = slot as u32 + 1;
         }
-        self.transmit(slot).or_else(|cause| self.end(slot, cause).map(|()| false)).map(|_| slot)
+        match self.transmit(slot) {
+            // It has been hung up on, which the next poll finds too.
+            Err(cause) if is_hang_up(&cause) => Ok(slot),
+            sent => sent.map(|_| slot).map_err(|cause| failure(rank, cause)),
+        }
     }
 
     fn replace(&mut self, slot: usize, successor: Slot) {
@@ -121,17 +128,32 @@ impl Tcp {
     /// Closes a connection whose socket has failed. That is no error if the peer has left in good
     /// order and owes nothing: ranks leave one after the other.
     #[cold]
-    pub(super) fn end(&mut self, slot: usize, cause: io::Error) -> Result<()> {
-        use ErrorKind::{BrokenPipe, ConnectionReset, UnexpectedEof};
+    pub(super) fn end(
+        &mut self,
+        slot: usize,
+        cause: io::Error,
+        events: &mut impl Events,
+    ) -> Result<()> {
         let Slot::Linked(link) = &self.slots[slot] else { return Ok(()) };
-        let successor = match (link.unwelcomed, cause.kind()) {
-            (Some(_), UnexpectedEof | BrokenPipe | ConnectionReset) => Slot::Refused,
-            (None, UnexpectedEof | BrokenPipe) if link.in_flight() == 0 => Slot::Closed(link.rank),
-            _ => return Err(failure(link.rank, cause)),
-        };
-        self.replace(slot, successor);
+        let (rank, has_left) =
+            (link.rank, matches!(cause.kind(), ErrorKind::UnexpectedEof | ErrorKind::BrokenPipe));
+        if link.unwelcomed.is_some() && is_hang_up(&cause) {
+            self.replace(slot, Slot::Refused);
+        } else if has_left && link.in_flight() == 0 {
+            self.replace(slot, Slot::Closed(rank));
+            if self.slot_of(rank) == Some(slot) {
+                events.closed(rank);
+            }
+        } else {
+            return Err(failure(rank, cause));
+        }
         Ok(())
     }
+}
+
+fn is_hang_up(cause: &io::Error) -> bool {
+    use ErrorKind::{BrokenPipe, ConnectionReset, UnexpectedEof};
+    matches!(cause.kind(), UnexpectedEof | BrokenPipe | ConnectionReset)
 }
 
 /// Where a primary endpoint listens, and its token.

@@ -43,7 +43,6 @@ impl Incoming {
         Ok(bytes > 0)
     }
 
-    /// Fresh zeroes take memory only where they are written.
     #[cold]
     fn grow(&mut self, bytes: usize) {
         let mut larger = vec![0; bytes.div_ceil(8).next_multiple_of(AHEAD_BYTES / 8)];

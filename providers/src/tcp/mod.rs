@@ -12,6 +12,7 @@ mod listener;
 mod outgoing;
 mod progress;
 mod regions;
+mod silence;
 mod socket;
 mod wire;
 
@@ -20,6 +21,7 @@ use std::io;
 use std::net::{IpAddr, Shutdown};
 use std::os::fd::AsRawFd;
 use std::sync::Arc;
+use std::time::Instant;
 
 pub use interface::devices;
 use nix::sys::epoll::{Epoll, EpollCreateFlags};
@@ -47,6 +49,9 @@ pub struct Tcp {
     held: Vec<usize>,
     /// How many polls have not asked epoll.
     polls: u32,
+    /// Counts those that have. The clock is read only as it wraps.
+    looks: u8,
+    last_sweep: Instant,
     epoll: Epoll,
     regions: Regions,
     listener: Option<Listener>,
@@ -86,6 +91,8 @@ impl Tcp {
             recent: 0,
             held: Vec::new(),
             polls: 0,
+            looks: 0,
+            last_sweep: Instant::now(),
             epoll: epoll.map_err(|cause| Error::system("create an epoll", cause.into()))?,
             regions: Regions::default(),
             listener: None,
@@ -267,6 +274,7 @@ unsafe impl Transport for Tcp {
         Ok(Sleep::Until(self.epoll.0.as_raw_fd()))
     }
 
+    /// What a full socket has yet to take is lost, so ranks must agree by other means to leave.
     fn abort(&mut self) {
         self.listener = None;
         for slot in self.slots.drain(..) {

@@ -22,7 +22,7 @@ impl Tcp {
     #[inline(never)]
     pub(super) fn make_progress(&mut self, events: &mut impl Events) -> Result<bool> {
         while let Some(slot) = self.held.pop() {
-            self.transmit(slot).or_else(|cause| self.end(slot, cause).map(|()| false))?;
+            self.transmit(slot).or_else(|cause| self.end(slot, cause, events).map(|()| false))?;
         }
         let has_news = self.serve(self.recent, events)?;
         self.polls += 1;
@@ -34,6 +34,7 @@ impl Tcp {
 
     fn look(&mut self, events: &mut impl Events) -> Result<bool> {
         self.polls = 0;
+        self.look_for_silence()?;
         let mut ready = [EpollEvent::empty(); BATCH];
         let count = self.epoll.wait(&mut ready, EpollTimeout::ZERO);
         let count = count.map_err(|cause| Error::system("poll the connections", cause.into()))?;
@@ -54,7 +55,7 @@ impl Tcp {
         let Some(Slot::Linked(link)) = self.slots.get_mut(slot) else { return Ok(false) };
         let received = link.receive(&self.regions, events);
         let moved = received.and_then(|has_received| Ok(has_received | self.transmit(slot)?));
-        moved.or_else(|cause| self.end(slot, cause).map(|()| true))
+        moved.or_else(|cause| self.end(slot, cause, events).map(|()| true))
     }
 
     /// Sends what the socket takes, and has epoll announce room for the rest.

@@ -4,8 +4,8 @@
 #![allow(dead_code, reason = "not every provider has atomics")]
 
 use farside_providers::{
-    Access, Atomic, Config, Events, Fault, Local, Post, Region, Result, Sleep, Ticket, Transport,
-    Wake,
+    Access, Atomic, Config, Error, Events, Fault, Local, Post, Region, Result, Sleep, Ticket,
+    Transport, Wake,
 };
 
 use crate::contexts::{readable, repeat_until};
@@ -23,6 +23,7 @@ pub type Open<'a, T> = &'a dyn Fn(&Config) -> T;
 pub struct News {
     pub through: [Ticket; 2],
     pub frames: Vec<Vec<u8>>,
+    pub closed: Vec<usize>,
 }
 
 impl Events for News {
@@ -33,6 +34,10 @@ impl Events for News {
 
     fn frame(&mut self, frame: &[u8]) {
         self.frames.push(frame.to_vec());
+    }
+
+    fn closed(&mut self, peer: usize) {
+        self.closed.push(peer);
     }
 }
 
@@ -138,6 +143,15 @@ impl<T: Transport> Pair<T> {
     }
 }
 
+pub fn first_error(mut step: impl FnMut() -> Result<bool>) -> Error {
+    let mut outcome = Ok(false);
+    repeat_until(|| {
+        outcome = step();
+        outcome.is_err()
+    });
+    outcome.unwrap_err()
+}
+
 pub fn a_reported_ticket_means_that_its_write_and_all_before_it_have_landed<T: Transport>(
     open: Open<'_, T>,
 ) {
@@ -229,12 +243,7 @@ pub fn an_aborted_target_is_untouched_and_reported_lost<T: Transport>(open: Open
     let mut pair = Pair::open(open, 1);
     pair.complete(TARGET, |pair| pair.put(TARGET, 0, 1));
     pair.target.endpoint.abort();
-    let mut outcome = Ok(false);
-    repeat_until(|| {
-        outcome = pair.put(TARGET, 0, 2).and_then(|_| pair.origin.poll());
-        outcome.is_err()
-    });
-    let error = outcome.unwrap_err();
+    let error = first_error(|| pair.put(TARGET, 0, 2).and_then(|_| pair.origin.poll()));
     assert_eq!(error.fault(), Fault::PeerLost(TARGET), "{error}");
     assert_eq!((pair.target.memory[0], pair.origin.news.through[TARGET]), (1, 1));
     pair.origin.endpoint.abort();

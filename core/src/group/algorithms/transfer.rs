@@ -11,7 +11,7 @@ use crate::Result;
 use crate::data::{Blocks, Fragment, Operation};
 use crate::group::control::{Link, Tag};
 use crate::worker::registration::Registration;
-use crate::worker::{Behind, Lane, Scope, Via};
+use crate::worker::{Lane, Scope, Via};
 
 /// Up to here, two more copies cost less than a registration and two more trips.
 pub(super) const EAGER_BYTES_MAX: usize = 128 << 10;
@@ -80,7 +80,11 @@ fn write(link: Link<'_>, to: usize, source: &[u8], room: Room) -> Result<()> {
         Fragment::block(Operation::Put, source.len(), Blocks::at(source.as_ptr()), Blocks::NONE);
     // SAFETY: the flush ends the use of the source, as does a failure.
     unsafe { worker.transfer(Lane::Network, peer, &put, (Remote { address, key }, room.address)) }?;
-    worker.prepare_to_notify(Lane::Network, peer, Via::Frame, Behind::Writes)?;
-    link.send(to, Tag::DATA, &[0])?;
-    worker.flush(Lane::Network, peer, Scope::Remote)
+    let flush = || worker.flush(Lane::Network, peer, Scope::Remote);
+    let tell = || link.send(to, Tag::DATA, &[0]);
+    // Where the word of it stays behind the data, it saves the receiver a round trip.
+    match worker.inspect(Lane::Network, |it| it.follows_all(peer, Via::Frame)) {
+        true => tell().and(flush()),
+        false => flush().and_then(|()| tell()),
+    }
 }

@@ -231,6 +231,11 @@ impl Endpoint {
     #[inline]
     pub(crate) fn poll(&mut self) -> Result<bool> {
         let has_news = self.transport.poll(&mut self.tracker)?;
+        self.follow_poll().map(|()| has_news)
+    }
+
+    #[inline(always)]
+    fn follow_poll(&mut self) -> Result<()> {
         if self.tracker.has_work {
             // An adapter needs no more than that poll. Software may need several.
             let peers = &self.tracker.peers;
@@ -239,16 +244,18 @@ impl Endpoint {
             });
             self.do_work()?;
         }
-        Ok(has_news)
+        Ok(())
     }
 
     /// The same for a thread that is waiting anyway, and so can spare peers some work.
     #[inline(always)]
     pub(super) fn poll_and_assist(&mut self) -> Result<bool> {
-        if self.transport.is_quiet() && !self.tracker.has_work {
-            return Ok(false);
-        }
-        Ok(self.transport.assist_peers() | self.poll()?)
+        // A short turn shortens the time for which news lies unseen.
+        let Some(shm) = self.transport.as_shm() else {
+            return Ok(self.transport.assist_peers() | self.poll()?);
+        };
+        let has_news = shm.assist_peers() | shm.poll(&mut self.tracker)?;
+        self.follow_poll().map(|()| has_news)
     }
 
     #[inline(never)]

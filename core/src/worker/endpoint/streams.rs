@@ -22,8 +22,8 @@ impl Endpoint {
     }
 
     #[inline(always)]
-    pub(in crate::worker) fn expect_send(&self, peer: usize) {
-        self.transport.expect_send(peer);
+    pub(in crate::worker) fn expect_send(&mut self, peer: usize) {
+        self.transport.as_shm().inspect(|shm| shm.expect_send(peer));
     }
 
     /// Sends a message that is not in the stream, if it can leave at once. Says whether it has.

@@ -15,7 +15,7 @@ use super::staging::{Staging, Then};
 use crate::message::wire::{self, CONTEXTS_MAX, Header, kind};
 use crate::message::{FramePool, Responder, malformed};
 use crate::worker::streams::Streams;
-use crate::{Error, Result};
+use crate::{Error, ErrorKind, Result};
 
 /// It stands apart from the transport, so that both can be borrowed at once.
 pub(super) struct Tracker {
@@ -65,6 +65,15 @@ impl Events for Tracker {
             && let Err(error) = self.receive(frame)
         {
             (self.fault, self.has_work) = (Some(error), true);
+        }
+    }
+
+    #[cold]
+    fn closed(&mut self, rank: usize) {
+        if self.fault.is_none() && self.peers[rank].has_unconfirmed_frames() {
+            let message = format!("rank {rank} has closed its connection; see whether it died");
+            self.fault = Some(Error::new(ErrorKind::PeerLost { rank }, message));
+            self.has_work = true;
         }
     }
 }

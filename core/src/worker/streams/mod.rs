@@ -11,7 +11,6 @@ use std::sync::atomic::{AtomicBool, AtomicU32, AtomicUsize, Ordering};
 use std::sync::{Arc, Weak};
 
 use parking_lot::{Mutex, MutexGuard};
-use rustc_hash::FxHashMap;
 
 pub(crate) use self::queues::{BACKLOG_BYTES_MAX, LinkId, Queues};
 use super::timer::{Tick, Ticker, Timer};
@@ -24,8 +23,8 @@ use crate::{Error, Result};
 
 /// A messenger, as the messages for it need it.
 pub(crate) trait Recipient: Send + Sync {
-    /// Takes the messages for its handlers off the front of `words`, and runs those.
-    fn handle(&self, link: LinkId, words: &mut &[u64]);
+    /// Runs the handler of `first`, and those of any for this messenger that begin `rest`.
+    fn handle(&self, link: LinkId, first: &Message<'_>, rest: &mut &[u64]);
 
     /// Keeps the failure of a message from here, for the next flush to report.
     fn note_failure(&self, error: Error);
@@ -60,7 +59,8 @@ pub(crate) struct Streams {
 #[derive(Default)]
 struct Desk {
     words: Vec<u64>,
-    recipients: FxHashMap<u32, Weak<dyn Recipient>>,
+    /// In the order of their numbers.
+    recipients: Vec<(u32, Weak<dyn Recipient>)>,
 }
 
 /// The right to run handlers.
@@ -73,10 +73,10 @@ impl Turn<'_> {
     pub(crate) fn add_recipient(&mut self, number: u32, recipient: Weak<dyn Recipient>) {
         let all = &mut self.desk.recipients;
         if all.len() == all.capacity() {
-            all.retain(|_, recipient| recipient.strong_count() > 0);
+            all.retain(|(_, recipient)| recipient.strong_count() > 0);
             all.reserve(all.len());
         }
-        all.insert(number, recipient);
+        all.insert(all.partition_point(|it| it.0 < number), (number, recipient));
     }
 }
 
@@ -238,25 +238,22 @@ impl Streams {
         &self,
         link: LinkId,
         words: &mut &[u64],
-        recipients: &FxHashMap<u32, Weak<dyn Recipient>>,
+        recipients: &[(u32, Weak<dyn Recipient>)],
     ) -> Option<()> {
-        loop {
-            let with_first = *words;
-            let Some(Message { kind, label, payload, .. }) = Message::take(words) else {
-                return Some(());
-            };
+        while let Some(message) = Message::take(words) {
+            let Message { kind, label, payload, .. } = message;
             // A messenger is gone only once every member has dropped it.
-            let recipient = || -> Option<Arc<_>> { recipients.get(&label.messenger)?.upgrade() };
+            let recipient = || -> Option<Arc<_>> {
+                let place = recipients.binary_search_by_key(&label.messenger, |it| it.0);
+                recipients[place.ok()?].1.upgrade()
+            };
             let answer =
                 |kind| self.change(|it| it.push(link, &Message::of_engine(kind, 0, &[]), &[]));
             let failure = || error!(Handler, "{}", String::from_utf8_lossy(payload));
             let unread = match kind {
                 Kind::OneWay | Kind::Request => {
                     match recipient() {
-                        Some(recipient) => {
-                            *words = with_first;
-                            recipient.handle(link, words);
-                        }
+                        Some(recipient) => recipient.handle(link, &message, words),
                         None if kind == Kind::Request => answer(Kind::Reply),
                         None => {}
                     }
@@ -277,6 +274,7 @@ impl Streams {
                 recipient.note_failure(error);
             }
         }
+        Some(())
     }
 }
 
