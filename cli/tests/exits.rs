@@ -169,3 +169,21 @@ fn nobody_waits_in_a_subgroup_that_a_member_has_given_up_forming() {
         thread::park();
     }
 }
+
+/// Rank 1 follows rank 2 in no barrier, so it is not told of its leaving unasked.
+#[test]
+fn nobody_waits_for_a_member_that_leaves_in_place_of_forming_a_subgroup() {
+    if !is_rank() {
+        for ranks_per_node in ["4", "1"] {
+            let mut job = this_test_on_ranks("-n 4", &[]);
+            job.envs(network()).env("FARSIDE_RANKS_PER_NODE", ranks_per_node);
+            let outcome = job.run_within(Duration::from_secs(60));
+            outcome.says("refused: rank 2 has left the job while rank 1 waits");
+        }
+        return;
+    }
+    let world = World::init().unwrap();
+    if world.rank() == 1 {
+        eprintln!("refused: {}", world.subgroup(&[1, 2]).unwrap_err());
+    }
+}

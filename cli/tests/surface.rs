@@ -107,12 +107,23 @@ fn the_settings_and_hints() {
     is_as_recorded("settings", names.concat());
 }
 
-#[test]
-fn the_drop_ins_functions() {
+fn symbols_of(file: &str) -> Vec<String> {
     build_library();
-    let library = fs::File::open(Path::new(FARSIDE).with_file_name("libfarside_mpi.so")).unwrap();
+    let library = fs::File::open(Path::new(FARSIDE).with_file_name(file)).unwrap();
     let mut library = ElfStream::<AnyEndian, _>::open_stream(library).unwrap();
     let (symbols, names) = library.dynamic_symbol_table().unwrap().unwrap();
     let defined = symbols.iter().filter(|symbol| !symbol.is_undefined());
-    is_as_recorded("c", defined.map(|symbol| names.get(symbol.st_name as usize).unwrap().into()));
+    defined.map(|symbol| names.get(symbol.st_name as usize).unwrap().into()).collect()
+}
+
+#[test]
+fn the_drop_ins_functions() {
+    is_as_recorded("c", symbols_of("libfarside_mpi.so"));
+}
+
+/// A profiling name follows from its routine's.
+#[test]
+fn the_openshmem_routines() {
+    let symbols = symbols_of("libfarside_shmem.so");
+    is_as_recorded("shmem", symbols.into_iter().filter(|name| !name.starts_with("pshmem")));
 }

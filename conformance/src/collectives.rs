@@ -103,6 +103,12 @@ fn gathers_at_every_length(check: &Check) -> Result<()> {
             check.gather(root, &ours, &mut all)?;
             check.same(&all, right);
         }
+        let counts = Vec::from_iter((0..check.size()).map(|rank| (rank + 1) % 3 * count));
+        let part = |rank: usize| words(rank, counts[rank]);
+        let right: Vec<_> = (0..check.size()).flat_map(part).collect();
+        let mut all = vec![0; right.len()];
+        check.all_gather_parts_into(&part(check.rank()), &counts, &mut all)?;
+        check.same(&all, &right);
     }
     Ok(())
 }
@@ -147,6 +153,11 @@ fn one_ranks_wrong_argument_fails_all(check: &Check) -> Result<()> {
         check.refused(check.scan(values, op(Op::Replace)), ErrorKind::Argument);
         check.refused(check.reduce(odd * size, values, Op::Sum), ErrorKind::Rank);
         check.refused(check.gather(0, &ours, values), ErrorKind::Argument);
+        let mut counts = vec![count / size; size];
+        let part = &ours[..count / size - odd];
+        check.refused(check.all_gather_parts_into(part, &counts, values), ErrorKind::Argument);
+        (counts[0], counts[size - 1]) = (counts[0] + odd, part.len());
+        check.refused(check.all_gather_parts_into(part, &counts, values), differ);
         check.refused(check.all_to_all(&ours[odd..], values), ErrorKind::Argument);
         check.refused(check.all_to_all_parts(&vec![[0_u8]; size + odd]), ErrorKind::Argument);
         let pending = check.start_all_reduce(ours.clone(), op(Op::MinLoc))?;

@@ -96,18 +96,12 @@ impl Arrays {
     }
 
     pub(crate) unsafe fn collect(self, group: &Group) -> Result<()> {
-        // SAFETY: the same contract, and the source is done with before the destination is used.
-        unsafe {
-            let parts = group.all_gather_bytes(&self.source(self.bytes, 0)?)?;
-            let mut rest = self.dest(parts.iter().map(Vec::len).sum())?;
-            self.wrote(rest.len())?;
-            for part in parts {
-                let (front, back) = rest.split_at_mut(part.len());
-                front.copy_from_slice(&part);
-                rest = back;
-            }
-        }
-        Ok(())
+        let counts = group.all_gather(&self.bytes)?;
+        let all = counts.iter().fold(0, |sum: usize, &bytes| sum.saturating_add(bytes));
+        // SAFETY: the same contract.
+        let (source, dest) = unsafe { (self.source(self.bytes, all)?, self.dest(all)?) };
+        group.all_gather_parts_into(&source, &counts, dest)?;
+        self.wrote(all)
     }
 
     pub(crate) unsafe fn fcollect(self, group: &Group) -> Result<()> {

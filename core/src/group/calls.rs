@@ -4,7 +4,7 @@
 use bytemuck::{Pod, cast_slice as bytes_of, cast_slice_mut as bytes_of_mut};
 
 use super::Group;
-use super::algorithms::Run;
+use super::algorithms::{Run, running_sums};
 use super::control::{Call, Link, finish};
 use crate::Result;
 use crate::data::reduce::{Element, Fold, Op};
@@ -40,6 +40,19 @@ impl Group {
     /// Every member's bytes, in rank order. Their lengths may differ.
     pub fn all_gather_bytes(&self, bytes: &[u8]) -> Result<Vec<Vec<u8>>> {
         self.run(Call::AllGatherParts, Ok(()), async |run, ()| run.all_gather_parts(bytes).await)
+    }
+
+    /// Joins every member's values in everyone's `all`, in rank order. `counts` says how many each
+    /// gives, and is the same on all.
+    pub fn all_gather_parts_into<T: Pod>(
+        &self,
+        ours: &[T],
+        counts: &[usize],
+        all: &mut [T],
+    ) -> Result<()> {
+        let lengths = counts.iter().map(|count| count.saturating_mul(size_of::<T>()));
+        let bounds = Vec::from_iter(running_sums(0, lengths));
+        self.gather_parts_bytes(bytes_of(ours), &bounds, bytes_of_mut(all))
     }
 
     /// Divides `sent` into equal parts, one for each member in rank order, and fills `received` with
@@ -125,6 +138,21 @@ impl Group {
         };
         let call = if root.is_some() { Call::Gather } else { Call::AllGather };
         self.run(call, checked, async |run, ()| run.gather(root, ours, all).await)
+    }
+
+    fn gather_parts_bytes(&self, ours: &[u8], bounds: &[usize], all: &mut [u8]) -> Result<()> {
+        let (rank, size, part, room) = (self.rank(), self.size(), ours.len(), all.len());
+        let fits = bounds.len() == size + 1
+            && (bounds[rank + 1] - bounds[rank], bounds[size]) == (part, room);
+        let checked = fits.then_some(()).ok_or_else(|| {
+            error!(
+                Argument,
+                "the counts do not fit a part of {part} bytes and a buffer of {room}; give one for \
+                 each of {size} ranks, which add up to the buffer's length"
+            )
+        });
+        let call = Call::AllGatherPartsInto;
+        self.run(call, checked, async |run, ()| run.gather_parts(ours, bounds, all).await)
     }
 
     fn all_to_all_bytes(

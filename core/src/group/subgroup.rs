@@ -4,8 +4,10 @@
 //! after the list of members. So several can form at once, and beside calls on the parent.
 
 use std::hash::BuildHasher;
+use std::time::Duration;
 
 use farside_profile::{Cause, Reason};
+use farside_sync::Words;
 use rustc_hash::{FxBuildHasher, FxHashSet};
 
 use super::control::{Call, Control, Link, Members, Tag};
@@ -16,6 +18,8 @@ use crate::job::block::Block;
 
 /// No block lies here.
 const FAILED: u32 = 0;
+/// After so long, a member asks the one that it waits for to say if it leaves the job instead.
+const PATIENCE: Duration = Duration::from_secs(1);
 
 impl Group {
     /// The group of these members, numbered in this order. Collective among those only, which must
@@ -73,7 +77,13 @@ impl Group {
             link.send(members[to], tag, bytemuck::cast_slice(&sent[..count]))?;
             let mut sink = bytemuck::cast_slice_mut(&mut news[..count]);
             let (sender, departure) = (self.peer(members[from]), &self.job().departure);
-            let attempt = || Ok(link.fill(members[from], tag, &mut sink).then_some(()));
+            let mut watch_at = Some(control.now() + PATIENCE);
+            let attempt = || {
+                if watch_at.take_if(|&mut due| control.now() >= due).is_some() {
+                    departure.watch(sender)?;
+                }
+                Ok(link.fill(members[from], tag, &mut sink).then_some(()))
+            };
             control.wait_for(
                 (
                     || format!("rank {sender} to form the same subgroup"),

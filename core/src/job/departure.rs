@@ -2,8 +2,10 @@
 //!
 //! Such a rank lives on until all have left, so no keepalive connection breaks. It therefore tells
 //! its successors in each group, which would otherwise wait for it in that group's next barrier.
+//! Whoever waits for it in some other way asks to be told too.
 
 use std::collections::BTreeSet;
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Weak};
 
 use parking_lot::Mutex;
@@ -16,8 +18,11 @@ use crate::message::Stream;
 use crate::message::wire::{Record, kind};
 use crate::worker::Worker;
 
-/// The stream of messages that announces departures. No group's block lies at this offset.
+/// The group of the messages that announce departures or ask for that, and their tags. No block
+/// lies at this offset.
 const STREAM: u32 = 0;
+const HAS_LEFT: u64 = 0;
+const WATCH: u64 = 1;
 const TURNS_PER_LOOK: u32 = 128;
 
 /// Something that other ranks may wait for this one to close.
@@ -31,6 +36,8 @@ pub(crate) struct Departure {
     detector: Arc<Detector>,
     /// Whoever waits for this rank first in the barriers of some group.
     successors: Mutex<BTreeSet<u32>>,
+    /// Set while it waits for the others to leave too.
+    is_leaving: AtomicBool,
     obligations: Mutex<Vec<Weak<dyn Obligation>>>,
     /// Each non-blocking collective call holds a copy until it has finished.
     pub(crate) unfinished: Arc<()>,
@@ -38,8 +45,8 @@ pub(crate) struct Departure {
 
 impl Departure {
     pub(super) fn new(worker: Arc<Worker>, detector: Arc<Detector>) -> Self {
-        let (successors, obligations, unfinished) = Default::default();
-        Self { worker, detector, successors, obligations, unfinished }
+        let (successors, is_leaving, obligations, unfinished) = Default::default();
+        Self { worker, detector, successors, is_leaving, obligations, unfinished }
     }
 
     pub(crate) fn note_successor(&self, peer: u32) {
@@ -63,21 +70,33 @@ impl Departure {
         due.map_or(Ok(()), |call| Err(error!(Epoch, "an epoch is open; call {call} before exit")))
     }
 
-    /// Tells the successors that this rank will make no call but the last barrier. That must
-    /// arrive behind the signals of earlier barriers, also of those that nobody waits for.
-    pub(crate) fn announce(&self) -> Result<()> {
+    /// Tells the successors that this rank will make no call but the last barrier, and passes that.
+    pub(crate) fn announce(&self, last_barrier: impl FnOnce() -> Result<()>) -> Result<()> {
         self.worker.wait_for(
             || "its non-blocking collective calls to finish".into(),
             || Ok((Arc::strong_count(&self.unfinished) == 1).then_some(())),
         )?;
         let successors = std::mem::take(&mut *self.successors.lock());
-        let mut others =
-            successors.into_iter().map(|it| it as usize).filter(|&it| it != self.worker.rank());
-        let record = Record::new(kind::MESSAGE, STREAM, 0, 0);
-        others.try_for_each(|peer| {
+        self.tell(successors.into_iter().map(|it| it as usize))?;
+        self.is_leaving.store(true, Ordering::Relaxed);
+        let passed = last_barrier();
+        self.is_leaving.store(false, Ordering::Relaxed);
+        passed
+    }
+
+    /// The news must arrive behind the signals of earlier barriers, also of those that nobody waits
+    /// for.
+    fn tell(&self, peers: impl Iterator<Item = usize>) -> Result<()> {
+        let record = Record::new(kind::MESSAGE, STREAM, 0, HAS_LEFT);
+        peers.filter(|&it| it != self.worker.rank()).try_for_each(|peer| {
             self.worker.await_stores(peer)?;
             self.worker.send_notice(peer, record, &[0], true)
         })
+    }
+
+    /// Has `peer` tell this rank if it leaves, as it would a successor.
+    pub(crate) fn watch(&self, peer: usize) -> Result<()> {
+        self.worker.send_notice(peer, Record::new(kind::MESSAGE, STREAM, 0, WATCH), &[0], false)
     }
 
     /// Fails the job if some rank is known to have been lost.
@@ -95,7 +114,7 @@ impl Departure {
         move || {
             turns = turns.wrapping_add(1);
             // Before the attempt, which then sees all that the peer did before it left.
-            let gone = peer.filter(|&it| turns.is_multiple_of(TURNS_PER_LOOK) && self.has_left(it));
+            let gone = if turns.is_multiple_of(TURNS_PER_LOOK) { self.look(peer)? } else { None };
             match (attempt()?, gone) {
                 (None, Some(rank)) => Err(self.worker.fail(self.detector.report(Loss {
                     cause: Cause::Left,
@@ -107,8 +126,13 @@ impl Departure {
         }
     }
 
+    /// Gives `peer` if it has left. A rank that is leaving answers those that watch it.
     #[cold]
-    fn has_left(&self, peer: usize) -> bool {
-        self.worker.responder().inbox.holds(Stream { source: peer, group: STREAM, tag: 0 })
+    fn look(&self, peer: Option<usize>) -> Result<Option<usize>> {
+        let inbox = &self.worker.responder().inbox;
+        if self.is_leaving.load(Ordering::Relaxed) {
+            self.tell(inbox.take_sources(STREAM, WATCH).into_iter())?;
+        }
+        Ok(peer.filter(|&source| inbox.holds(Stream { source, group: STREAM, tag: HAS_LEFT })))
     }
 }

@@ -55,6 +55,17 @@ impl Inbox {
         self.0.lock().unread.contains_key(&stream)
     }
 
+    /// Discards every stream with this group and tag, and gives their sources.
+    pub(crate) fn take_sources(&self, group: u32, tag: u64) -> Vec<usize> {
+        let Streams { unread, held_bytes, .. } = &mut *self.0.lock();
+        let taken = unread.extract_if(|stream, _| (stream.group, stream.tag) == (group, tag));
+        let source = |(stream, (buffer, read)): (Stream, (Vec<u8>, usize))| {
+            *held_bytes -= buffer.len() - read;
+            stream.source
+        };
+        taken.map(source).collect()
+    }
+
     /// If a stream has bytes, shows them to `take`, and discards as many as that says.
     pub(crate) fn read(&self, stream: Stream, take: impl FnOnce(&[u8]) -> usize) {
         let Streams { unread, spares, held_bytes } = &mut *self.0.lock();

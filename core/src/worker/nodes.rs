@@ -60,6 +60,7 @@ impl Nodes {
     }
 
     /// In rising order. The first is the node's *leader*.
+    #[inline]
     pub(crate) fn ranks_on(&self, node: usize) -> &[u32] {
         let starts = &self.all()[2 * self.ranks + 1..][..=self.count()];
         &self.all()[self.ranks..][starts[node] as usize..starts[node + 1] as usize]

@@ -82,8 +82,7 @@ impl World {
             self.job().worker.flush_messages()?;
             self.job().worker.flush_every_context(Scope::Remote)?;
             self.job().races.as_ref().map_or(Ok(()), Races::finish)?;
-            self.job().departure.announce()?;
-            self.synchronise(Call::Exit)?;
+            self.job().departure.announce(|| self.synchronise(Call::Exit))?;
             self.job().worker.close_streams();
             self.job().worker.recorder().inspect(|it| it.note_leaving());
             self.wait_for_the_rest().inspect(|()| HAVE_ALL_LEFT.store(true, Ordering::Relaxed))

@@ -27,7 +27,7 @@ pub(super) struct Dial {
 
 /// A connection's place among an endpoint's. It keeps it for good.
 pub(super) enum Slot {
-    Linked(Link),
+    Linked(Box<Link>),
     /// The rank has hung up before its welcome.
     Refused,
     /// That rank has closed it.
@@ -107,7 +107,7 @@ impl Tcp {
             Ok(self.epoll.add(&link.socket, interest)?)
         };
         watch().map_err(|cause| Error::system("watch a connection", cause))?;
-        self.replace(slot, Slot::Linked(link));
+        self.replace(slot, Slot::Linked(link.into()));
         if let Some(peer) = peer {
             self.peers[peer] = slot as u32 + 1;
         }

@@ -26,10 +26,10 @@ impl Run<'_> {
         if row == 0 || (bytes <= BUNDLED_BYTES_MAX && self.is_short(table, table)) {
             self.meet(terms, Rule::Gather { has_lengths: false }, sent).await?;
             let own = self.rank() * bytes;
-            for (index, &member) in placement.as_heard().flatten().enumerate() {
+            placement.for_each_heard(|index, member| {
                 let part = &self.buffers.cargo[index * row + own..][..bytes];
-                received[member as usize * bytes..][..bytes].copy_from_slice(part);
-            }
+                received[member * bytes..][..bytes].copy_from_slice(part);
+            });
             return Ok(());
         }
         let board = self.begin(terms).await?;

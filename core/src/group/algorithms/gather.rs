@@ -1,9 +1,13 @@
 //! Broadcasts and gathers.
 
+use std::hash::BuildHasher;
+
+use rustc_hash::FxBuildHasher;
+
 use super::ring::Ring;
 use super::{Board, Buffers, Run};
 use crate::Result;
-use crate::group::control::{Rule, Terms};
+use crate::group::control::{Rule, Terms, take_part};
 
 /// Only the root's cargo has any bytes.
 const FROM_ROOT: Rule<'_> = Rule::Merge(&|known, news| {
@@ -56,26 +60,37 @@ impl Run<'_> {
         Ok(())
     }
 
-    /// Every member's bytes, whose lengths may differ.
-    pub(crate) async fn all_gather_parts(&mut self, ours: &[u8]) -> Result<Vec<Vec<u8>>> {
-        let mut ends = vec![0_usize; 1 + self.size()];
-        let lengths = bytemuck::cast_slice_mut(&mut ends[1..]);
-        self.gather(None, &ours.len().to_ne_bytes(), lengths).await?;
-        (1..ends.len()).for_each(|member| ends[member] += ends[member - 1]);
-        let total = ends[self.size()];
-        if self.is_short(total, total) {
-            let known = &mut self.buffers.cargo;
-            return Ok(self
-                .link
-                .all_gather(ours, known)
-                .await?
-                .into_iter()
-                .map(Vec::from)
-                .collect());
+    /// Joins parts of different lengths everywhere. `bounds` says where each begins in `all`, and
+    /// where the last ends.
+    pub(crate) async fn gather_parts(
+        &mut self,
+        ours: &[u8],
+        bounds: &[usize],
+        all: &mut [u8],
+    ) -> Result<()> {
+        let terms = Terms { bytes: FxBuildHasher.hash_one(bounds), ..Terms::default() };
+        if !self.is_short(all.len(), all.len()) {
+            let board = self.begin(terms).await?;
+            return self.gather_long(board, None, ours, all, |member| bounds[member]).await;
         }
-        let (board, mut all) = (self.board().await?, vec![0; total]);
-        self.gather_long(board, None, ours, &mut all, |member| ends[member]).await?;
-        Ok(ends.windows(2).map(|part| all[part[0]..part[1]].to_vec()).collect())
+        let cargo = postcard::to_stdvec(ours).expect("bytes serialise");
+        self.meet(terms, Rule::Gather { has_lengths: true }, &cargo).await?;
+        let mut rest = &self.buffers.cargo[..];
+        self.placement.for_each_heard(|_, member| {
+            all[bounds[member]..bounds[member + 1]].copy_from_slice(take_part(&mut rest));
+        });
+        Ok(())
+    }
+
+    /// The same, where no member knows the others' lengths.
+    pub(crate) async fn all_gather_parts(&mut self, ours: &[u8]) -> Result<Vec<Vec<u8>>> {
+        let mut lengths = vec![0_usize; self.size()];
+        self.gather(None, &ours.len().to_ne_bytes(), bytemuck::cast_slice_mut(&mut lengths))
+            .await?;
+        let bounds = Vec::from_iter(running_sums(0, lengths.into_iter()));
+        let mut all = vec![0; bounds[self.size()]];
+        self.gather_parts(ours, &bounds, &mut all).await?;
+        Ok(bounds.windows(2).map(|part| all[part[0]..part[1]].to_vec()).collect())
     }
 
     /// `start` says where each member's part begins in `all`, and where the last ends.
@@ -133,10 +148,10 @@ impl Run<'_> {
 }
 
 /// Where each of these lengths begins, counting from `first`, and where the last ends.
-pub(super) fn running_sums(
+pub(crate) fn running_sums(
     first: usize,
     lengths: impl Iterator<Item = usize>,
 ) -> impl Iterator<Item = usize> {
-    let add = |sum: &mut usize, length| Some(std::mem::replace(sum, *sum + length));
+    let add = |sum: &mut usize, length| Some(std::mem::replace(sum, sum.saturating_add(length)));
     lengths.chain([0]).scan(first, add)
 }

@@ -17,6 +17,7 @@ use std::sync::OnceLock;
 use farside_sync::Words;
 
 pub(super) use self::board::Board;
+pub(super) use self::gather::running_sums;
 use super::control::{Link, Placement, Rule, Terms};
 use crate::Result;
 use crate::error::error;

@@ -13,6 +13,7 @@ pub(crate) enum Call {
     Gather,
     AllGather,
     AllGatherParts,
+    AllGatherPartsInto,
     AllToAll,
     AllToAllParts,
     Reduce,

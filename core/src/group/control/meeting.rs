@@ -77,7 +77,7 @@ impl Rule<'_> {
 }
 
 /// Splits one part off the front of cargo that has lengths.
-pub(super) fn take_part<'a>(parts: &mut &'a [u8]) -> &'a [u8] {
+pub(crate) fn take_part<'a>(parts: &mut &'a [u8]) -> &'a [u8] {
     let part;
     (part, *parts) = postcard::take_from_bytes(parts).expect("a member sent it");
     part

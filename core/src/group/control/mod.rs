@@ -1,9 +1,11 @@
 //! The control words of a group or window, as the protocols of `farside-sync` use them.
 
+mod abandonment;
 mod call;
 mod collective;
 mod large;
 mod link;
+mod lock_queue;
 mod meeting;
 mod members;
 mod offsets;
@@ -19,14 +21,13 @@ use std::time::Duration;
 
 use farside_profile::WindowId;
 use farside_sync::barrier::Sequence;
-use farside_sync::lock::Lock;
 use farside_sync::{Awaited, Word, Words, ordering};
 use parking_lot::Mutex;
 
 pub(crate) use self::call::Call;
 pub(crate) use self::large::Topic;
 pub(super) use self::link::{Link, Tag, finish, poll_once};
-pub(super) use self::meeting::{Rule, Terms};
+pub(super) use self::meeting::{Rule, Terms, take_part};
 pub(crate) use self::members::Members;
 pub(crate) use self::offsets::Offsets;
 pub(super) use self::placement::Placement;
@@ -39,8 +40,6 @@ use crate::message::ELEMENT_LOCK_WORD;
 use crate::plan::{Actor, Plan};
 use crate::worker::{Awaiting, Worker};
 use crate::{Error, Result};
-
-const YIELDS_TO_QUEUE_MAX: usize = 256;
 
 pub(crate) struct Control {
     block: Block,
@@ -185,44 +184,6 @@ impl Control {
         self.is_broken.store(true, Ordering::Relaxed);
     }
 
-    /// Breaks it on every member, since this one will not make the calls that they may wait for.
-    #[cold]
-    pub(crate) fn abandon(&self) {
-        if !self.is_broken.swap(true, Ordering::Relaxed) {
-            // A failure of the job ends their waits too.
-            let _ = (0..self.members())
-                .try_for_each(|it| self.store(it, Word::ABANDONED, self.rank() as u64 + 1));
-        }
-    }
-
-    /// An error if a member has abandoned it.
-    #[inline]
-    pub(crate) fn check_members(&self) -> Result<()> {
-        match self.own(Word::ABANDONED) {
-            0 => Ok(()),
-            member => self.note_abandonment(member as usize - 1),
-        }
-    }
-
-    /// Most panics end their rank, which should then be reported as lost. So this gives it time to.
-    #[cold]
-    fn note_abandonment(&self, member: usize) -> Result<()> {
-        const GRACE: Duration = Duration::from_secs(1);
-        let now = self.worker().clock().now();
-        let is_early = now < *self.abandoned_at.get_or_init(|| now) + GRACE;
-        if is_early && !self.is_broken.load(Ordering::Relaxed) {
-            return Ok(());
-        }
-        self.job().departure.check_for_loss()?;
-        self.set_broken();
-        let rank = self.peer(if member < self.members() { member } else { 0 });
-        Err(error!(
-            Mismatch,
-            "rank {rank} has left an epoch or a collective call on this window or group by a panic or \
-             a drop; see its output for why, and make a new one"
-        ))
-    }
-
     /// Like [`Worker::wait_for`], for something that depends on a member's call.
     #[inline(always)]
     pub(crate) fn wait_for<T>(
@@ -303,31 +264,6 @@ impl Control {
             Awaited::Post(member) => format!("rank {} to post", self.peer(member)),
             Awaited::Counter(index) => format!("any rank to notify its counter {index}"),
         }
-    }
-
-    /// Among too many ranks, a writer that loses its core while it holds a ticket holds up all
-    /// behind it, and each of those loses its core in turn. The queue then lasts for as long as they
-    /// come back. So a rank that has left it gives way, for as long as the queue moves.
-    #[inline]
-    pub(crate) fn let_queue_drain(&self, member: usize) -> Result<()> {
-        if self.worker().is_oversubscribed() { self.give_way_to_queue(member) } else { Ok(()) }
-    }
-
-    #[inline(never)]
-    fn give_way_to_queue(&self, member: usize) -> Result<()> {
-        if self.countable(member, Word(0)).is_none() {
-            return Ok(());
-        }
-        let (lock, mut first_before) = (Lock::of(self, member), None);
-        for _ in 0..YIELDS_TO_QUEUE_MAX {
-            let (writers, first) = lock.queue()?;
-            // One may well be running on another core.
-            if writers <= 1 || first_before.replace(first) == Some(first) {
-                break;
-            }
-            std::thread::yield_now();
-        }
-        Ok(())
     }
 }
 

@@ -15,9 +15,7 @@ impl Link<'_> {
         *known = postcard::to_stdvec(ours).expect("bytes serialise");
         self.meet_on_no_terms(Rule::Gather { has_lengths: true }, known).await?;
         let (mut rest, mut parts) = (&known[..], vec![&[][..]; self.control.members.peers.len()]);
-        for &member in self.control.placement().as_heard().flatten() {
-            parts[member as usize] = take_part(&mut rest);
-        }
+        self.control.placement().for_each_heard(|_, member| parts[member] = take_part(&mut rest));
         Ok(parts)
     }
 

@@ -146,20 +146,33 @@ impl Placement {
     /// backwards round the ring.
     #[inline]
     pub(crate) fn as_heard(&self) -> impl Iterator<Item = &[u32]> {
-        let ((own, parties), is_flat) = (self.parties(), self.nodes() == 1);
-        let party = move |party| match is_flat {
-            true => &self.members_on(0)[party..=party],
-            false => self.members_on(party),
+        let (own, parties) = self.parties();
+        let flat = (self.nodes() == 1).then(|| self.members_on(0));
+        let party = move |party: usize| match flat {
+            Some(members) => std::slice::from_ref(&members[party]),
+            None => self.members_on(party),
         };
-        (0..=own).rev().chain((own + 1..parties).rev()).map(party)
+        (0..own + 1).rev().chain((own + 1..parties).rev()).map(party)
+    }
+
+    /// Visits all members in that order, each with its place in it.
+    #[inline(always)]
+    pub(crate) fn for_each_heard(&self, mut visit: impl FnMut(usize, usize)) {
+        let mut index = 0;
+        self.as_heard().for_each(|party| {
+            for &member in party {
+                visit(index, member as usize);
+                index += 1;
+            }
+        });
     }
 
     /// Copies parts of `bytes` each from the order of hearing into that of the ranks.
     #[inline]
     pub(crate) fn sort(&self, heard: &[u8], bytes: usize, sorted: &mut [u8]) {
-        for (index, &member) in self.as_heard().flatten().enumerate() {
+        self.for_each_heard(|index, member| {
             let part = &heard[index * bytes..][..bytes];
-            sorted[member as usize * bytes..][..bytes].copy_from_slice(part);
-        }
+            sorted[member * bytes..][..bytes].copy_from_slice(part);
+        });
     }
 }
