@@ -2,7 +2,7 @@
 //!
 //! Such a rank lives on until all have left, so no keepalive connection breaks. It therefore tells
 //! its successors in each group, which would otherwise wait for it in that group's next barrier.
-//! Whoever waits for it in some other way asks to be told too.
+//! A rank that waits for it to form a subgroup asks to be told too.
 
 use std::collections::BTreeSet;
 use std::sync::atomic::{AtomicBool, Ordering};

@@ -11,15 +11,16 @@ use socket2::{Socket, TcpKeepalive};
 
 use super::Tcp;
 use super::connections::Slot;
+use super::link::Link;
 use crate::{Error, PeerTimeout, Result};
 
-/// The silence before the first probe counts as one more.
-const PROBES: u32 = 3;
+/// An outage may begin just before a probe, so the probes alone span the timeout.
+const PROBES: u32 = 5;
 /// The kernel takes whole seconds, and not very many.
 const INTERVAL_SECONDS: (u64, u64) = (1, 3600);
 
 fn interval(timeout: &PeerTimeout) -> Duration {
-    let seconds = timeout.duration.as_secs().div_ceil((PROBES + 1).into());
+    let seconds = timeout.duration.as_secs().div_ceil((PROBES - 1).into());
     Duration::from_secs(seconds.clamp(INTERVAL_SECONDS.0, INTERVAL_SECONDS.1))
 }
 
@@ -43,20 +44,23 @@ impl Tcp {
             return Ok(());
         }
         self.last_sweep = now;
-        // An idle connection was last answered up to one interval before it had data.
+        // An idle connection was last heard on up to one interval before it had data.
         let limit = timeout.duration + interval(timeout);
-        let is_lost = |slot: &Slot| match slot {
-            Slot::Linked(link) if link.unwelcomed.is_none() => {
-                (unanswered_for(&link.socket) > limit).then_some(link.rank)
-            }
-            _ => None,
+        let is_lost = |link: &&Link| {
+            let silence = unanswered_for(&link.socket);
+            // Asked early too, since the answer comes from what an earlier call has started.
+            silence > limit / 2 && !(timeout.is_suspended)(link.rank) && silence > limit
         };
-        let Some(rank) = self.slots.iter().find_map(is_lost) else { return Ok(()) };
+        let mut open = self.slots.iter().filter_map(|slot| match slot {
+            Slot::Linked(link) if link.unwelcomed.is_none() => Some(&**link),
+            _ => None,
+        });
+        let Some(&Link { rank, .. }) = open.find(is_lost) else { return Ok(()) };
         Err(Error::peer_lost(rank, &format!("no answer for {:?}", timeout.duration)))
     }
 }
 
-/// How long ago the last acknowledgement came, if data has been repeated in vain since.
+/// How long ago the last packet came, if data has been repeated in vain since.
 fn unanswered_for(socket: &Socket) -> Duration {
     let mut bytes = size_of::<libc::tcp_info>() as libc::socklen_t;
     // SAFETY: the room has that length, and stays zeroes if the call fails.
@@ -66,6 +70,7 @@ fn unanswered_for(socket: &Socket) -> Duration {
         libc::getsockopt(socket, libc::IPPROTO_TCP, libc::TCP_INFO, room, &mut bytes);
         info
     };
-    let is_repeating = info.tcpi_retransmits > 1;
-    Duration::from_millis(if is_repeating { info.tcpi_last_ack_recv.into() } else { 0 })
+    // The kernel notes no acknowledgement while a connection only receives.
+    let silent_ms = info.tcpi_last_ack_recv.min(info.tcpi_last_data_recv);
+    Duration::from_millis(if info.tcpi_retransmits > 1 { silent_ms.into() } else { 0 })
 }

@@ -2,8 +2,8 @@
 
 use std::ffi::c_int;
 
-use crate::sys::*;
 use crate::is_set;
+use crate::sys::*;
 
 pub const ATOMIC_ORDER: u64 =
     FI_ORDER_ATOMIC_RAR | FI_ORDER_ATOMIC_RAW | FI_ORDER_ATOMIC_WAR | FI_ORDER_ATOMIC_WAW;
