@@ -112,11 +112,17 @@ fn forbid_membarrier_to_this_thread() {
 fn a_pooled_context_is_biased_towards_its_next_thread() -> Result<()> {
     on_one_node_and_two(|world| {
         let window = on_the_heap(world, 1)?.into_passive()?;
-        let (all, word, turns) = (window.lock_all()?, (1 - world.rank(), 0), Barrier::new(2));
+        let (all, word, turns) = (window.lock_all()?, (1, 0), Barrier::new(2));
+        // A context's thread also serves the rank's own endpoints. So no request comes to this rank,
+        // and the first thread takes those from the main one.
+        if world.rank() == 1 {
+            return all.unlock().and_then(|()| window.free());
+        }
         let add = || all.context()?.fetch_and_op(1, word, Op::Sum);
         let earlier = thread::scope(|threads| {
             // It stays alive, or the second could inherit its identity.
-            let first = threads.spawn(|| (add(), turns.wait(), turns.wait()).0);
+            let first =
+                threads.spawn(|| (world.progress().and(add()), turns.wait(), turns.wait()).0);
             let second = threads.spawn(|| {
                 turns.wait();
                 forbid_membarrier_to_this_thread();

@@ -102,7 +102,7 @@ impl Endpoint {
             }
         };
         this.enable().map_err(failed("enable the endpoint"))?;
-        if attributes.is_sockets && !sockets::enlarge_receive_buffers(&this.address) {
+        if attributes.is_sockets && !sockets::enlarge_listener(&this.address) {
             let cure = "raise net.ipv4.tcp_rmem, and leave FI_SOCKETS_MAX_BUF_SZ unset";
             tracing::warn!("`sockets` has small receive buffers, and may stall under load; {cure}");
         }

@@ -85,7 +85,7 @@ impl Peer {
     #[inline]
     pub fn reached(&mut self) {
         if let Some(name) = self.connecting.take().and_then(|it| it.awaits_socket) {
-            sockets::enlarge_receive_buffers(&name);
+            sockets::enlarge_connections_to(&name);
         }
     }
 

@@ -16,13 +16,28 @@ use libc::{SO_RCVBUF, SO_RCVLOWAT, SOL_SOCKET};
 /// A block has up to 17 fragments of 32 or 64 KiB. This is a limit, and allocates nothing.
 const BUFFER_BYTES: c_int = 2 << 20;
 
-/// Enlarges the receive buffer of each socket that has one end at an endpoint's `address`. The
-/// connections that a listener accepts later inherit its buffer. False means that none has grown.
+/// Asks a socket for the address of one of its ends.
+type End = unsafe extern "C" fn(c_int, *mut libc::sockaddr, *mut libc::socklen_t) -> c_int;
+
+/// Enlarges the buffer of the listener at `address`, which the connections that it accepts inherit.
+/// False means that it has not grown.
+///
+/// Nobody may know the address yet. A connection that came meanwhile would inherit the raised mark
+/// too, and never count as readable.
+pub(super) fn enlarge_listener(address: &[u8]) -> bool {
+    enlarge_all(libc::getsockname, address)
+}
+
+/// The same for the connections that this process has made to `address`, which may be its own.
+pub(super) fn enlarge_connections_to(address: &[u8]) {
+    enlarge_all(libc::getpeername, address);
+}
+
 #[cold]
-pub(super) fn enlarge_receive_buffers(address: &[u8]) -> bool {
+fn enlarge_all(end: End, address: &[u8]) -> bool {
     let entries = fs::read_dir("/proc/self/fd").into_iter().flatten().flatten();
     let descriptors = entries.filter_map(|entry| entry.file_name().to_str()?.parse().ok());
-    descriptors.filter(|&socket| has_end_at(socket, address) && enlarge(socket)).count() > 0
+    descriptors.filter(|&socket| has_end_at(socket, end, address) && enlarge(socket)).count() > 0
 }
 
 /// Linux grows a buffer to hold its low-water mark, and leaves it so when the mark falls.
@@ -38,12 +53,36 @@ fn enlarge(socket: RawFd) -> bool {
     granted >= BUFFER_BYTES
 }
 
-fn has_end_at(descriptor: RawFd, address: &[u8]) -> bool {
-    [libc::getsockname, libc::getpeername].into_iter().any(|query| {
-        let mut end = [0_u8; size_of::<libc::sockaddr_in6>()];
-        let mut bytes = end.len() as libc::socklen_t;
-        // SAFETY: `bytes` is the room in `end`, and anything but a socket only fails the query.
-        let status = unsafe { query(descriptor, end.as_mut_ptr().cast(), &mut bytes) };
-        status == 0 && end.get(..bytes as usize) == Some(address)
-    })
+fn has_end_at(descriptor: RawFd, query: End, address: &[u8]) -> bool {
+    let mut end = [0_u8; size_of::<libc::sockaddr_in6>()];
+    let mut bytes = end.len() as libc::socklen_t;
+    // SAFETY: `bytes` is the room in `end`, and anything but a socket only fails the query.
+    let status = unsafe { query(descriptor, end.as_mut_ptr().cast(), &mut bytes) };
+    status == 0 && end.get(..bytes as usize) == Some(address)
+}
+
+#[cfg(test)]
+mod tests {
+    use std::net::{TcpListener, TcpStream};
+
+    use socket2::{SockAddr, SockRef};
+
+    use super::*;
+
+    #[test]
+    fn connecting_to_oneself_leaves_the_listener_alone() {
+        let listener = TcpListener::bind("127.0.0.1:0").unwrap();
+        let address = SockAddr::from(listener.local_addr().unwrap());
+        let caller = TcpStream::connect(listener.local_addr().unwrap()).unwrap();
+        let sizes = || {
+            [SockRef::from(&listener), SockRef::from(&caller)]
+                .map(|it| it.recv_buffer_size().unwrap())
+        };
+        let before = sizes();
+        // SAFETY: the address has that length.
+        enlarge_connections_to(unsafe {
+            std::slice::from_raw_parts(address.as_ptr().cast(), address.len() as usize)
+        });
+        assert!(sizes()[0] == before[0] && sizes()[1] > before[1]);
+    }
 }
