@@ -2,7 +2,7 @@
 
 use std::num::NonZeroUsize;
 
-use crate::PeerTimeout;
+use crate::{Error, Fault, PeerTimeout, Result};
 
 /// The job's and the user's choices for one endpoint.
 #[derive(Clone, Debug, Default)]
@@ -29,6 +29,33 @@ pub struct Config {
     pub loopback_suffices: bool,
     /// When to give a peer up.
     pub peer_timeout: PeerTimeout,
+}
+
+impl Config {
+    /// The place of the device that is named, or else of the first that reaches every rank. Each
+    /// comes with whether it is loopback, which only a provider `on_sockets` can keep to.
+    pub(crate) fn choose_device(
+        &self,
+        provider: &str,
+        devices: &[(String, bool)],
+        on_sockets: bool,
+    ) -> Result<usize> {
+        let (chosen, wanted) = match &self.device {
+            Some(name) => (devices.iter().position(|it| it.0 == *name), format!("device `{name}`")),
+            None if self.loopback_suffices && on_sockets => {
+                (devices.iter().position(|it| it.1), "loopback interface".into())
+            }
+            None => (devices.iter().position(|it| !it.1), "device that reaches other nodes".into()),
+        };
+        chosen.ok_or_else(|| {
+            let names = Vec::from_iter(devices.iter().map(|it| it.0.as_str())).join(", ");
+            let message = format!(
+                "provider `{provider}` has no {wanted} (one that is down does not count); set \
+                 FARSIDE_DEVICE to one of: {names}"
+            );
+            Error::new(Fault::NoDevice, message)
+        })
+    }
 }
 
 /// The attributes of every path that `verbs` uses.

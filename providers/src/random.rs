@@ -2,7 +2,13 @@
 
 use crate::{Error, Fault, Result};
 
+pub(crate) fn random<const BYTES: usize>() -> Result<[u8; BYTES]> {
+    let mut bytes = [0; BYTES];
+    getrandom::fill(&mut bytes)
+        .map_err(|cause| Error::new(Fault::System, format!("cannot get entropy: {cause}")))?;
+    Ok(bytes)
+}
+
 pub(crate) fn key() -> Result<u64> {
-    getrandom::u64()
-        .map_err(|cause| Error::new(Fault::System, format!("cannot draw a random key: {cause}")))
+    random().map(u64::from_ne_bytes)
 }

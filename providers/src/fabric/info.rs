@@ -119,28 +119,16 @@ impl InfoList {
         let offers = self.best_by_device();
         let provider = offers[0].provider();
         let on_sockets = provider.split(';').any(|layer| SOCKET_PROVIDERS.contains(&layer));
-        let find = |suits: &dyn Fn(&Info) -> bool| offers.iter().copied().find(suits);
-        let (chosen, wanted) = match &config.device {
-            Some(name) => (find(&|offer| offer.device() == *name), format!("device `{name}`")),
-            None if config.loopback_suffices && on_sockets => {
-                (find(&|offer| offer.is_loopback()), "loopback interface".into())
-            }
-            // All their NICs are on one network, which those of other providers need not be.
-            None if [FI_PROTO_CXI, FI_PROTO_EFA, FI_PROTO_OPX].contains(&offers[0].protocol()) => {
-                let (sysfs, cpus) = (Path::new("/sys"), allowed_cpus());
-                let devices = Vec::from_iter(offers.iter().map(|offer| offer.device()));
-                return Ok(offers[locality::choose(sysfs, &devices, &cpus, config.local_rank)]);
-            }
-            None => (find(&|offer| !offer.is_loopback()), "device that reaches other nodes".into()),
-        };
-        chosen.ok_or_else(|| {
-            let names: Vec<_> = offers.iter().map(|offer| offer.device()).collect();
-            let cure = format!("set FARSIDE_DEVICE to one of: {}", names.join(", "));
-            let message = format!(
-                "provider `{provider}` has no {wanted} (one that is down does not count); {cure}"
-            );
-            Error::new(Fault::NoDevice, message)
-        })
+        // All their NICs are on one network, which those of other providers need not be.
+        let is_one_network =
+            [FI_PROTO_CXI, FI_PROTO_EFA, FI_PROTO_OPX].contains(&offers[0].protocol());
+        if config.device.is_none() && is_one_network {
+            let (sysfs, cpus) = (Path::new("/sys"), allowed_cpus());
+            let devices = Vec::from_iter(offers.iter().map(|offer| offer.device()));
+            return Ok(offers[locality::choose(sysfs, &devices, &cpus, config.local_rank)]);
+        }
+        let devices = Vec::from_iter(offers.iter().map(|it| (it.device(), it.is_loopback())));
+        Ok(offers[config.choose_device(&provider, &devices, on_sockets)?])
     }
 
     /// One offer for each device, in libfabric's order of preference but with IPv6 last: it

@@ -17,17 +17,9 @@ pub fn devices() -> Result<Vec<Device>> {
 /// The interface that `config` names, or else the best that reaches every rank.
 pub(super) fn choose(config: &Config) -> Result<(String, IpAddr)> {
     let all = interfaces()?;
-    let find = |suits: &dyn Fn(&Interface) -> bool| all.iter().find(|it| suits(it));
-    let (chosen, wanted) = match &config.device {
-        Some(name) => (find(&|it| it.name == *name), format!("device `{name}`")),
-        None if config.loopback_suffices => {
-            (find(&Interface::is_loopback), "loopback interface".into())
-        }
-        None => (find(&|it| !it.is_loopback()), "device that reaches other nodes".into()),
-    };
-    let names = Vec::from_iter(all.iter().map(|it| it.name.as_str())).join(", ");
-    let missing = || absent(&wanted, &format!("set FARSIDE_DEVICE to one of: {names}"));
-    chosen.map(|it| (it.name.clone(), it.ip())).ok_or_else(missing)
+    let devices = Vec::from_iter(all.iter().map(|it| (it.name.clone(), it.is_loopback())));
+    let chosen = &all[config.choose_device("tcp", &devices, true)?];
+    Ok((chosen.name.clone(), chosen.ip()))
 }
 
 /// One address of each that is up: IPv4 before IPv6, and then the fastest first.
@@ -39,16 +31,12 @@ fn interfaces() -> Result<Vec<Interface>> {
     all.sort_by_cached_key(|it| (it.is_link_local(), it.ip().is_ipv6(), Reverse(speed(&it.name))));
     let mut seen = std::collections::HashSet::new();
     all.retain(|it| seen.insert(it.name.clone()));
-    if all.is_empty() { Err(absent("interface", "bring one up with `ip link`")) } else { Ok(all) }
+    let none = "provider `tcp` has no interface (one that is down does not count); bring one up \
+                with `ip link`";
+    if all.is_empty() { Err(Error::new(Fault::NoDevice, none)) } else { Ok(all) }
 }
 
 /// In Mbit/s, if its driver says.
 fn speed(name: &str) -> Option<u32> {
     fs::read_to_string(format!("/sys/class/net/{name}/speed")).ok()?.trim().parse().ok()
-}
-
-fn absent(wanted: &str, cure: &str) -> Error {
-    let message =
-        format!("provider `tcp` has no {wanted} (one that is down does not count); {cure}");
-    Error::new(Fault::NoDevice, message)
 }

@@ -7,6 +7,7 @@ use serde::{Deserialize, Serialize};
 use super::device::{Adapter, no_device};
 use super::memory::RAILS_MAX;
 use super::sys;
+use crate::random::random;
 use crate::{AddressBook, Error, Fault, Remote, Result};
 
 /// The settings that decide whether two ranks are on one network, for messages.
@@ -16,13 +17,6 @@ const SOFTROCE_TRANSFER_BYTES_MAX: u32 = 1 << 20;
 
 /// Random, so that only the job that has an endpoint's address can connect to it.
 pub type Token = [u8; 12];
-
-pub fn random<const BYTES: usize>() -> Result<[u8; BYTES]> {
-    let mut bytes = [0; BYTES];
-    getrandom::fill(&mut bytes)
-        .map_err(|cause| Error::new(Fault::System, format!("cannot get entropy: {cause}")))?;
-    Ok(bytes)
-}
 
 #[derive(Clone, Serialize, Deserialize)]
 pub struct Address {

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use super::address::{self, Address, Addresses, PATH_SETTINGS};
+use super::address::{Address, Addresses, PATH_SETTINGS};
 use super::connections::{EndpointId, FIRST};
 use super::connector::Connector;
 use super::endpoint::Verbs;
@@ -32,7 +32,7 @@ impl Verbs {
         }
         let second = rails.words.as_ref().and_then(|words| Some((ports.pop()?, words.remote(0))));
         let address =
-            Address { token: address::random()?, first: ports.remove(0), second, primary: 0 };
+            Address { token: crate::random::random()?, first: ports.remove(0), second, primary: 0 };
 
         let names =
             rails.domains.iter().map(|it| format!("{}, {}", it.adapter.name, it.adapter.port));

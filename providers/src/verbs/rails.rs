@@ -9,7 +9,7 @@ use std::path::Path;
 use std::thread;
 use std::time::{Duration, Instant};
 
-use super::address::{self, PortAddress};
+use super::address::PortAddress;
 use super::datagrams::{Datagrams, Route};
 use super::device::Adapter;
 use super::memory::{Buffers, Domain};
@@ -100,7 +100,7 @@ impl Rails {
 fn meet(near: &Domain, far: &Domain) -> Result<bool> {
     let ((mut sender, _), (mut receiver, port)) = (listen(near)?, listen(far)?);
     let Ok(route) = Route::new(near, &port) else { return Ok(false) };
-    let (token, started) = (address::random::<8>()?, Instant::now());
+    let (token, started) = (crate::random::random::<8>()?, Instant::now());
     sender.send(&route, &token)?;
     let has_arrived = loop {
         let is_late = started.elapsed() > MEETING_TIMEOUT;

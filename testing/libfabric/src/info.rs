@@ -60,7 +60,7 @@ unsafe fn describe(
     transmit.msg_order = order((*hints.tx_attr).msg_order);
     receive.msg_order = order((*hints.rx_attr).msg_order);
     (transmit.size, receive.size) = (provider.queue_size, provider.queue_size);
-    (transmit.inject_size, transmit.iov_limit) = (provider.inject_bytes, provider.iov_limit);
+    (transmit.inject_size, transmit.iov_limit) = (provider.inject_bytes, 1);
     transmit.op_flags = (*hints.tx_attr).op_flags;
     let endpoint = &mut *info.ep_attr;
     (endpoint.protocol, endpoint.max_msg_size) = (provider.protocol, u32::MAX as usize);

@@ -31,7 +31,6 @@ pub struct Provider {
     pub inject_bytes: usize,
     /// What it claims for its transmit and receive queues.
     pub queue_size: usize,
-    pub iov_limit: usize,
     pub msg_order: u64,
     pub has_atomics: bool,
     /// Whether operations leave and land with no poll at either end.
@@ -49,7 +48,6 @@ const EFA: Provider = Provider {
     key_bytes: 8,
     inject_bytes: 32,
     queue_size: 256,
-    iov_limit: 1,
     msg_order: FI_ORDER_SAS,
     has_atomics: true,
     is_hardware: false,
